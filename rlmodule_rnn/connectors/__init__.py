@@ -1,0 +1,1 @@
+"""Connectors that `configure` adds to a config."""

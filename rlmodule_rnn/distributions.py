@@ -1,0 +1,194 @@
+"""Action distributions for any action space, with or without a time axis.
+
+RLlib's own lose the time axis for nested actions and give NaN on fully masked rows.
+Inputs keep RLlib's layout: concatenated logits, mean before log-std, Dict keys sorted.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from ray.rllib.core.distribution.distribution import Distribution
+from torch import Tensor
+
+from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
+
+# Its exponential is zero, yet sums and products of it stay finite.
+_MIN_LOG_PROB = -1e9
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class _Part(Protocol):
+    """The distribution of one leaf of the action space."""
+
+    def sample(self) -> Tensor: ...
+    def mode(self) -> Tensor: ...
+    def logp(self, value: Tensor) -> Tensor: ...
+    def entropy(self) -> Tensor: ...
+    def kl(self, other: Any) -> Tensor: ...
+
+
+class _Categoricals:
+    """Independent choices, one for each element of an action of the given shape."""
+
+    def __init__(
+        self, inputs: Tensor, sizes: list[int], starts: list[int], shape: tuple[int, ...]
+    ) -> None:
+        finite = inputs.clamp(min=torch.finfo(inputs.dtype).min)
+        self.log_probs = [
+            logits.log_softmax(-1).clamp(min=_MIN_LOG_PROB) for logits in finite.split(sizes, -1)
+        ]
+        self.starts = starts
+        self.batch_shape = inputs.shape[:-1]
+        self.shape = shape
+
+    def _actions(self, pick: Callable[[Tensor], Tensor]) -> Tensor:
+        picked = [pick(p) + start for p, start in zip(self.log_probs, self.starts, strict=True)]
+        return torch.stack(picked, dim=-1).reshape(self.batch_shape + self.shape)
+
+    def sample(self) -> Tensor:
+        def gumbel_max(log_probs: Tensor) -> Tensor:
+            # The floor keeps the noise finite, so it can never lift an illegal action.
+            noise = torch.empty_like(log_probs).exponential_().clamp_(min=1e-30)
+            return (log_probs - noise.log()).argmax(-1)
+
+        return self._actions(gumbel_max)
+
+    def mode(self) -> Tensor:
+        return self._actions(lambda log_probs: log_probs.argmax(-1))
+
+    def logp(self, value: Tensor) -> Tensor:
+        indices = value.long().reshape(*self.batch_shape, len(self.starts))
+        picked = [
+            # Zero padding is outside a space whose `start` is not zero.
+            p.gather(-1, (indices[..., i, None] - start).clamp(0, p.shape[-1] - 1))
+            for i, (p, start) in enumerate(zip(self.log_probs, self.starts, strict=True))
+        ]
+        return torch.cat(picked, dim=-1).sum(-1)
+
+    def entropy(self) -> Tensor:
+        log_probs = torch.cat(self.log_probs, dim=-1)
+        return -(log_probs.exp() * log_probs).sum(-1)
+
+    def kl(self, other: _Categoricals) -> Tensor:
+        ours, theirs = torch.cat(self.log_probs, dim=-1), torch.cat(other.log_probs, dim=-1)
+        return (ours.exp() * (ours - theirs)).sum(-1)
+
+
+class _Gaussian:
+    def __init__(self, inputs: Tensor, shape: tuple[int, ...]) -> None:
+        self.mean, self.log_std = inputs.chunk(2, dim=-1)
+        self.action_shape = inputs.shape[:-1] + shape
+
+    def sample(self) -> Tensor:
+        noise = torch.randn_like(self.mean)
+        return (self.mean + noise * self.log_std.exp()).reshape(self.action_shape)
+
+    def mode(self) -> Tensor:
+        return self.mean.reshape(self.action_shape)
+
+    def logp(self, value: Tensor) -> Tensor:
+        z = (value.reshape(self.mean.shape) - self.mean) / self.log_std.exp()
+        return (-0.5 * z.square() - self.log_std - _HALF_LOG_TWO_PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + 0.5 + _HALF_LOG_TWO_PI).sum(-1)
+
+    def kl(self, other: _Gaussian) -> Tensor:
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) / other.log_std.exp()
+        return (0.5 * ((2 * log_ratio).exp() + z.square() - 1) - log_ratio).sum(-1)
+
+
+@dataclass(frozen=True)
+class Head:
+    """How many distribution inputs one leaf of the action space takes, and what they mean."""
+
+    width: int
+    build: Callable[[Tensor], _Part]
+
+
+def _categorical_head(sizes: Any, starts: Any, shape: tuple[int, ...]) -> Head:
+    size_list = np.broadcast_to(sizes, shape).ravel().tolist()
+    start_list = np.broadcast_to(starts, shape).ravel().tolist()
+    build = partial(_Categoricals, sizes=size_list, starts=start_list, shape=shape)
+    return Head(sum(size_list), build)
+
+
+def head_for(leaf: spaces.Space, zero_based: bool = False) -> Head:
+    """The head of a leaf space. `zero_based` ignores `start`, as the old stack did."""
+    if isinstance(leaf, spaces.Discrete):
+        return _categorical_head(leaf.n, 0 if zero_based else leaf.start, ())
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return _categorical_head(leaf.nvec, 0 if zero_based else leaf.start, leaf.shape)
+    if isinstance(leaf, spaces.MultiBinary):
+        return _categorical_head(2, 0, leaf.shape)
+    if type(leaf) is spaces.Box and np.issubdtype(leaf.dtype, np.signedinteger):
+        # RLlib adds `low` when it normalises actions.
+        return _categorical_head(int(leaf.high.max()) - int(leaf.low.min()) + 1, 0, leaf.shape)
+    if isinstance(leaf, spaces.Box):
+        return Head(2 * math.prod(leaf.shape), partial(_Gaussian, shape=leaf.shape))
+    raise ValueError(
+        f"There is no default distribution for the action space {leaf}. Use Discrete, "
+        "MultiDiscrete, MultiBinary or Box, alone or in a Dict or Tuple."
+    )
+
+
+class ActionDistribution(Distribution):
+    """The product of one distribution for each leaf. `for_space` makes a usable subclass."""
+
+    space: ClassVar[spaces.Space]
+    heads: ClassVar[list[Head]]
+
+    def __init__(self, parts: list[_Part], greedy: bool = False) -> None:
+        self.parts = parts
+        self.greedy = greedy
+
+    @classmethod
+    def for_space(cls, space: spaces.Space, zero_based: bool = False) -> type[ActionDistribution]:
+        heads = [head_for(leaf, zero_based) for leaf in leaf_spaces(space)]
+        return type(cls.__name__, (cls,), {"space": space, "heads": heads})
+
+    @classmethod
+    def required_input_dim(cls, space: spaces.Space | None = None, **kwargs: Any) -> int:
+        return sum(head.width for head in cls.heads)
+
+    @classmethod
+    def from_logits(cls, logits: Tensor, **kwargs: Any) -> ActionDistribution:
+        if logits.dtype in (torch.float16, torch.bfloat16):
+            logits = logits.float()
+        inputs = logits.split([head.width for head in cls.heads], dim=-1)
+        return cls([head.build(x) for head, x in zip(cls.heads, inputs, strict=True)])
+
+    def to_deterministic(self) -> ActionDistribution:
+        return type(self)(self.parts, greedy=True)
+
+    def sample(self, **kwargs: Any) -> Any:
+        drawn = [part.mode() if self.greedy else part.sample() for part in self.parts]
+        return nest_values(self.space, [action.detach() for action in drawn])
+
+    def rsample(self, **kwargs: Any) -> Any:
+        if not all(isinstance(part, _Gaussian) for part in self.parts):
+            raise NotImplementedError("Only float Box actions have a differentiable sample.")
+        return nest_values(self.space, [part.sample() for part in self.parts])
+
+    def logp(self, value: Any, **kwargs: Any) -> Tensor:
+        values = leaf_values(self.space, value)
+        return _total([part.logp(x) for part, x in zip(self.parts, values, strict=True)])
+
+    def entropy(self, **kwargs: Any) -> Tensor:
+        return _total([part.entropy() for part in self.parts])
+
+    def kl(self, other: ActionDistribution, **kwargs: Any) -> Tensor:
+        return _total([ours.kl(its) for ours, its in zip(self.parts, other.parts, strict=True)])
+
+
+def _total(terms: list[Tensor]) -> Tensor:
+    return sum(terms[1:], start=terms[0])

@@ -1,0 +1,1 @@
+"""The RLModules and the base they share."""

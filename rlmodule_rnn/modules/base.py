@@ -1,0 +1,97 @@
+"""What the library's modules and ported ones share."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import (
+    TARGET_NETWORK_ACTION_DIST_INPUTS,
+    TargetNetworkAPI,
+    ValueFunctionAPI,
+)
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
+
+Batch = Mapping[str, Any]
+T = TypeVar("T")
+
+
+class _DetachOnCopy(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
+def independent_copy(module: T) -> T:
+    """A deep copy that also works when a forward pass has left tensors on the module."""
+    with _DetachOnCopy():
+        return copy.deepcopy(module)
+
+
+class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
+    """Adds a target network, strict loading and the history column to a TorchRLModule."""
+
+    #: The past steps that `configure` supplies under `HISTORY`.
+    history_length = HistoryLength()
+    # In a tuple, so that torch keeps it out of `state_dict` and `parameters`.
+    _target_network: tuple[BaseModule, ...] = ()
+
+    def __init__(self, *args: Any, catalog_class: Any = None, **kwargs: Any) -> None:
+        _ray.reraise_setup_error(args)
+        # The algorithm's default catalog is unused, and warns about most nested spaces.
+        super().__init__(*args, **kwargs)
+
+    def _forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        with torch.no_grad():
+            outputs = dict(self._forward(batch, **kwargs))
+        # RLlib stores every rollout output, for every step.
+        outputs.pop(Columns.EMBEDDINGS, None)
+        if HISTORY in batch:
+            outputs[HISTORY] = batch[HISTORY]
+        return outputs
+
+    def _forward_exploration(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return BaseModule._forward_inference(self, batch, **kwargs)
+
+    def make_target_networks(self) -> None:
+        self._target_network = ()
+        self._target_network = (independent_copy(self).requires_grad_(False).eval(),)
+
+    def get_target_network_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        return [(self, target) for target in self._target_network]
+
+    def forward_target(self, batch: Batch) -> dict[str, Any]:
+        (target,) = self._target_network
+        with torch.no_grad():
+            logits = target._forward(batch)[Columns.ACTION_DIST_INPUTS]
+        return {TARGET_NETWORK_ACTION_DIST_INPUTS: logits}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        result = super().load_state_dict(state_dict, *args, **kwargs)
+        # Or restored weights would be pulled towards a randomly initialised target.
+        for target in self._target_network:
+            target.load_state_dict(self.state_dict())
+        return result
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        # RLlib's own ignores wrong keys, which leaves the random initial weights in place.
+        expected = self.state_dict().keys()
+        if state.keys() != expected:
+            raise ValueError(
+                f"These weights are not those of this {type(self).__name__}. Missing: "
+                f"{sorted(expected - state.keys())}. Unexpected: "
+                f"{sorted(state.keys() - expected)}. Build the module with the spaces and "
+                "model config that the weights were trained with."
+            )
+        super().set_state(state)

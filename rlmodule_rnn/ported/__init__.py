@@ -1,0 +1,49 @@
+"""What the code that `migrate` writes imports in place of RLlib's old stack."""
+
+from rlmodule_rnn.ported.catalog import get_model_v2, register_custom_model
+from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS
+from rlmodule_rnn.ported.layers import (
+    AppendBiasLayer,
+    Reshape,
+    SlimConv2d,
+    SlimFC,
+    add_time_dimension,
+    flatten,
+    get_activation_fn,
+    get_filter_config,
+    normc_initializer,
+    same_padding,
+)
+from rlmodule_rnn.ported.module import PortedModule, PortedRecurrentModule
+from rlmodule_rnn.ported.networks import ComplexInputNetwork, FullyConnectedNetwork, VisionNetwork
+from rlmodule_rnn.ported.preprocessing import (
+    Preprocessor,
+    get_preprocessor,
+    restore_original_dimensions,
+)
+from rlmodule_rnn.ported.views import ViewRequirement
+
+__all__ = [
+    "MODEL_DEFAULTS",
+    "AppendBiasLayer",
+    "ComplexInputNetwork",
+    "FullyConnectedNetwork",
+    "PortedModule",
+    "PortedRecurrentModule",
+    "Preprocessor",
+    "Reshape",
+    "SlimConv2d",
+    "SlimFC",
+    "ViewRequirement",
+    "VisionNetwork",
+    "add_time_dimension",
+    "flatten",
+    "get_activation_fn",
+    "get_filter_config",
+    "get_model_v2",
+    "get_preprocessor",
+    "normc_initializer",
+    "register_custom_model",
+    "restore_original_dimensions",
+    "same_padding",
+]
