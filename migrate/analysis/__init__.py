@@ -1,0 +1,1 @@
+"""Facts about legacy classes, and the plan of what to change."""

@@ -1,0 +1,112 @@
+"""What the old stack's names mean. Matched by their last part, since Ray moved them often."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+
+RUNTIME = "rlmodule_rnn.ported"
+
+#: Model classes -> their replacements.
+_MODELS = {
+    "ModelV2": "PortedModule",
+    "TorchModelV2": "PortedModule",
+    "RecurrentNetwork": "PortedRecurrentModule",
+    "RecurrentTorchModel": "PortedRecurrentModule",
+    "FullyConnectedNetwork": "FullyConnectedNetwork",
+    "VisionNetwork": "VisionNetwork",
+    "ComplexInputNetwork": "ComplexInputNetwork",
+}
+#: These bring a value function, and `nn.Module`.
+NETWORKS = {"FullyConnectedNetwork", "VisionNetwork", "ComplexInputNetwork"}
+MEMORY_MODELS = {"LSTMWrapper", "AttentionWrapper", "GTrXLNet"}
+
+#: The same to any caller, so they are replaced wherever they are used.
+LAYERS = {
+    "AppendBiasLayer",
+    "Reshape",
+    "SlimConv2d",
+    "SlimFC",
+    "get_filter_config",
+    "normc_initializer",
+    "same_padding",
+}
+#: Torch-only or not what an old Policy expects, so replaced only in code that a port runs.
+_HELPERS = {
+    "MODEL_DEFAULTS",
+    "Preprocessor",
+    "ViewRequirement",
+    "add_time_dimension",
+    "flatten",
+    "get_activation_fn",
+    "get_preprocessor",
+    "restore_original_dimensions",
+}
+_CATALOG = {
+    "get_model_v2": "get_model_v2",
+    "get_preprocessor_for_space": "Preprocessor",
+    "register_custom_model": "register_custom_model",
+}
+
+_OLD_MODULES = re.compile(
+    r"ray\.rllib\.(models|agents|policy(?!\.sample_batch|\.policy\.PolicySpec)"
+    r"|evaluation(?!\.postprocessing\.Postprocessing)|algorithms\.\w+\.\w+_(policy|model))\b"
+)
+
+
+class Base(Enum):
+    TORCH = auto()  #: One that a port can stand in for.
+    PORTED = auto()
+    TENSORFLOW = auto()
+    MEMORY = auto()
+    ALGORITHM = auto()
+    NEUTRAL = auto()  #: `ModelV2` itself.
+
+
+def last_part(dotted: str) -> str:
+    return dotted.rpartition(".")[2]
+
+
+def is_old_stack(dotted: str) -> bool:
+    return _OLD_MODULES.match(dotted) is not None
+
+
+def is_nn_module(dotted: str) -> bool:
+    return dotted.startswith("torch.") and last_part(dotted) == "Module"
+
+
+def _is_tensorflow(dotted: str) -> bool:
+    return re.search(r"\.tf\.|_tf_|_tf\.|TF[A-Z]|Keras", dotted) is not None
+
+
+def base_kind(dotted: str) -> Base | None:
+    """What kind of model a class is that inherits from `dotted`, if it is one."""
+    name = last_part(dotted)
+    if dotted.startswith(f"{RUNTIME}."):
+        return Base.PORTED if name in _MODELS.values() else None
+    if not dotted.startswith("ray.rllib.") or "RLModule" in name or ".core." in dotted:
+        return None
+    if name == "ModelV2":
+        return Base.NEUTRAL
+    if name in _MODELS or name in MEMORY_MODELS or re.search(r"Model(V2)?$", name):
+        if _is_tensorflow(dotted) or name == "Model":
+            return Base.TENSORFLOW
+        if name in MEMORY_MODELS:
+            return Base.MEMORY
+        return Base.TORCH if name in _MODELS else Base.ALGORITHM
+    return None
+
+
+def replacement(dotted: str) -> str | None:
+    """The name in `rlmodule_rnn.ported` that stands in for `dotted`."""
+    owner, _, name = dotted.rpartition(".")
+    if not dotted.startswith("ray.rllib.") or _is_tensorflow(dotted):
+        return None
+    if last_part(owner) == "ModelCatalog":
+        return _CATALOG.get(name)
+    if last_part(owner)[0].isupper():
+        return None
+    if name in _MODELS:
+        return _MODELS[name]
+    in_old_module = is_old_stack(dotted) or owner == "ray.rllib.utils.framework"
+    return name if in_old_module and name in LAYERS | _HELPERS else None

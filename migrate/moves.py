@@ -1,0 +1,86 @@
+"""Names that Ray and NumPy have moved. The rewriter and `verify` share these tables."""
+
+from __future__ import annotations
+
+import re
+
+# Applied in order, each to the result of the one before.
+_RAY_MOVES = [
+    (r"^ray\.rllib\.agents\.trainer\b", "ray.rllib.algorithms.algorithm"),
+    (r"^ray\.rllib\.agents\.trainer_config\b", "ray.rllib.algorithms.algorithm_config"),
+    (r"^ray\.rllib\.agents\.ppo\.(appo\w*)", r"ray.rllib.algorithms.appo.\1"),
+    (r"^ray\.rllib\.agents\.ppo\.(APPO\w*)", r"ray.rllib.algorithms.appo.\1"),
+    (r"^ray\.rllib\.agents\b", "ray.rllib.algorithms"),
+    (r"\.get_(agent|trainer)_class\b", ".get_trainable_cls"),
+    (
+        r"^ray\.rllib\.algorithms\.registry\.get_trainable_cls",
+        "ray.tune.registry.get_trainable_cls",
+    ),
+    (r"\.Impala(Trainer)?\b", ".IMPALA"),
+    (r"\.(\w+)Trainer\b", r".\1"),
+    (r"\.Trainer\b", ".Algorithm"),
+    (r"\.(Partial)?TrainerConfig", r".\1AlgorithmConfig"),
+    (r"^ray\.rllib\.utils\.(torch|tf)_ops\b", r"ray.rllib.utils.\1_utils"),
+    (r"^ray\.rllib\.utils\.types\b", "ray.rllib.utils.typing"),
+    (r"^ray\.rllib\.utils\.space_utils\b", "ray.rllib.utils.spaces.space_utils"),
+    (r"^ray\.rllib\.utils\.deprecation\b", "ray._common.deprecation"),
+    (r"^ray\.rllib\.utils\.explained_variance\b", "ray.rllib.utils.torch_utils"),
+    (
+        r"^ray\.rllib\.utils\.framework\.get_activation_fn",
+        "ray.rllib.models.utils.get_activation_fn",
+    ),
+    (r"^ray\.rllib\.utils\.framework\.(Tensor\w*Type)", r"ray.rllib.utils.typing.\1"),
+    (r"^ray\.rllib\.utils\.typing\.(Any|Callable|Dict|List|Optional|Tuple|Union)\b", r"typing.\1"),
+    (
+        r"^ray\.rllib\.models\.(tf\.\w+|torch\.\w+)\.(_?get_filter_config)",
+        r"ray.rllib.models.utils.get_filter_config",
+    ),
+    (
+        r"^ray\.rllib\.models\.model\.(restore_original_dimensions|flatten)",
+        r"ray.rllib.models.modelv2.\1",
+    ),
+    (
+        r"^ray\.rllib\.models\.(lstm|tf\.lstm_v1)\.add_time_dimension",
+        "ray.rllib.policy.rnn_sequencing.add_time_dimension",
+    ),
+    (r"^ray\.rllib\.models\.extra_spaces\.Simplex", "ray.rllib.utils.spaces.simplex.Simplex"),
+    (r"\.recurrent_(torch_model|tf_modelv2)\b", ".recurrent_net"),
+    (r"\.Recurrent(TorchModel|TFModelV2)\b", ".RecurrentNetwork"),
+    (r"^ray\.rllib\.models\.tf\.(fcnet|visionnet)_v2\b", r"ray.rllib.models.tf.\1"),
+    (r"^ray\.rllib\.evaluation\.sample_batch\b", "ray.rllib.policy.sample_batch"),
+    (r"^ray\.rllib\.policy\.(torch|tf)_policy\.(\w+Schedule)\b", r"ray.rllib.policy.\1_mixins.\2"),
+    (
+        r"^ray\.rllib\.env\.(atari_wrappers|pettingzoo_env|unity3d_env)\b",
+        r"ray.rllib.env.wrappers.\1",
+    ),
+    (r"^ray\.tune\.suggest\b", "ray.tune.search"),
+]
+
+#: Removed from NumPy -> what to write. A bare name is a builtin; `.name` is still NumPy's.
+NUMPY_REMOVALS = {
+    "Inf": ".inf",
+    "Infinity": ".inf",
+    "NAN": ".nan",
+    "NaN": ".nan",
+    "PINF": ".inf",
+    "alltrue": ".all",
+    "bool8": ".bool_",
+    "complex": "complex",
+    "cumproduct": ".cumprod",
+    "float": "float",
+    "float_": ".float64",
+    "infty": ".inf",
+    "int": "int",
+    "object": "object",
+    "product": ".prod",
+    "round_": ".round",
+    "sometrue": ".any",
+    "str": "str",
+}
+
+
+def moved_to(dotted: str) -> str:
+    """Where today's Ray keeps a name that is gone from its old place, if it keeps it at all."""
+    for pattern, replacement in _RAY_MOVES:
+        dotted = re.sub(pattern, replacement, dotted)
+    return dotted

@@ -1,0 +1,90 @@
+"""Puts a planned migration on disk, or takes one back."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from migrate.errors import MigrateError
+from migrate.port import Migration
+from migrate.project.discover import is_environment
+from migrate.project.store import FOLDER, apply_changes, stores_around, write_atomically
+
+
+def recover(paths: Sequence[Path], may_write: bool) -> None:
+    """Take back the half of an interrupted run, so that this one starts from whole files."""
+    for store in (store for path in paths for store in stores_around(path) if store.pending):
+        if not may_write:
+            raise MigrateError(
+                f"A run in {store.root} was interrupted. Run `migrate` there again to finish it, "
+                "or `migrate undo` to take it back."
+            )
+        store.roll_back()
+
+
+def check_destination(source: Path, destination: Path) -> None:
+    if not source.is_dir():
+        raise MigrateError(f"--out copies a whole folder, and {source} is a file. Give its folder.")
+    if destination.is_relative_to(source):
+        raise MigrateError(f"--out {destination} is inside {source}. Choose a folder outside it.")
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise MigrateError(f"--out {destination} already exists. Remove it or choose another.")
+
+
+def write_copy(migration: Migration, source: Path, destination: Path) -> Migration:
+    """The copy appears whole or not at all. Returns the results with their paths in it."""
+
+    def skipped(folder: str, names: list[str]) -> list[str]:
+        def is_special(path: Path) -> bool:
+            return not (path.is_file() or path.is_dir() or path.is_symlink())
+
+        paths = (Path(folder, name) for name in names)
+        return [p.name for p in paths if p.name == ".git" or is_environment(p) or is_special(p)]
+
+    def under(root: Path, items: list) -> list:
+        inside = (item for item in items if item.path.is_relative_to(source))
+        return [replace(item, path=root / item.path.relative_to(source)) for item in inside]
+
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=f"{FOLDER}-") as scratch:
+        copy = Path(scratch, destination.name)
+        shutil.copytree(source, copy, symlinks=True, ignore=skipped)
+        apply_changes([copy], under(copy, migration.changes))
+        if destination.exists():
+            destination.rmdir()
+        os.replace(copy, destination)
+    return replace(
+        migration,
+        changes=under(destination, migration.changes),
+        classes=under(destination, migration.classes),
+        findings=under(destination, migration.findings),
+    )
+
+
+def undo(path: Path) -> list[Path]:
+    """Restore every file under `path`, or none if one was edited since."""
+    stores = [
+        store
+        for store in stores_around(path)
+        if any((store.root / name).is_relative_to(path) for name in store.files)
+    ]
+    if not stores:
+        raise MigrateError(f"Nothing to undo: no {FOLDER} folder holds originals of {path}.")
+    plans = [store.undo(path) for store in stores]
+    if edited := [file for _, files in plans for file in files]:
+        raise MigrateError(
+            "Nothing was restored, because these files were edited after migrate wrote them:\n"
+            + "".join(f"  {file}\n" for file in edited)
+            + "Move your versions elsewhere and run `migrate undo` again, or take the originals "
+            f"from {stores[0].folder / 'originals'} yourself."
+        )
+    restored = {file: data for files, _ in plans for file, data in files.items()}
+    for file, data in restored.items():
+        write_atomically(file, data)
+    for store in stores:
+        store.forget(path)
+    return sorted(restored)

@@ -1,0 +1,50 @@
+"""Whether the installed Ray or gymnasium has a name, read from its files and not imported."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from functools import cache
+from pathlib import Path
+
+from migrate.project.source import UnreadableSource, read_source
+
+
+def is_checked(dotted: str) -> bool:
+    """Other parts of Ray make names at run time, so their files prove nothing."""
+    return dotted.startswith(("ray.rllib.", "ray.tune.", "gymnasium."))
+
+
+def exists(dotted: str) -> bool:
+    return split(dotted) is not None
+
+
+@cache
+def split(dotted: str) -> tuple[str, str] | None:
+    """The module and the name to import for `dotted`, without trailing attributes."""
+    parts = dotted.split(".")
+    module = _package_folder(parts[0])
+    if module is None or parts[0] in sys.stdlib_module_names:
+        return parts[0], "".join(parts[1:2])
+    for i, part in enumerate(parts[1:], start=1):
+        child = module / part
+        if not (child.is_dir() or child.with_suffix(".py").is_file()):
+            names = _names_in(module)
+            return (".".join(parts[:i]), part) if names & {part, "*", "__getattr__"} else None
+        module = child
+    return ".".join(parts[:-1]), parts[-1]
+
+
+@cache
+def _package_folder(name: str) -> Path | None:
+    spec = importlib.util.find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+@cache
+def _names_in(module: Path) -> frozenset[str]:
+    path = module / "__init__.py" if module.is_dir() else module.with_suffix(".py")
+    try:
+        return frozenset(read_source(path).scope.bindings)
+    except UnreadableSource:
+        return frozenset()

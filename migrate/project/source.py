@@ -1,0 +1,79 @@
+"""One Python file: its bytes, its text and its syntax tree."""
+
+from __future__ import annotations
+
+import ast
+import io
+import tokenize
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from migrate import codes
+from migrate.codes import Finding
+from migrate.project.scopes import Scope
+
+MAX_BYTES = 2_000_000
+MAX_DEPTH = 150
+
+
+class UnreadableSource(Exception):
+    def __init__(self, path: Path, line: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.finding = Finding(path, line, code, message)
+
+
+@dataclass(eq=False)
+class Source:
+    path: Path
+    data: bytes
+    encoding: str
+    text: str
+    tree: ast.Module
+
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope(self.tree, None)
+
+    def encode(self, text: str) -> bytes:
+        return text.encode(self.encoding)
+
+    def check_depth(self) -> None:
+        """libcst recurses for each level, partly in native code that cannot recover."""
+        stack: list[tuple[ast.AST, int]] = [(self.tree, 0)]
+        while stack:
+            node, depth = stack.pop()
+            if depth > MAX_DEPTH and hasattr(node, "lineno"):
+                message = f"nested more than {MAX_DEPTH} levels deep"
+                raise UnreadableSource(self.path, node.lineno, codes.OVER_LIMIT, message)
+            # libcst nests a chain of `or` or of adjacent strings, where ast has one flat node.
+            extra = len(node.values) if isinstance(node, ast.BoolOp) else 1
+            stack += [(child, depth + extra) for child in ast.iter_child_nodes(node)]
+
+
+def read_source(path: Path, data: bytes | None = None) -> Source:
+    """Parse `data`, or else the file at `path`."""
+    try:
+        if data is None:
+            if (size := path.stat().st_size) > MAX_BYTES:
+                message = f"{size / 1e6:.1f} MB is over the limit of {MAX_BYTES / 1e6:.0f} MB"
+                raise UnreadableSource(path, 1, codes.OVER_LIMIT, message)
+            data = path.read_bytes()
+        if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise SyntaxError("it is UTF-16, which Python cannot run; save it as UTF-8")
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        text = data.decode(encoding)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Old escape sequences are not our business.
+            return Source(path, data, encoding, text, ast.parse(text))
+    except (RecursionError, MemoryError):
+        raise UnreadableSource(path, 1, codes.OVER_LIMIT, "too deeply nested to parse") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        message = f"not valid {error.encoding}; save it as UTF-8 or add a `# coding:` line"
+        raise UnreadableSource(path, line, codes.UNPARSABLE, message) from None
+    except SyntaxError as error:
+        raise UnreadableSource(path, error.lineno or 1, codes.UNPARSABLE, error.msg) from None
+    except (OSError, ValueError, LookupError) as error:
+        raise UnreadableSource(path, 1, codes.UNPARSABLE, str(error)) from None
