@@ -1,0 +1,241 @@
+"""The command line. Commands import what they need themselves, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from migrate.codes import RULES, Level
+from migrate.errors import MigrateError
+from migrate.report import Report, progress, shown
+
+if TYPE_CHECKING:
+    from migrate.verify.settings import Settings
+
+DONE, WORK_LEFT, FAILED = 0, 1, 2
+
+
+class Format(str, Enum):
+    TEXT = "text"
+    JSON = "json"
+
+
+FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
+Exclude = Annotated[list[str] | None, Option(metavar="GLOB", help="Leave out matching files.")]
+Env = Annotated[
+    str | None, Option(metavar="ID|pkg.mod:Class", help="The env whose episodes to play.")
+]
+ModelConfig = Annotated[
+    Path | None, Option(metavar="FILE", help="The old `model` dict, as JSON, YAML or TOML.")
+]
+Timeout = Annotated[
+    float | None, Option(min=0.1, help="Seconds for each side of each class; 120 if not set.")
+]
+
+
+def _app() -> typer.Typer:
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+port_app, other_app = _app(), _app()
+
+
+@contextmanager
+def _reporting(output: Format, stderr: bool = False) -> Iterator[Report]:
+    report = Report(output is Format.JSON, stderr)
+    try:
+        yield report
+    except (MigrateError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        report.document["error"] = str(error)
+        raise typer.Exit(report.close(FAILED)) from None
+
+
+def _codes(values: Sequence[str] | None) -> list[str]:
+    """Codes or their beginnings, such as M2, from repeated or comma-separated options."""
+    given = [part.strip().upper() for value in values or () for part in value.split(",")]
+    for prefix in given:
+        if not prefix or not any(code.startswith(prefix) for code in RULES):
+            nearest = difflib.get_close_matches(prefix, RULES, n=1, cutoff=0)[0]
+            raise MigrateError(f"There is no code {prefix!r}. Did you mean {nearest}?")
+    return given
+
+
+def _enabled(select: Sequence[str] | None, ignore: Sequence[str] | None) -> Callable[[str], bool]:
+    selected, ignored = tuple(_codes(select)) or ("",), tuple(_codes(ignore))
+    return lambda code: code.startswith(selected) and not code.startswith(ignored)
+
+
+@port_app.command()
+def port(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Python files or folders.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a migrated copy of the folder instead.")
+    ] = None,
+    diff: Annotated[bool, Option("--diff", help="Print the changes and write nothing.")] = False,
+    check: Annotated[
+        bool, Option("--check", help="Write nothing, and exit with 1 if anything would change.")
+    ] = False,
+    then_verify: Annotated[bool, Option("--verify", help="Then run `migrate verify`.")] = False,
+    env: Env = None,
+    model_config: ModelConfig = None,
+    output: FormatOption = Format.TEXT,
+    select: Annotated[list[str] | None, Option(metavar="CODES", help="Only these codes.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="CODES", help="Not these codes.")] = None,
+    exclude: Exclude = None,
+) -> None:
+    """Port RLlib's TorchModelV2 classes to RLModules, keeping the originals in .migrate/.
+
+    \b
+    Other commands, each with its own --help:
+      migrate verify PATH    run both versions and compare their outputs
+      migrate undo PATH      restore the originals
+      migrate explain CODE   say what a code means
+
+    Exit status: 0 if nothing is left to do, 1 if something is, 2 if the command failed.
+    """
+    from migrate import output as disk
+    from migrate.port import plan_migration
+    from migrate.project.discover import checked_path
+    from migrate.project.store import apply_changes
+
+    with _reporting(output, stderr=diff) as report:
+        writes = not (diff or check)
+        if not writes and (out or then_verify):
+            raise MigrateError(
+                "--diff and --check write nothing, so they exclude --out and --verify."
+            )
+        if (env or model_config) and not then_verify:
+            raise MigrateError(
+                "--env and --model-config are for --verify. Add it, or leave them out."
+            )
+        paths = [checked_path(path) for path in paths]
+        if out:
+            if len(paths) > 1:
+                raise MigrateError("--out copies one folder. Give the folder that holds them all.")
+            disk.check_destination(paths[0], out := out.resolve())
+        enabled = _enabled(select, ignore)
+        settings = [_settings(path, env, model_config) for path in paths if then_verify]
+        disk.recover(paths, may_write=writes and not out)
+        migration = plan_migration(paths, exclude or [], enabled, progress)
+
+        if out:
+            migration = disk.write_copy(migration, paths[0], out)
+        elif writes:
+            apply_changes(paths, migration.changes)
+        else:
+            migration = migration.with_lines_before()
+        if diff:
+            report.diffs(migration.edits)
+        report.migration(migration, written=writes)
+        left = any(finding.rule.level is Level.MANUAL for finding in migration.findings)
+        left |= not writes and bool(migration.edits)
+
+        if then_verify and migration.classes:
+            from migrate.verify.run import verify
+            from migrate.verify.targets import find_targets
+
+            verdicts = []
+            for path, own in zip(paths, settings, strict=True):
+                targets = find_targets(out or path, path if out else None, exclude or [])
+                verdicts += verify(targets, own, progress)
+            report.line()
+            report.verdicts(verdicts)
+            left |= not all(verdict.is_clean for verdict in verdicts)
+        elif writes and any(cls.status == "ported" for cls in migration.classes):
+            legacy = f" --legacy {shown(paths[0])}" if out else ""
+            report.line(f"Next: migrate verify {shown(out or paths[0])}{legacy}")
+    raise typer.Exit(report.close(WORK_LEFT if left else DONE))
+
+
+def _settings(
+    path: Path, env: str | None, model_config: Path | None, timeout: float | None = None
+) -> Settings:
+    from migrate.verify.settings import load_settings
+
+    return load_settings(path, env, model_config, timeout)
+
+
+@other_app.command("verify")
+def verify_command(
+    path: Annotated[Path, Argument(metavar="PATH", help="A migrated file or folder.")],
+    legacy: Annotated[
+        Path | None, Option(metavar="DIR", help="The old code, if it is not in .migrate/.")
+    ] = None,
+    classes: Annotated[
+        list[str] | None, Option("--class", metavar="NAME", help="Only this class.")
+    ] = None,
+    env: Env = None,
+    model_config: ModelConfig = None,
+    timeout: Timeout = None,
+    output: FormatOption = Format.TEXT,
+    exclude: Exclude = None,
+) -> None:
+    """Run each legacy class and its port on the same episodes, and compare them."""
+    from migrate.output import recover
+    from migrate.project.discover import checked_path
+    from migrate.verify.run import select, verify
+    from migrate.verify.targets import find_targets
+
+    with _reporting(output) as report:
+        path = checked_path(path)
+        settings = _settings(path, env, model_config, timeout)
+        recover([path], may_write=False)
+        targets = find_targets(path, legacy and checked_path(legacy), exclude or [])
+        if not targets:
+            raise MigrateError(
+                f"There is no model class to verify in {shown(legacy or path)}. Give the folder "
+                "that `migrate` ported, or the old code with --legacy DIR."
+            )
+        verdicts = verify(select(targets, classes or []), settings, progress)
+        report.verdicts(verdicts)
+    raise typer.Exit(report.close(DONE if all(v.is_clean for v in verdicts) else WORK_LEFT))
+
+
+@other_app.command()
+def undo(
+    path: Annotated[Path, Argument(metavar="PATH", help="A migrated file or folder.")],
+) -> None:
+    """Restore the originals from .migrate/, unless a file was edited since."""
+    from migrate import output as disk
+
+    with _reporting(Format.TEXT) as report:
+        restored = disk.undo(path.resolve())
+        for file in restored:
+            report.line(shown(file), "restored")
+        report.line(f"{len(restored)} restored.")
+
+
+@other_app.command()
+def explain(code: Annotated[str, Argument(metavar="CODE", help="Such as M201.")]) -> None:
+    """Say what a code means and what to do about it."""
+    with _reporting(Format.TEXT) as report:
+        prefixes = tuple(_codes([code]))
+        for number, rule in enumerate(r for r in RULES.values() if r.code.startswith(prefixes)):
+            if number:
+                report.line()
+            report.rule(rule)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    commands = {
+        c.name or getattr(c.callback, "__name__", "") for c in other_app.registered_commands
+    }
+    app = other_app if given[:1] and given[0] in commands else port_app
+    try:
+        app(given, prog_name="migrate")
+    except Exception:
+        # Python's own status for this is 1, which here means that the command did its job.
+        traceback.print_exc()
+        print("error: this is a fault in migrate. Please report it.", file=sys.stderr)
+        sys.exit(FAILED)

@@ -1,0 +1,173 @@
+"""Prints results, as text for people or as JSON for programs."""
+
+from __future__ import annotations
+
+import difflib
+import io
+import json
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.progress import track
+from rich.text import Text
+
+from migrate.codes import Finding, Level, Rule
+
+if TYPE_CHECKING:
+    from migrate.port import Migration
+    from migrate.project.store import Change
+    from migrate.verify.run import Verdict
+
+JSON_FORMAT = 1
+
+_COLOURS = {
+    "ported": "green",
+    "would port": "green",
+    "equivalent": "green",
+    "not ported": "yellow",
+    "not checked": "yellow",
+    "different": "red",
+    "manual": "yellow",
+}
+
+
+def shown(path: Path) -> str:
+    cwd = Path.cwd().resolve()
+    return os.path.relpath(path, cwd) if path.is_relative_to(cwd) else str(path)
+
+
+def progress(items: Sequence[Any], label: str) -> Iterator[Any]:
+    """A bar on a terminal; elsewhere, a line on stderr every few seconds."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        yield from track(items, label, console=console, transient=True)
+        return
+    reported = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - reported > 5:
+            print(f"{label}: {done}/{len(items)}", file=sys.stderr)
+            reported = time.monotonic()
+        yield item
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def unified_diff(change: Change) -> str:
+    def lines(data: bytes) -> list[str]:
+        return io.StringIO(data.decode(errors="surrogateescape"), newline="\n").readlines()
+
+    name = shown(change.path)
+    diff = difflib.unified_diff(lines(change.before), lines(change.after), name, name)
+    return "".join(x if x.endswith("\n") else x + "\n\\ No newline at end of file\n" for x in diff)
+
+
+class Report:
+    """Collects a command's results. JSON is printed as one document by `close`."""
+
+    def __init__(self, as_json: bool, stderr: bool = False) -> None:
+        self.as_json = as_json
+        self.document: dict[str, Any] = {"format": JSON_FORMAT}
+        self.console = Console(highlight=False, soft_wrap=True, quiet=as_json, stderr=stderr)
+
+    def line(self, text: str = "", status: str = "") -> None:
+        label = Text(f"{status:<15}" if status else "", _COLOURS.get(status, "dim"))
+        self.console.print(Text.assemble(label, text))
+
+    def detail(self, text: str) -> None:
+        self.line(" " * 15 + text)
+
+    def diffs(self, changes: Sequence[Change]) -> None:
+        self.document["diff"] = "".join(map(unified_diff, changes))
+        if not self.as_json:
+            sys.stdout.flush()
+            sys.stdout.buffer.write(self.document["diff"].encode(errors="surrogateescape"))
+            sys.stdout.flush()
+
+    def migration(self, migration: Migration, written: bool) -> None:
+        self.document |= {
+            "written": written,
+            "files_read": migration.file_count,
+            "changed_files": [shown(change.path) for change in migration.edits],
+            "classes": [{**asdict(c), "path": shown(c.path)} for c in migration.classes],
+        }
+        for cls in migration.classes:
+            status = "would port" if cls.status == "ported" and not written else cls.status
+            self.line(
+                f"{cls.name}  {shown(cls.path)}:{cls.line}  {cls.code or ''}".rstrip(), status
+            )
+        self.findings(migration.findings)
+        counts = Counter(cls.status for cls in migration.classes)
+        manual = sum(finding.rule.level is Level.MANUAL for finding in migration.findings)
+        self.line()
+        if not migration.classes:
+            self.line(f"No legacy model in {_count(migration.file_count, 'Python file')}.")
+        summary = [
+            f"{_count(counts['ported'], 'class')} {'ported' if written else 'to port'}",
+            *(f"{counts[key]} {key}" for key in ("already ported", "not ported") if counts[key]),
+            f"{_count(len(migration.edits), 'file')} {'changed' if written else 'to change'}",
+            f"{_count(manual, 'manual step')} left",
+        ]
+        if migration.classes or manual:
+            self.line(", ".join(summary) + ".")
+
+    def findings(self, findings: Sequence[Finding]) -> None:
+        self.document["findings"] = [
+            {**asdict(f), "path": shown(f.path), "level": f.rule.level.value, "fix": f.rule.fix}
+            for f in findings
+        ]
+        for code in sorted({finding.code for finding in findings}):
+            group = [finding for finding in findings if finding.code == code]
+            rule = group[0].rule
+            self.line()
+            self.line(f"{code} {rule.title}", rule.level.value)
+            for finding in group:
+                self.line(f"  {shown(finding.path)}:{finding.line}: {code} {finding.message}")
+            self.line(f"  What to do: {rule.fix}")
+
+    def verdicts(self, verdicts: Sequence[Verdict]) -> None:
+        self.document["verified"] = [{**asdict(v), "path": shown(v.path)} for v in verdicts]
+        for verdict in verdicts:
+            self.line(f"{verdict.name}  {shown(verdict.path)}", verdict.status)
+            for text in (
+                *verdict.reasons,
+                *verdict.problems,
+                *_conditions(verdict),
+                *verdict.notes,
+            ):
+                self.detail(text)
+        clean = sum(verdict.is_clean for verdict in verdicts)
+        self.line()
+        self.line(f"{clean} of {_count(len(verdicts), 'class')} passed.")
+
+    def rule(self, rule: Rule) -> None:
+        self.line(f"{rule.code}: {rule.title} ({rule.level.value})\n\n{rule.why}")
+        if rule.fix:
+            self.line(f"\nWhat to do: {rule.fix}")
+
+    def close(self, status: int) -> int:
+        if self.as_json:
+            print(json.dumps({**self.document, "exit_status": status}, indent=2))
+        return status
+
+
+def _conditions(verdict: Verdict) -> Iterator[str]:
+    ran = verdict.ran_with
+    if "steps" not in ran:
+        return
+    source = (
+        "generic spaces" if ran["spaces_from"] == "generic" else f"spaces of {ran['spaces_from']}"
+    )
+    yield f"{source}: {ran['observation_space']} -> {ran['action_space']}"
+    config = json.dumps(ran["model_config"]) if ran["model_config"] else "the old defaults"
+    steps = f"{ran['steps']} {'real' if ran['real_episodes'] else 'made-up'} steps"
+    error = "" if verdict.reasons else f"; largest error {ran['largest_error']:.1g}"
+    yield f"{steps} against Ray {ran['legacy_ray']}; config: {config}{error}"

@@ -1,0 +1,283 @@
+"""Holds a module to a recording of its legacy class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.core.columns import Columns
+
+from migrate.verify.child import describe_error
+from migrate.verify.differences import compare, compare_gradients
+from migrate.verify.passes import gradient_summary, seed_everything, to_numpy
+from migrate.verify.replay import Replay, copy_batch
+from rlmodule_rnn.ported import unroll
+
+Outputs = dict[str, Any]
+
+
+@dataclass
+class Outcome:
+    differences: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    largest_error: float = 0.0
+
+
+class _Stop(Exception):
+    """Later stages would only repeat the difference."""
+
+
+def compare_with_recording(
+    cls: type,
+    recorded: dict[str, Any],
+    connectors: Any = None,
+    explain: Callable[[BaseException], str] = lambda error: describe_error(error, [""]),
+) -> Outcome:
+    checker = _Checker(recorded, explain)
+    try:
+        with checker.stage("building it"):
+            checker.build(cls, connectors)
+        with checker.stage("rollouts"):
+            checker.check_rollouts()
+        with checker.stage("a padded batch"):
+            checker.check_batch()
+        with checker.stage("training mode"):
+            checker.check_training()
+    except _Stop:
+        pass
+    return checker.outcome
+
+
+class _Checker:
+    def __init__(self, recorded: dict[str, Any], explain: Callable[[BaseException], str]) -> None:
+        self.recorded, self.explain = recorded, explain
+        self.outcome = Outcome()
+        self.episodes = recorded["episodes"]
+        self.steps = [
+            (e, t)
+            for e, episode in enumerate(self.episodes)
+            for t in range(len(episode["rewards"]))
+        ]
+        self.batch_steps = [(e, t) for e, start, end in recorded["rows"] for t in range(start, end)]
+        self.has_values = all(episode["values"] is not None for episode in self.episodes)
+        self.is_stateful = bool(recorded["initial_state"])
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, MemoryError) or "allocate memory" in str(error):
+                raise
+            self.outcome.differences.append(f"the port fails in {name}: {self.explain(error)}")
+        if self.outcome.differences:
+            raise _Stop
+
+    def expect(
+        self, what: str, found: Any, expected: Any, steps: list[tuple[int, int]] | None = None
+    ) -> None:
+        def where(row: int) -> str:
+            return f" in episode {steps[row][0] + 1} at step {steps[row][1]}" if steps else ""
+
+        result = compare(found, expected, where)
+        if result.problem:
+            self.outcome.differences.append(f"{what}: {result.problem}")
+        else:
+            self.outcome.largest_error = max(self.outcome.largest_error, result.largest)
+
+    def rollout_outputs(self, steps: list[tuple[int, int]]) -> Outputs:
+        def column(name: str) -> np.ndarray:
+            return np.stack([self.episodes[e][name][t] for e, t in steps])
+
+        return {"logits": column("logits"), "values": column("values") if self.has_values else None}
+
+    def build(self, cls: type, connectors: Any) -> None:
+        self.replay = Replay(cls, self.recorded, connectors)
+        self.module = self.replay.module
+        self.replay.load(self.recorded["weights"])
+        self.state_keys = list(self.module.get_initial_state())
+
+    def state_list(self, state: dict[str, Any]) -> list[np.ndarray]:
+        return [to_numpy(x) for key in self.state_keys for x in tree.flatten(state[key])]
+
+    def check_rollouts(self) -> None:
+        replay = self.replay
+        replay.play()
+        first = replay.batches[0].get(Columns.STATE_IN, {})
+        initial, expected = [x[0] for x in self.state_list(first)], self.recorded["initial_state"]
+        if len(initial) != len(expected):
+            self.outcome.differences.append(
+                f"state: {len(initial)} tensors instead of {len(expected)}"
+            )
+            return
+        for i, pair in enumerate(zip(initial, expected, strict=True)):
+            self.expect(f"initial state {i}", *(x.reshape(-1) for x in pair))
+
+        def stored(name: str) -> list[Any]:
+            return [episode.get_extra_model_outputs(name) for episode in replay.episodes]
+
+        rollouts = self.rollout_outputs(self.steps)
+        logits = np.concatenate(stored(Columns.ACTION_DIST_INPUTS))
+        self.expect("logits in rollouts", logits, rollouts["logits"], self.steps)
+        if self.is_stateful:
+            for i, parts in enumerate(
+                zip(*map(self.state_list, stored(Columns.STATE_OUT)), strict=True)
+            ):
+                state = np.concatenate([episode["state"][i] for episode in self.episodes])
+                found = np.concatenate(parts).reshape(len(self.steps), -1)
+                self.expect(f"state {i} in rollouts", found, state, self.steps)
+        for i, parts in enumerate(zip(*replay.env.received, strict=True)):
+            actions = np.concatenate([episode["env_actions"][i] for episode in self.episodes])
+            self.expect("actions that the env gets", np.stack(parts), actions, self.steps)
+
+        greedy, values = [], []
+        with torch.no_grad():
+            for number, batch in enumerate(replay.batches):
+                seed_everything(number)
+                outputs = self.module.forward_inference(copy_batch(batch))
+                greedy.append(to_numpy(outputs[Columns.ACTION_DIST_INPUTS]).reshape(-1))
+            # Backwards, so that the call before was never on the same step.
+            for number, batch in reversed(
+                list(enumerate(replay.batches)) if self.has_values else []
+            ):
+                seed_everything(number)
+                values.append(
+                    to_numpy(self.module.eval().compute_values(copy_batch(batch))).reshape(-1)
+                )
+        if not self.outcome.differences:
+            self.expect("logits in inference", np.stack(greedy), rollouts["logits"], self.steps)
+        if self.has_values:
+            self.expect(
+                "values in rollouts", np.concatenate(values[::-1]), rollouts["values"], self.steps
+            )
+
+    def real_steps(self, outputs: torch.Tensor) -> torch.Tensor:
+        return outputs[self.batch[Columns.LOSS_MASK].bool()] if self.is_stateful else outputs
+
+    def run_batch(self, training: bool) -> Outputs:
+        batch = copy_batch(self.batch)
+        self.replay.load(self.recorded["weights"])
+        seed_everything(0)
+        with torch.set_grad_enabled(training):
+            run = self.module.forward_train if training else self.module.eval()._forward_train
+            outputs = run(batch)
+            values = None
+            if self.has_values:
+                if Columns.EMBEDDINGS not in outputs:
+                    seed_everything(0)
+                values = self.module.compute_values(batch, outputs.get(Columns.EMBEDDINGS))
+        before, after = tree.flatten(self.batch), tree.flatten(batch)
+        if len(before) != len(after) or not all(map(_is_same, before, after)):
+            self.outcome.differences.append("the port changes the batch that it is given")
+        logits = self.real_steps(outputs[Columns.ACTION_DIST_INPUTS])
+        return {"logits": logits, "values": None if values is None else self.real_steps(values)}
+
+    def expect_one_of(self, place: str, found: Outputs, candidates: list[Outputs]) -> Outputs:
+        found = {key: None if x is None else to_numpy(x) for key, x in found.items()}
+        expected = next((c for c in candidates if _agree(found, c)), candidates[0])
+        for key in ("logits", "values"):
+            self.expect(f"{key} {place}", found[key], expected[key], self.batch_steps)
+        return expected
+
+    def faithful_ways(self) -> list[str]:
+        """The legacy ways of running a batch that the port may follow."""
+        passes = self.recorded["passes"]["eval"]
+        if not self.is_stateful:
+            return list(passes)
+        if self.recorded["is_random"]:
+            return [way for way in passes if way != "at_once"]
+        rollouts = self.rollout_outputs(self.batch_steps)
+        return [way for way, outputs in passes.items() if _agree(outputs, rollouts)]
+
+    def check_batch(self) -> None:
+        self.batch = self.replay.training_batch(self.recorded["rows"])
+        passes, rollouts = self.recorded["passes"]["eval"], self.rollout_outputs(self.batch_steps)
+        ways, is_random = self.faithful_ways(), self.recorded["is_random"]
+        if self.is_stateful and not is_random:
+            candidates = [rollouts]
+            if "at_once" not in ways:
+                fault = "disagrees with its own rollouts" if "at_once" in passes else "fails"
+                self.outcome.notes.append(
+                    f"On whole sequences the legacy model {fault}. The port trains as it rolled out."
+                )
+        else:
+            candidates = [passes[way] for way in ways] or [rollouts]
+            if not is_random and not _agree(candidates[0], rollouts):
+                self.outcome.notes.append(
+                    "On both sides a row's outputs depend on the other rows of the batch."
+                )
+        self.expect_one_of("on a padded batch", self.run_batch(training=False), candidates)
+        if self.is_stateful and not is_random and not self.outcome.differences:
+            self.check_several_envs()
+            if "at_once" in ways:
+                with _never_unrolled(self.module):
+                    self.expect_one_of(
+                        "on whole sequences", self.run_batch(training=False), candidates
+                    )
+
+    def check_several_envs(self) -> None:
+        numbers = [self.steps.index((e, end - 1)) for e, _, end in self.recorded["rows"]]
+        batch = tree.map_structure(
+            lambda *rows: torch.cat(rows), *(self.replay.batches[n] for n in numbers)
+        )
+        outputs = self.module.forward_inference(batch)
+        steps = [self.steps[n] for n in numbers]
+        logits = to_numpy(outputs[Columns.ACTION_DIST_INPUTS])[:, 0]
+        self.expect(
+            "logits with several envs", logits, self.rollout_outputs(steps)["logits"], steps
+        )
+        for i, found in enumerate(self.state_list(outputs[Columns.STATE_OUT])):
+            expected = np.stack([self.episodes[e]["state"][i][t] for e, t in steps])
+            self.expect(
+                f"state {i} with several envs", found.reshape(len(found), -1), expected, steps
+            )
+
+    def check_training(self) -> None:
+        passes = self.recorded["passes"]["train"]
+        candidates = [passes[way] for way in self.faithful_ways() if way in passes]
+        if not candidates:
+            self.outcome.notes.append(
+                "The legacy model fails in training mode, so that mode was not compared."
+            )
+            return
+        found = self.run_batch(training=True)
+        expected = self.expect_one_of("in training mode", found, candidates)
+        if self.outcome.differences:
+            return
+        references = [
+            c["gradients"] for c in candidates if "gradients" in c and _agree(c, expected)
+        ]
+        if not references:
+            self.outcome.notes.append(
+                "The legacy model's backward pass fails, so gradients were not compared."
+            )
+            return
+        gradients = gradient_summary(self.module, found["logits"], found["values"])
+        problems = [compare_gradients(gradients, reference) for reference in references]
+        if all(problems):
+            self.outcome.differences.append(f"gradients: {problems[0]}")
+
+
+def _agree(found: Outputs, expected: Outputs) -> bool:
+    return not any(compare(found[key], expected[key]).problem for key in ("logits", "values"))
+
+
+def _is_same(before: Any, after: Any) -> bool:
+    return not torch.is_tensor(before) or compare(to_numpy(after), to_numpy(before)).problem is None
+
+
+@contextmanager
+def _never_unrolled(module: Any) -> Iterator[None]:
+    """A port falls back to single steps, which would hide a fault in its sequence pass."""
+    chosen = getattr(getattr(module, "_boundary", None), "unrolls", {})
+    saved = dict(chosen)
+    chosen.update(dict.fromkeys(saved, unroll.at_once))
+    try:
+        yield
+    finally:
+        chosen.update(saved)

@@ -1,0 +1,155 @@
+"""Looks for spaces that a class accepts, led by its source and by the errors that it raises."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from migrate.verify.legacy.envs import MASK_NAME
+from migrate.verify.legacy.old_names import gym
+from migrate.verify.legacy.sampler import WrongWidth
+
+_MAX_TRIALS = 60
+_IMAGES = [(64, 64, 3), (84, 84, 4), (3, 64, 64), (16, 16, 3), (42, 42, 1), (12, 6)]
+_SPACE_OR_OBS = re.compile(r"obs|space", re.IGNORECASE)
+
+#: An observation layout is a shape, or a dict from key to shape.
+Layout = Any
+#: An action layout is the name of a space class and a size.
+Action = Any
+
+
+def observation_keys(classes: list[ast.ClassDef]) -> list[str]:
+    """The literal keys with which the classes index an observation or its space."""
+    keys = []
+    for node in (node for cls in classes for node in ast.walk(cls)):
+        if isinstance(node, ast.Subscript):
+            key = _text(node.slice)
+            owner = node.value
+            name = (
+                _text(owner.slice)
+                if isinstance(owner, ast.Subscript)
+                else getattr(owner, "attr", getattr(owner, "id", ""))
+            )
+            if key and name and _SPACE_OR_OBS.search(name):
+                keys.append(key)
+    return sorted(set(keys))
+
+
+def _text(node: Any) -> str | None:
+    try:
+        value = ast.literal_eval(node.value if type(node).__name__ == "Index" else node)
+    except (ValueError, TypeError):
+        return "obs" if getattr(node, "attr", "") in ("OBS", "CUR_OBS") else None
+    return value if isinstance(value, str) else None
+
+
+def _spaces(layout: Layout, action: Action) -> tuple[Any, Any]:
+    kind, size = action
+    spaces = gym.spaces
+    halves = [size - size // 2, size // 2]
+    action_space = {
+        "Discrete": lambda: spaces.Discrete(size),
+        "Box": lambda: spaces.Box(-1.0, 1.0, (max(size // 2, 1),)),
+        "MultiDiscrete": lambda: spaces.MultiDiscrete(halves),
+        "Tuple": lambda: spaces.Tuple([spaces.Discrete(n) for n in halves]),
+    }[kind]()
+
+    def box(shape: Any) -> Any:
+        return (
+            spaces.Box(-1.0, 1.0, shape, np.float32)
+            if shape
+            else spaces.Box(0.0, 1.0, (size,), np.float32)
+        )
+
+    if isinstance(layout, dict):
+        return spaces.Dict({key: box(layout[key]) for key in sorted(layout)}), action_space
+    return box(layout), action_space
+
+
+def _shape_for(key: str) -> Any:
+    """None stands for as many as there are actions."""
+    return None if MASK_NAME.search(key) else (6,)
+
+
+def _variants(layout: Layout, change: Callable[[Any], Any]) -> Iterator[Layout]:
+    if not isinstance(layout, dict):
+        yield change(layout)
+        return
+    for key, shape in layout.items():
+        if shape:
+            yield {**layout, key: change(shape)}
+
+
+def _suggested_by(
+    error: Exception, layout: Layout, action: Action
+) -> Iterator[tuple[Layout, Action]]:
+    text = str(error)
+    mismatch = re.search(r"\(\d+x(\d+) and (\d+)x\d+\)", text)
+    expected = re.search(r"Expected (\d+), got (\d+)|size: got (\d+),? expected (\d+)", text)
+    channels = re.search(r"to have (\d+) channels, but got (\d+)", text)
+    reshaped = re.search(r"shape '\[.*?(\d+)\]' is invalid for input of size (\d+)", text)
+    sizes = re.search(r"tensor a \((\d+)\) must match the size of tensor b \((\d+)\)", text)
+    if isinstance(error, WrongWidth):
+        yield layout, (action[0], error.width)
+    elif (
+        isinstance(error, KeyError) and isinstance(layout, dict) and isinstance(error.args[0], str)
+    ):
+        yield {**layout, error.args[0]: _shape_for(error.args[0])}, action
+    elif mismatch or expected:
+        numbers = [int(n) for n in (mismatch or expected).groups() if n]  # type: ignore[union-attr]
+        more = (numbers[1] - numbers[0]) * (-1 if expected and expected.group(1) else 1)
+        for variant in _variants(layout, lambda s: (max(s[0] + more, 1),) if len(s) == 1 else s):
+            yield variant, action
+    elif channels:
+        wanted, got = map(int, channels.groups())
+        for variant in _variants(
+            layout, lambda s: tuple(wanted if n == got else n for n in s) if got < 10 else s
+        ):
+            yield variant, action
+    elif reshaped or sizes:
+        for number in map(int, (reshaped or sizes).groups()):  # type: ignore[union-attr]
+            if 1 < number <= 1000:
+                yield layout, (action[0], number)
+    elif "'Discrete' object" in text or "action" in text.lower():
+        for kind in ("MultiDiscrete", "Box", "Tuple"):
+            yield layout, (kind, action[1] + action[1] % 2)
+
+
+def find_spaces(keys: list[str], attempt: Callable[[Any, Any], None]) -> tuple[Any, Any]:
+    """The first spaces on which `attempt` raises nothing; otherwise its most telling error."""
+    layouts: list[Layout] = [(6,), *_IMAGES, {}]
+    if keys:
+        # First, or a model that also takes a plain Box would never run its mask.
+        structured = {key: _shape_for(key) for key in keys}
+        layouts[:0] = [
+            structured,
+            *(v for s in _IMAGES[:3] for v in _variants(structured, lambda _, s=s: s)),
+        ]  # type: ignore[misc]
+    queue = [(layout, ("Discrete", 5)) for layout in layouts]
+    queue += [(layouts[0], (kind, 6)) for kind in ("Box", "MultiDiscrete", "Tuple")]
+    tried: list[Any] = []
+    errors: list[Exception] = []
+    while queue and len(tried) < _MAX_TRIALS:
+        layout, action = queue.pop(0)
+        if (layout, action) in tried:
+            continue
+        tried.append((layout, action))
+        try:
+            spaces = _spaces(layout if layout != {} else {"obs": (6,)}, action)
+            attempt(*spaces)
+            return spaces
+        except MemoryError:
+            raise
+        except Exception as error:
+            if "allocate memory" in str(error):
+                raise
+            errors.append(error)
+            queue[:0] = list(_suggested_by(error, layout, action))
+    # An error that has nothing to do with shapes says more than the first one.
+    telling = (e for e in errors if isinstance(e, (NotImplementedError, NameError, ImportError)))
+    raise next(telling, errors[0])

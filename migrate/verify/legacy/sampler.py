@@ -1,0 +1,228 @@
+"""Plays episodes through the old stack's own worker, preprocessors, filters and policy."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.evaluation.rollout_worker import RolloutWorker
+from ray.rllib.models.catalog import MODEL_DEFAULTS, ModelCatalog
+from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.policy.torch_policy import TorchPolicy
+
+from migrate.verify import recording
+from migrate.verify.legacy.envs import Tape
+from migrate.verify.passes import seed_everything, to_numpy
+
+_WORKER_SETTINGS = ("observation_filter", "clip_rewards", "normalize_actions", "clip_actions")
+_MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
+
+
+@dataclass
+class Step:
+    inputs: dict[str, Any]
+    state_in: list[torch.Tensor]
+    logits: np.ndarray
+    value: np.ndarray | None
+    state_out: list[np.ndarray]
+    action: Any = None
+
+
+class WrongWidth(ValueError):
+    def __init__(self, width: int, expected: int) -> None:
+        super().__init__(
+            f"the model returns {width} numbers, and the action space takes {expected}"
+        )
+        self.width = width
+
+
+def legacy_config(given: dict[str, Any]) -> dict[str, Any]:
+    config = copy.deepcopy({**MODEL_DEFAULTS, **given})
+    if "lstm_use_prev_action_reward" not in given:
+        config["lstm_use_prev_action_reward"] = False  # Its value for as long as it was read.
+    options = config.get("custom_model_config") or config.get("custom_options") or {}
+    config["custom_model_config"] = options
+    config.setdefault("custom_options", options)
+    config["custom_action_dist"] = None
+    return config
+
+
+def build_model(cls: type, obs_space: Any, action_space: Any, given: dict[str, Any]) -> Any:
+    config = legacy_config(given)
+    _, width = ModelCatalog.get_action_dist(action_space, config, framework="torch")
+    seed_everything(0)
+    if "." in str(given.get("custom_model") or ""):
+        # The catalog's way with an import path, which here may not be importable.
+        return cls(obs_space, action_space, width, config["custom_model_config"], "default_model")
+    config["custom_model"] = cls
+    return ModelCatalog.get_model_v2(obs_space, action_space, width, config, framework="torch")
+
+
+def call(model: Any, inputs: dict[str, Any], state: list[torch.Tensor], seq_lens: Any) -> Any:
+    """Logits, values or None, and the new state."""
+    batch = SampleBatch(tree.map_structure(torch.clone, inputs))
+    logits, state_out = model(batch, [x.clone() for x in state], seq_lens)
+    return logits, _values(model), state_out if state else []
+
+
+def _values(model: Any) -> Any:
+    try:
+        values = model.value_function()
+    except NotImplementedError:
+        return None
+    return None if values is None else torch.as_tensor(values).reshape(-1)
+
+
+class _RecordingPolicy(TorchPolicy):
+    """A policy without a loss, so that models whose training pass is broken can still act."""
+
+    sampler: Sampler
+
+    def __init__(self, obs_space: Any, action_space: Any, config: dict[str, Any]) -> None:
+        sampler = self.sampler
+        if sampler.model is None:
+            sampler.model = build_model(sampler.cls, obs_space, action_space, sampler.config)
+        distribution, width = ModelCatalog.get_action_dist(action_space, {}, framework="torch")
+        continuous = any(recording.kind_of(s) == "Box" for _, s in recording.leaves(action_space))
+
+        def checked_distribution(logits: torch.Tensor, model: Any) -> Any:
+            if logits.numel() != width:
+                raise WrongWidth(logits.numel(), width)
+            if torch.isnan(logits).any():
+                raise FloatingPointError("the model returns NaN")
+            if continuous:  # Disturbed weights give standard deviations that overflow.
+                logits = torch.where(
+                    logits < -1e3, torch.full_like(logits, -20), logits.clamp(-2, 1)
+                )
+            return distribution(logits.reshape(1, width), model)
+
+        super().__init__(
+            obs_space,
+            action_space,
+            config,
+            model=sampler.model,
+            loss=lambda *args: None,
+            action_distribution_class=functools.partial(checked_distribution),
+        )
+        for requirement in self.view_requirements.values():
+            # What the old stack's dummy batch would have settled.
+            if isinstance(requirement.shift, int) and requirement.shift > 0:
+                requirement.used_for_compute_actions = False
+
+    def optimizer(self) -> list[Any]:
+        return []
+
+    def compute_actions_from_input_dict(self, input_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        self._before = {
+            key: tree.map_structure(_as_tensor, value)
+            for key, value in dict.items(input_dict)
+            if all(np.asarray(leaf).dtype != object for leaf in tree.flatten(value))
+        }
+        steps = self.sampler.steps
+        seed_everything(len(steps))
+        actions, state_out, extra = super().compute_actions_from_input_dict(
+            input_dict, *args, **kwargs
+        )
+        inputs = {
+            k: v for k, v in self._before.items() if not k.startswith("state_") and k != "seq_lens"
+        }
+        state_in = (
+            [self._before[f"state_in_{i}"] for i in range(len(state_out))]
+            if self.is_recurrent()
+            else []
+        )
+        logits = np.array(extra["action_dist_inputs"]).reshape(-1)
+        action = tree.map_structure(lambda x: np.array(x[0]), actions)
+        new_state = [np.array(x[0]) for x in state_out] if state_in else []
+        steps.append(Step(inputs, state_in, logits, self._value, new_state, action))
+        return actions, state_out, extra
+
+    def extra_action_out(self, *args: Any) -> dict[str, Any]:
+        values = _values(self.model)
+        self._value = None if values is None else to_numpy(values)
+        return {}
+
+
+def _as_tensor(value: Any) -> torch.Tensor:
+    tensor = value.clone() if torch.is_tensor(value) else torch.as_tensor(np.array(value))
+    return tensor.float() if tensor.dtype == torch.float64 else tensor
+
+
+class Sampler:
+    """Builds the model once and keeps it; each `play` has a fresh worker."""
+
+    def __init__(self, cls: type, config: dict[str, Any], settings: dict[str, Any]) -> None:
+        self.cls, self.config, self.settings = cls, config, settings
+        self.model: Any = None
+        self.steps: list[Step] = []
+
+    def build(self, env: Any) -> None:
+        self._worker(Tape(env, [1]))
+
+    def play(self, env: Any, lengths: list[int]) -> Tape:
+        tape = Tape(env, lengths)
+        self.steps = []
+        worker = self._worker(tape)
+        while not tape.is_finished:
+            worker.sample()
+        del tape.episodes[len(lengths) :]
+        del self.steps[sum(len(episode["rewards"]) for episode in tape.episodes) :]
+        return tape
+
+    def _worker(self, tape: Tape) -> Any:
+        policy = type("Policy", (_RecordingPolicy,), {"sampler": self})
+        known = {k: v for k, v in legacy_config(self.config).items() if k in MODEL_DEFAULTS}
+        known.update(custom_model=None, custom_model_config={}, use_lstm=False, use_attention=False)
+        settings = {
+            "framework": "torch",
+            "num_gpus": 0,
+            "model": known,
+            "batch_mode": "complete_episodes",
+            "rollout_fragment_length": 1,
+            "disable_env_checking": True,
+            "normalize_actions": True,
+            **{key: self.settings[key] for key in _WORKER_SETTINGS if key in self.settings},
+            **{key: True for key in _MODEL_SWITCHES if self.config.get(key)},
+        }
+        parameters = inspect.signature(RolloutWorker.__init__).parameters
+        if "default_policy_class" in parameters:
+            return RolloutWorker(
+                env_creator=lambda _: tape,
+                default_policy_class=policy,
+                config=_config_object(settings),
+            )
+        # Before Ray 2.2 the worker took each setting as an argument of its own.
+        from ray.rllib.agents.pg import DEFAULT_CONFIG
+
+        arguments = {key: value for key, value in settings.items() if key in parameters}
+        if self.config.get("_disable_preprocessor_api"):
+            arguments["preprocessor_pref"] = None
+        return RolloutWorker(
+            env_creator=lambda _: tape,
+            policy_spec=policy,
+            policy_config={**copy.deepcopy(DEFAULT_CONFIG), **settings},
+            model_config=known,
+            **arguments,
+        )
+
+
+def _config_object(settings: dict[str, Any]) -> Any:
+    from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
+    config = AlgorithmConfig()
+    if hasattr(config, "api_stack"):
+        config.api_stack(
+            enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False
+        )
+    config.framework(settings["framework"])
+    config.exploration_config = {"type": "StochasticSampling"}
+    for key, value in settings.items():
+        if key != "framework":
+            setattr(config, key, value)
+    return config

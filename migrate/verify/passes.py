@@ -1,0 +1,63 @@
+"""What both sides must do alike: seeding, cutting episodes, and summarising gradients."""
+
+from __future__ import annotations
+
+import random
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+
+#: Logits below this are masked ones.
+MASKED = -1e3
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    return np.array(value.detach().cpu().numpy() if torch.is_tensor(value) else value)
+
+
+def cut_into_rows(lengths: list[int], max_seq_len: int) -> list[tuple[int, int, int]]:
+    """(episode, first step, end): of unequal lengths, and some starting from a used state."""
+    rows = []
+    for episode, length in enumerate(lengths):
+        starts = [0, *range(min(4, max_seq_len), length, max_seq_len)][:3]
+        ends = [*starts[1:], min(length, starts[-1] + max_seq_len)]
+        rows += [(episode, start, end) for start, end in zip(starts, ends)]
+    return rows
+
+
+def _fixed_noise(name: str, shape: Any) -> torch.Tensor:
+    # NumPy's legacy generator gives the same numbers in every version.
+    noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(tuple(shape))
+    return torch.as_tensor(noise, dtype=torch.float32)
+
+
+def gradient_summary(model: Any, logits: torch.Tensor, values: Any) -> dict[str, np.ndarray]:
+    """For a fixed loss on all outputs: each gradient's norm, and its length in one direction."""
+    legal = torch.where(logits > MASKED, logits, torch.zeros_like(logits))
+    loss = (legal * _fixed_noise("logits", logits.shape)).sum()
+    if values is not None:
+        loss = loss + (values * _fixed_noise("values", values.shape)).sum()
+    named = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
+    gradients: Any = [None] * len(named)
+    if loss.requires_grad and named:
+        gradients = torch.autograd.grad(loss, [p for _, p in named], allow_unused=True)
+    summary = {}
+    for (name, _), gradient in zip(named, gradients):
+        flat = torch.zeros(1) if gradient is None else gradient
+        flat = flat.to_dense() if flat.is_sparse else flat
+        flat = (
+            (torch.view_as_real(flat.resolve_conj()) if flat.is_complex() else flat)
+            .reshape(-1)
+            .double()
+        )
+        along = (flat * _fixed_noise(name, flat.shape).double()).sum()
+        summary[name] = np.array([float(flat.norm()), float(along)])
+    return summary

@@ -1,0 +1,136 @@
+"""Verifies classes: records the legacy one, then holds the port to the recording."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from migrate.errors import MigrateError
+from migrate.port import Progress
+from migrate.project.store import digest
+from migrate.verify.isolate import run_job
+from migrate.verify.settings import Settings
+from migrate.verify.targets import Target
+
+EQUIVALENT, DIFFERENT, NOT_CHECKED = "equivalent", "different", "not checked"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    path: Path
+    name: str
+    status: str
+    #: Where it differs, or why it was not checked.
+    reasons: list[str] = field(default_factory=list)
+    #: Faults that remain although the outputs are equal.
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    #: The spaces, config and number of steps that the verdict holds for.
+    ran_with: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_clean(self) -> bool:
+        return self.status == EQUIVALENT and not self.problems
+
+
+def select(targets: Sequence[Target], names: Sequence[str]) -> list[Target]:
+    def answers_to(target: Target, name: str) -> bool:
+        return name in (target.qualname, f"{target.module}:{target.qualname}")
+
+    for name in names:
+        if not any(answers_to(target, name) for target in targets):
+            known = ", ".join(sorted({target.qualname for target in targets})) or "none"
+            raise MigrateError(f"There is no model class {name!r} here. The classes are: {known}.")
+    return [t for t in targets if not names or any(answers_to(t, name) for name in names)]
+
+
+def job_for(
+    target: Target, contents: dict[Path, bytes], settings: Settings, scratch: Path
+) -> dict[str, Any]:
+    """What every child needs in order to import one side of `target`."""
+    sources = {}
+    for path, data in contents.items():
+        copy = scratch / digest(data)
+        if not copy.exists():
+            copy.write_bytes(data)
+        sources[str(path)] = str(copy)
+    own = settings.for_class(target.qualname)
+    # Where an env named on the command line or in pyproject.toml may be.
+    extra = [str(folder) for folder in (settings.folder, Path.cwd()) if folder]
+    return {
+        "module": target.module,
+        "qualname": target.qualname,
+        "sources": sources,
+        "search_paths": [*target.search_paths, *extra],
+        "folders": target.search_paths,
+        "timeout": own.pop("timeout"),
+        "memory_limit": own.pop("memory_limit"),
+        "settings": own,
+    }
+
+
+def verify(targets: Sequence[Target], settings: Settings, progress: Progress) -> list[Verdict]:
+    with tempfile.TemporaryDirectory(prefix="migrate-") as folder:
+        scratch = Path(folder)
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+        try:
+            futures = []
+            for number, target in enumerate(targets):
+                jobs = [
+                    job_for(target, side, settings, scratch)
+                    for side in (target.legacy, target.ported)
+                ]
+                futures.append(pool.submit(_verify_one, target, *jobs, scratch / f"{number}.npz"))
+            results = [future.result() for future in progress(futures, "Verifying")]
+        finally:
+            pool.shutdown(cancel_futures=True)
+    by_name = {(t.module, t.qualname): result for t, result in zip(targets, results, strict=True)}
+    verdicts = []
+    for target, (verdict, is_abstract) in zip(targets, results, strict=True):
+        heirs = [
+            by_name[heir][0] for heir in target.heirs if heir in by_name and not by_name[heir][1]
+        ]
+        verdicts.append(_through_heirs(verdict, heirs) if is_abstract else verdict)
+    return verdicts
+
+
+def _through_heirs(verdict: Verdict, heirs: list[Verdict]) -> Verdict:
+    """An abstract base has no outputs of its own; its code runs in its subclasses."""
+    equal = [heir.name for heir in heirs if heir.status == EQUIVALENT]
+    if not equal or any(heir.status == DIFFERENT for heir in heirs):
+        return verdict
+    note = f"Abstract, so checked only through {', '.join(equal)}."
+    return replace(verdict, status=EQUIVALENT, reasons=[], notes=[note])
+
+
+def _verify_one(
+    target: Target, legacy: dict[str, Any], ported: dict[str, Any], recording: Path
+) -> tuple[Verdict, bool]:
+    """The verdict, and whether the class is abstract."""
+
+    def not_checked(reason: str) -> Verdict:
+        return Verdict(target.path, target.qualname, NOT_CHECKED, [reason])
+
+    if target.obstacle:
+        return not_checked(target.obstacle), False
+    task = {"task": "migrate.verify.legacy.record:record", "recording": str(recording)}
+    old = run_job({**legacy, **task}, legacy["timeout"])
+    if "error" in old:
+        return not_checked(f"legacy side: {old['error']}"), old.get("abstract", False)
+    task |= {"task": "migrate.verify.ported:check", "legacy_failures": old["failures"]}
+    new = run_job({**ported, **task}, ported["timeout"])
+    if "error" in new:
+        return not_checked(f"ported side: {new['error']}"), False
+    differences, problems, notes = (
+        new.pop(key, []) for key in ("differences", "problems", "notes")
+    )
+    ran_with = {**new, "model_config": legacy["settings"]["model_config"]}
+    status = DIFFERENT if differences else EQUIVALENT
+    return Verdict(
+        target.path, target.qualname, status, differences, problems, notes, ran_with
+    ), False

@@ -1,0 +1,154 @@
+"""The env, spaces and config of each class: from the flags, and else from `[tool.migrate]`."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from migrate.errors import MigrateError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+#: What a table may hold, and of which type.
+_KEYS: dict[str, Any] = {
+    "env": str,
+    "env_config": dict,
+    "model_config": (dict, str),
+    "observation_space": str,
+    "action_space": str,
+    "normalize_actions": bool,
+    "clip_actions": bool,
+    "timeout": (int, float),
+    "memory_limit": (int, float),
+}
+_DEFAULTS = {"model_config": {}, "timeout": 120, "memory_limit": 8}
+_SPACES = ("observation_space", "action_space")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    parsers: dict[str, Any] = {
+        ".json": json.loads,
+        ".toml": tomllib.loads,
+        ".yaml": _yaml,
+        ".yml": _yaml,
+    }
+    if path.suffix.lower() not in parsers:
+        raise MigrateError(f"{path}: the config must be a .json, .yaml or .toml file.")
+    try:
+        data = path.read_bytes()
+        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        content = parsers[path.suffix.lower()](data.decode("utf-16" if utf16 else "utf-8-sig"))
+    except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
+        raise MigrateError(f"{path} cannot be read: {error}") from None
+    if not isinstance(content, dict):
+        raise MigrateError(f"{path} must hold a mapping, such as the old `model` dict.")
+    return content
+
+
+class _YamlLoader(yaml.SafeLoader):
+    """Reads `1e-4` as a number, which YAML 1.1 takes for a string."""
+
+
+_YamlLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def _yaml(text: str) -> Any:
+    return yaml.load(text, _YamlLoader)
+
+
+def _from_config_file(path: Path) -> dict[str, Any]:
+    """The old `model` dict itself, or a whole config or Tune experiment that has one."""
+    content = _read(path)
+    for candidate in (content, *content.values()):
+        if not isinstance(candidate, dict):
+            continue
+        config = (
+            {**candidate, **candidate["config"]}
+            if isinstance(candidate.get("config"), dict)
+            else candidate
+        )
+        if isinstance(config.get("model"), dict) and (
+            candidate is content or config is not candidate
+        ):
+            switches = {k: v for k, v in config.items() if k.startswith("_disable_") and v}
+            known = {
+                key: value for key, value in config.items() if key in _KEYS and value is not None
+            }
+            return {**known, "model_config": {**switches, **config["model"]}}
+    return {"model_config": content}
+
+
+def _checked(table: Any, place: str, folder: Path) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise MigrateError(f"{place} must be a table.")
+    settings = {key.replace("-", "_"): value for key, value in table.items()}
+    for key, value in settings.items():
+        if key not in _KEYS:
+            nearest = difflib.get_close_matches(key, _KEYS, n=1, cutoff=0)[0]
+            raise MigrateError(f"{place} has the unknown key {key!r}. Did you mean {nearest!r}?")
+        if not isinstance(value, _KEYS[key]):
+            raise MigrateError(f"{place}: {key} cannot be a {type(value).__name__}.")
+    if (_SPACES[0] in settings) != (_SPACES[1] in settings):
+        raise MigrateError(f"{place} needs both observation_space and action_space, or neither.")
+    if isinstance(settings.get("model_config"), str):
+        settings = {**_from_config_file(folder / settings.pop("model_config")), **settings}
+    return settings
+
+
+@dataclass(frozen=True)
+class Settings:
+    #: The folder of `pyproject.toml`, from which its env can be imported.
+    folder: Path | None
+    general: dict[str, Any]
+    by_class: dict[str, dict[str, Any]]
+    flags: dict[str, Any]
+
+    def for_class(self, qualname: str) -> dict[str, Any]:
+        merged: dict[str, Any] = dict(_DEFAULTS)
+        for layer in (self.general, self.by_class.get(qualname, {}), self.flags):
+            if "env" in layer or _SPACES[0] in layer:
+                same_env = layer.get("env") == merged.get("env")
+                for key in (
+                    "env",
+                    *_SPACES,
+                    *([] if same_env or "env" not in merged else ["env_config"]),
+                ):
+                    merged.pop(key, None)
+            merged |= layer
+        try:
+            return json.loads(json.dumps(merged))
+        except (TypeError, ValueError) as error:
+            raise MigrateError(f"The config of {qualname} must be plain data: {error}") from None
+
+
+def load_settings(
+    path: Path, env: str | None, model_config: Path | None, timeout: float | None
+) -> Settings:
+    flags = _from_config_file(model_config) if model_config else {}
+    flags |= {
+        key: value for key, value in (("env", env), ("timeout", timeout)) if value is not None
+    }
+    for folder in (path, *path.parents):
+        file = folder / "pyproject.toml"
+        table = _read(file).get("tool", {}).get("migrate") if file.is_file() else None
+        if table is not None:
+            place = f"[tool.migrate] in {file}"
+            classes = table.pop("classes", {})
+            by_class = {
+                name: _checked(own, f"{place}, class {name}", folder)
+                for name, own in classes.items()
+            }
+            return Settings(folder, _checked(table, place, folder), by_class, flags)
+    return Settings(None, {}, {}, flags)
