@@ -205,7 +205,7 @@ IMPORT_GONE = _rule(
     Level.MANUAL,
     "import no longer exists",
     "The installed package has no such name, so the port fails when this line runs.",
-    "Rewrite or delete the code that uses it, or move that code to a file the model does not import.",
+    "Rewrite or delete the code that uses it, or move it to a file that the model does not import.",
 )
 CUSTOM_MODEL_CONFIG = _rule(
     "M210",

@@ -53,8 +53,14 @@ _RAY_MOVES = [
         r"^ray\.rllib\.env\.(atari_wrappers|pettingzoo_env|unity3d_env)\b",
         r"ray.rllib.env.wrappers.\1",
     ),
-    (r"^ray\.rllib\.examples\.cartpole_lstm\.CartPoleStatelessEnv", "ray.rllib.examples.env.stateless_cartpole.StatelessCartPole"),
-    (r"^ray\.rllib\.examples\.custom_keras_rnn_model\.RepeatInitialEnv", "ray.rllib.examples.env.repeat_initial_obs_env.RepeatInitialObsEnv"),
+    (
+        r"^ray\.rllib\.examples\.cartpole_lstm\.CartPoleStatelessEnv",
+        "ray.rllib.examples.env.stateless_cartpole.StatelessCartPole",
+    ),
+    (
+        r"^ray\.rllib\.examples\.custom_keras_rnn_model\.RepeatInitialEnv",
+        "ray.rllib.examples.env.repeat_initial_obs_env.RepeatInitialObsEnv",
+    ),
     (r"^ray\.rllib\.examples\.env\b", "ray.rllib.examples.envs.classes"),
     (r"^ray\.tune\.suggest\b", "ray.tune.search"),
 ]

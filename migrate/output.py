@@ -12,7 +12,7 @@ from pathlib import Path
 from migrate.errors import MigrateError
 from migrate.port import Migration
 from migrate.project.discover import is_environment
-from migrate.project.store import FOLDER, apply_changes, stores_around, write_atomically
+from migrate.project.store import FOLDER, apply_changes, stores_around
 
 
 def recover(paths: Sequence[Path], may_write: bool) -> None:
@@ -67,24 +67,19 @@ def write_copy(migration: Migration, source: Path, destination: Path) -> Migrati
 
 def undo(path: Path) -> list[Path]:
     """Restore every file under `path`, or none if one was edited since."""
-    stores = [
-        store
-        for store in stores_around(path)
-        if any((store.root / name).is_relative_to(path) for name in store.files)
-    ]
+    stores = {store: plans for store in stores_around(path) if (plans := store.plan_undo(path))}
     if not stores:
         raise MigrateError(f"Nothing to undo: no {FOLDER} folder holds originals of {path}.")
-    plans = [store.undo(path) for store in stores]
-    if edited := [file for _, files in plans for file in files]:
+    files = {
+        store.root / name: plan for store, plans in stores.items() for name, plan in plans.items()
+    }
+    if edited := [file for file, plan in files.items() if plan.is_blocked]:
         raise MigrateError(
             "Nothing was restored, because these files were edited after migrate wrote them:\n"
             + "".join(f"  {file}\n" for file in edited)
             + "Move your versions elsewhere and run `migrate undo` again, or take the originals "
-            f"from {stores[0].folder / 'originals'} yourself."
+            f"from {next(iter(stores)).folder / 'originals'} yourself."
         )
-    restored = {file: data for files, _ in plans for file, data in files.items()}
-    for file, data in restored.items():
-        write_atomically(file, data)
-    for store in stores:
-        store.forget(path)
-    return sorted(restored)
+    for store, plans in stores.items():
+        store.apply_undo(plans)
+    return sorted(file for file, plan in files.items() if plan.content is not None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from migrate import codes
 from migrate.analysis import old_stack
@@ -74,7 +75,7 @@ class ImportPlanner:
         methods = [m for cls in self.ports if cls.source is source for m in cls.methods.values()]
         decorators = {decorator for method in methods for decorator in method.decorator_list}
         references = self.project.references(source)
-        for reference, argument in zip(references, references[1:], strict=False):
+        for reference, argument in pairwise(references):
             if reference.call in decorators and reference.parts[-1] == "override":
                 if old_stack.base_kind(self._external(source, argument)):
                     yield from (reference, argument)
@@ -129,10 +130,10 @@ class ImportPlanner:
 
     def _still_used(self, source: Source, binding: Binding) -> bool:
         """Whether code that keeps its old meaning gets a name through `binding`."""
-        same = binding.scope.bindings[binding.name]
+        same = [binding] if binding.name == "*" else binding.scope.bindings[binding.name]
         for user in (source, *self._users_elsewhere(source, binding)):
             for reference in self.project.references(user):
-                if binding.name not in reference.parts or reference in self.removed:
+                if binding.name not in (*reference.parts, "*") or reference in self.removed:
                     continue
                 if reference in self.swaps or (
                     binding.value and self.reach.covers(user, reference.line)
@@ -145,7 +146,8 @@ class ImportPlanner:
 
     def _is_exported(self, source: Source, binding: Binding) -> bool:
         quoted = (f'"{binding.name}"', f"'{binding.name}'")  # In `__all__` or an annotation.
-        if source.path.name == "__init__.py" or any(text in source.text for text in quoted):
+        is_quoted = binding.name != "*" and any(text in source.text for text in quoted)
+        if source.path.name == "__init__.py" or is_quoted:
             return binding.scope is source.scope
         return any(
             binding in self.project.resolve_binding(user, other).via
@@ -203,8 +205,10 @@ class ImportPlanner:
     def _is_obsolete(
         self, source: Source, binding: Binding, external: str, touched: set[str]
     ) -> bool:
-        if binding.name == "*" or not external.startswith(("ray.", "gym.")):
+        if not external.startswith(("ray.", "gym.")):
             return False
+        if binding.name == "*":
+            return old_stack.is_old_stack(external) and not self._still_used(source, binding)
         gone = self.enabled(codes.MOVED) and is_gone(external)
         in_model_file = any(cls.source is source for cls in self.ports)
         old = self.enabled(codes.PORT) and old_stack.is_old_stack(external)

@@ -24,8 +24,7 @@ def check(models: Models) -> Iterator[Finding]:
         return
     for cls in models.graph:
         is_distribution = any(
-            old_stack.is_old_stack(name)
-            and "action_dist" in name
+            (old_stack.is_old_stack(name) and "action_dist" in name)
             or name.endswith(".ActionDistribution")
             for name in cls.externals
             if name.startswith("ray.")

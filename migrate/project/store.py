@@ -43,6 +43,17 @@ class Revision:
     ported: list[str]
 
 
+@dataclass(frozen=True)
+class Undo:
+    content: bytes | None
+    #: Those from before an edit of the user's.
+    revisions_left: list[Revision]
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.content is None and bool(self.revisions_left)
+
+
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -144,27 +155,27 @@ class Store:
             self.pending = []
             self._save_or_remove()
 
-    def undo(self, under: Path) -> tuple[dict[Path, bytes], list[Path]]:
-        """The bytes that would restore the files `under` a path, and the files edited since."""
-        restorable, edited = {}, []
+    def plan_undo(self, under: Path) -> dict[str, Undo]:
+        """For each file `under` a path, go back through its revisions as far as no edit is lost."""
+        plans = {}
         for name in self._names_under(under):
-            current = state = _digest_on_disk(self.root / name)
-            for revision in reversed(self.files[name]):
-                if revision.before in (revision.after, state):
-                    continue
-                if state not in (revision.after, None):
-                    edited.append(self.root / name)
-                    break
-                state = revision.before
-                restorable[self.root / name] = self.original(name, revision)
-            if state == current:
-                restorable.pop(self.root / name, None)
-        return restorable, edited
+            state, content, left = _digest_on_disk(self.root / name), None, list(self.files[name])
+            while left:
+                revision = left[-1]
+                if revision.before not in (revision.after, state):
+                    if state not in (revision.after, None):
+                        break
+                    state, content = revision.before, self.original(name, revision)
+                left.pop()
+            plans[name] = Undo(content, left)
+        return plans
 
-    def forget(self, under: Path) -> None:
-        for name in self._names_under(under):
-            self.files[name] = []
-        self.pending = [name for name in self.pending if self.files[name]]
+    def apply_undo(self, plans: dict[str, Undo]) -> None:
+        for name, plan in plans.items():
+            if plan.content is not None:
+                write_atomically(self.root / name, plan.content)
+            self.files[name] = plan.revisions_left
+        self.pending = [name for name in self.pending if name not in plans]
         self._save_or_remove()
 
     def _names_under(self, path: Path) -> list[str]:

@@ -28,9 +28,9 @@ class EditImports(cst.CSTTransformer):
         return self._without_dropped(original_node, updated_node)
 
     def _without_dropped(self, original: cst.CSTNode, node: cst.Import | cst.ImportFrom) -> Any:
-        if isinstance(node.names, cst.ImportStar):
-            return node
         line = self.line_of(original)
+        if isinstance(node.names, cst.ImportStar):
+            return cst.RemoveFromParent() if (line, "*", None) in self.plan.drop else node
         kept = [
             a
             for a in node.names

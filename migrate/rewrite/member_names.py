@@ -123,7 +123,7 @@ class RenameMembers(cst.CSTTransformer):
         if isinstance(owner, cst.Call):
             return name in ("super", "type")
         receiver = self.stack[-1].receiver
-        if isinstance(owner, cst.Name) and name == receiver or name == f"{receiver}.__class__":
+        if (isinstance(owner, cst.Name) and name == receiver) or name == f"{receiver}.__class__":
             return True
         is_name = isinstance(owner, (cst.Name, cst.Attribute)) and not name.startswith(
             f"{receiver}."

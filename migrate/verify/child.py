@@ -18,12 +18,16 @@ class CannotCheck(Exception):
     """The message says why, in words for the report."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "allocate memory" in str(error)
+
+
 def describe_error(error: BaseException, folders: list[str]) -> str:
     """The error on one line, with the last place in the user's code that it passed."""
     if isinstance(error, CannotCheck):
         return str(error)
     text = " ".join(str(error).split())
-    if isinstance(error, MemoryError) or "allocate memory" in text:
+    if is_out_of_memory(error):
         text = "out of memory: " + text
     elif isinstance(error, SystemExit):
         text = f"the code called exit({text})"
@@ -32,7 +36,7 @@ def describe_error(error: BaseException, folders: list[str]) -> str:
         f for f in frames if f.filename.startswith(tuple(folders)) and not _is_library(f.filename)
     ]
     place = f" ({Path(theirs[-1].filename).name}:{theirs[-1].lineno})" if theirs else ""
-    return f"{type(error).__name__}: {text[:400]}{place}"
+    return f"{type(error).__name__}{': ' * bool(text)}{text[:400]}{place}"
 
 
 def _is_library(filename: str) -> bool:

@@ -12,7 +12,7 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns
 
-from migrate.verify.child import describe_error
+from migrate.verify.child import describe_error, is_out_of_memory
 from migrate.verify.differences import compare, compare_gradients
 from migrate.verify.passes import gradient_summary, seed_everything, to_numpy
 from migrate.verify.replay import Replay, copy_batch
@@ -72,7 +72,7 @@ class _Checker:
         try:
             yield
         except Exception as error:
-            if isinstance(error, MemoryError) or "allocate memory" in str(error):
+            if is_out_of_memory(error):
                 raise
             self.outcome.differences.append(f"the port fails in {name}: {self.explain(error)}")
         if self.outcome.differences:
@@ -203,7 +203,8 @@ class _Checker:
             if "at_once" not in ways:
                 fault = "disagrees with its own rollouts" if "at_once" in passes else "fails"
                 self.outcome.notes.append(
-                    f"On whole sequences the legacy model {fault}. The port trains as it rolled out."
+                    f"On whole sequences the legacy model {fault}. "
+                    "The port trains as it rolled out."
                 )
         else:
             candidates = [passes[way] for way in ways] or [rollouts]

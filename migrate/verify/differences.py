@@ -64,5 +64,6 @@ def compare_gradients(found: dict[str, Any], expected: dict[str, Any]) -> str | 
             continue  # Nothing to hold the port to.
         if not (np.abs(found[name] - summary) <= _GRADIENT_TOLERANCE * summary[0] + floor).all():
             off = np.abs(found[name] - summary).max()
-            return f"that of {name} is off by {off:.3g}, with norm {found[name][0]:.4g} instead of {summary[0]:.4g}"
+            norms = f"norm {found[name][0]:.4g} instead of {summary[0]:.4g}"
+            return f"that of {name} is off by {off:.3g}, with {norms}"
     return None

@@ -70,7 +70,7 @@ def run_job(job: dict[str, Any], timeout: float, python: str | None = None) -> d
             return json.loads(result.read_text())
         if status is None:
             return {
-                "error": f"still running after {timeout:g} seconds; raise --timeout if it is only slow"
+                "error": f"still running after {timeout:g} seconds; raise --timeout if it is slow"
             }
         if status < 0:
             name = signal.Signals(-status).name

@@ -1,7 +1,6 @@
 """Imports the user's modules: from substitute files, and without starting any training."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -88,7 +87,7 @@ class Loader:
         return text
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
         if spec is None or spec.origin is None:
             # A file that exists only on this side.
             places = (
@@ -113,9 +112,8 @@ class Loader:
         tree = ast.parse(Path(self.sources[file]).read_bytes(), file)
         if self.prepare:
             self.prepare(tree)
-        futures = [
-            a.name for s in tree.body if getattr(s, "module", "") == "__future__" for a in s.names
-        ]  # type: ignore[attr-defined]
+        imports = (s for s in tree.body if isinstance(s, ast.ImportFrom))
+        futures = [a.name for s in imports if s.module == "__future__" for a in s.names]
         flags = sum({getattr(__future__, name).compiler_flag for name in futures})
 
         def run(statement: ast.stmt) -> BaseException | None:

@@ -117,7 +117,8 @@ class Replay:
             return explore(batch, **kwargs)
 
         self.runner.module = _Intercepted(self.module, seeded)
-        for self.env.episode in range(len(self.env.episodes)):
+        for number in range(len(self.env.episodes)):
+            self.env.episode = number
             self.episodes += self.runner.sample(num_episodes=1, explore=True)
 
     def training_batch(self, rows: list[list[int]]) -> dict[str, Any]:

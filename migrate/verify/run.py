@@ -81,11 +81,11 @@ def verify(targets: Sequence[Target], settings: Settings, progress: Progress) ->
         try:
             futures = []
             for number, target in enumerate(targets):
-                jobs = [
-                    job_for(target, side, settings, scratch)
-                    for side in (target.legacy, target.ported)
-                ]
-                futures.append(pool.submit(_verify_one, target, *jobs, scratch / f"{number}.npz"))
+                old = job_for(target, target.legacy, settings, scratch)
+                new = job_for(target, target.ported, settings, scratch)
+                futures.append(
+                    pool.submit(_verify_one, target, old, new, scratch / f"{number}.npz")
+                )
             results = [future.result() for future in progress(futures, "Verifying")]
         finally:
             pool.shutdown(cancel_futures=True)

@@ -61,7 +61,8 @@ def _start_window(module: Any, first_obs: Any) -> Window:
 
 def _step(module: Any, episode: Any, index: int) -> dict[str, Any]:
     """What one step adds to a window. A negative index counts from the last action."""
-    length, step = module.history_length, {}
+    length = module.history_length
+    step: dict[str, Any] = {}
     if length.obs:
         obs = episode.get_observations(index - 1 if index < 0 else index)
         step |= {f"obs_{i}": x for i, x in enumerate(leaf_values(module.observation_space, obs))}

@@ -130,8 +130,8 @@ class Boundary:
         if self.initial_state:
             if Columns.STATE_IN not in batch:
                 raise ValueError(
-                    f"{self.name} has state, so the batch needs {Columns.STATE_IN!r}: the dict from "
-                    "`get_initial_state()` with a batch axis, then each step's `state_out`."
+                    f"{self.name} has state, so the batch needs {Columns.STATE_IN!r}: the dict "
+                    "from `get_initial_state()` with a batch axis, then each step's `state_out`."
                 )
             for key, initial in self.initial_state.items():
                 x = batch[Columns.STATE_IN][key]

@@ -48,8 +48,9 @@ def get_model_v2(
     elif isinstance(chosen, str):
         if chosen not in _registered:
             raise ValueError(
-                f"No nested model is registered as {chosen!r} in this process. Put the class itself "
-                "under `custom_model`, or call `rlmodule_rnn.ported.register_custom_model` beside it."
+                f"No nested model is registered as {chosen!r} in this process. Put the class "
+                "itself under `custom_model`, or call `register_custom_model` from "
+                "rlmodule_rnn.ported beside it."
             )
         chosen = _registered[chosen]
     build = partial(chosen, obs_space, action_space, num_outputs, model_config, name)

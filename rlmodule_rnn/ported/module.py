@@ -53,7 +53,7 @@ class _TwoConstructors(ABCMeta):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         _ray.reraise_setup_error(args)
-        module = cls.__new__(cls)  # type: ignore[call-overload]
+        module: Any = object.__new__(cls)  # type: ignore[arg-type]
         if not args and "observation_space" in kwargs and kwargs.keys() <= _RLLIB_ARGUMENTS:
             BaseModule.__init__(module, **kwargs)
         else:
@@ -74,6 +74,7 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
 
     #: False where `nn.Module` came first among the bases, so `forward` got only the flat "obs".
     restores_observations = True
+    model_config: Any
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -200,7 +201,7 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
     def _remember(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: Any, name: Any
     ) -> None:
-        vars(self).update(
+        self.__dict__.update(
             obs_space=obs_space,
             action_space=action_space,
             legacy_action_space=action_space,
@@ -248,7 +249,7 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
                 BaseModule, original
             ):
                 # A renamed layer keeps its key in `state_dict`, so that old weights load.
-                vars(self)[name] = value
+                self.__dict__[name] = value
                 registry = self._modules if isinstance(value, nn.Module) else self._parameters
                 registry[original] = value
                 return

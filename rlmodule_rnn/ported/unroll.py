@@ -106,8 +106,8 @@ def _shaped_like(state_in: list[Tensor], state_out: list[Any], name: str) -> lis
     new = [torch.as_tensor(x) for x in state_out]
     if [x.squeeze().shape for x in new] != [x.squeeze().shape for x in state_in]:
         raise ValueError(
-            f"{name}.forward took state of shapes {[tuple(x.shape) for x in state_in]} and returned "
-            f"{[tuple(x.shape) for x in new]}. Return the same shapes, with the batch axis first."
+            f"{name}.forward took state of shapes {[tuple(x.shape) for x in state_in]} and "
+            f"returned {[tuple(x.shape) for x in new]}. Return the same shapes, batch axis first."
         )
     return [x.reshape(old.shape) for x, old in zip(new, state_in, strict=True)]
 

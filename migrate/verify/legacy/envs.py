@@ -52,7 +52,7 @@ def spaces_of(env: Any) -> tuple[Any, Any]:
     """For several agents, the spaces of the first."""
     found = []
     for name in ("observation_space", "action_space"):
-        space = getattr(env, name, None)
+        space: Any = getattr(env, name, None)
         if is_multi_agent(env):
             agents = list(
                 getattr(env, "possible_agents", None) or getattr(env, "_agent_ids", None) or []
@@ -127,7 +127,7 @@ class MadeUpEnv:
         return flat.reshape(mask.shape)
 
 
-class Tape(gym.Env):  # type: ignore[name-defined]
+class Tape(gym.Env):
     """Plays episodes of at most the given lengths, and keeps what crosses the env's edge."""
 
     def __init__(self, env: Any, lengths: list[int]) -> None:
@@ -149,11 +149,8 @@ class Tape(gym.Env):  # type: ignore[name-defined]
             obs = self.env.reset(seed=seed)
         else:
             obs = self.env.reset()
-        if isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict):
-            is_observation = [
-                recording.kind_of(s) for _, s in recording.children(self.observation_space)
-            ][1:] == ["Dict"]
-            obs = obs if is_observation and not isinstance(obs[0], tuple) else obs[0]
+        if _has_info(self.observation_space, obs):
+            obs = obs[0]
         self.episodes.append({"obs": [], "env_actions": [], "rewards": []})
         obs = self._keep(obs)
         return (obs, {}) if _FIVE_VALUES else obs
@@ -174,6 +171,15 @@ class Tape(gym.Env):  # type: ignore[name-defined]
         self.episodes[-1]["obs"].append(recording.to_arrays(self.observation_space, obs))
         self.returns_plain_dicts |= type(obs) is dict
         return _with_arrays(self.observation_space, obs)
+
+
+def _has_info(space: Any, result: Any) -> bool:
+    """Whether `reset` returned gymnasium's pair, and not gym's bare observation."""
+    is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+    kinds = [recording.kind_of(child) for _, child in recording.children(space)]
+    if is_pair and recording.kind_of(space) == "Tuple" and kinds[1:] == ["Dict"]:
+        return set(result[1]) != set(space[1].spaces)
+    return is_pair
 
 
 def _with_arrays(space: Any, obs: Any) -> Any:

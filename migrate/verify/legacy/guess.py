@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import ast
 import re
+import time
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from migrate.verify.child import is_out_of_memory
 from migrate.verify.legacy.envs import MASK_NAME
 from migrate.verify.legacy.old_names import gym
 from migrate.verify.legacy.sampler import WrongWidth
 
-_MAX_TRIALS = 60
-_IMAGES = [(64, 64, 3), (84, 84, 4), (3, 64, 64), (16, 16, 3), (42, 42, 1), (12, 6)]
+_MAX_TRIALS, _MAX_SECONDS = 200, 30
+_IMAGES = [(16, 16, 3), (64, 64, 3), (84, 84, 4), (3, 64, 64), (42, 42, 1), (12, 6)]
 _SPACE_OR_OBS = re.compile(r"obs|space", re.IGNORECASE)
 
 #: An observation layout is a shape, or a dict from key to shape.
@@ -105,6 +108,8 @@ def _suggested_by(
         more = (numbers[1] - numbers[0]) * (-1 if expected and expected.group(1) else 1)
         for variant in _variants(layout, lambda s: (max(s[0] + more, 1),) if len(s) == 1 else s):
             yield variant, action
+        if numbers[0] == 0:  # A slice that starts beyond the end.
+            yield from ((v, action) for v in _variants(layout, lambda s: (s[0] + more + 8,)))
     elif channels:
         wanted, got = map(int, channels.groups())
         for variant in _variants(
@@ -122,34 +127,35 @@ def _suggested_by(
 
 def find_spaces(keys: list[str], attempt: Callable[[Any, Any], None]) -> tuple[Any, Any]:
     """The first spaces on which `attempt` raises nothing; otherwise its most telling error."""
-    layouts: list[Layout] = [(6,), *_IMAGES, {}]
+    layouts: list[Layout] = [(6,), *_IMAGES, {"obs": (6,)}]
     if keys:
         # First, or a model that also takes a plain Box would never run its mask.
         structured = {key: _shape_for(key) for key in keys}
-        layouts[:0] = [
-            structured,
-            *(v for s in _IMAGES[:3] for v in _variants(structured, lambda _, s=s: s)),
-        ]  # type: ignore[misc]
-    queue = [(layout, ("Discrete", 5)) for layout in layouts]
-    queue += [(layouts[0], (kind, 6)) for kind in ("Box", "MultiDiscrete", "Tuple")]
+        images = [{**structured, k: s} for s in _IMAGES[:4] for k in keys if structured[k]]
+        layouts[:0] = [structured, *images]
+    # Each candidate comes with the error that suggested it.
+    queue = [(layout, ("Discrete", 5), "") for layout in layouts]
+    queue += [(layouts[0], (kind, 6), "") for kind in ("Box", "MultiDiscrete", "Tuple")]
     tried: list[Any] = []
     errors: list[Exception] = []
-    while queue and len(tried) < _MAX_TRIALS:
-        layout, action = queue.pop(0)
+    deadline = time.monotonic() + _MAX_SECONDS
+    while queue and len(tried) < _MAX_TRIALS and time.monotonic() < deadline:
+        layout, action, cause = queue.pop(0)
         if (layout, action) in tried:
             continue
         tried.append((layout, action))
         try:
-            spaces = _spaces(layout if layout != {} else {"obs": (6,)}, action)
+            spaces = _spaces(layout, action)
             attempt(*spaces)
             return spaces
-        except MemoryError:
-            raise
         except Exception as error:
-            if "allocate memory" in str(error):
+            if is_out_of_memory(error):
                 raise
+            # Without its frames, which hold a whole model.
+            traceback.clear_frames(error.__traceback__)
             errors.append(error)
-            queue[:0] = list(_suggested_by(error, layout, action))
+            if str(error) != cause:
+                queue[:0] = [(*idea, str(error)) for idea in _suggested_by(error, layout, action)]
     # An error that has nothing to do with shapes says more than the first one.
     telling = (e for e in errors if isinstance(e, (NotImplementedError, NameError, ImportError)))
     raise next(telling, errors[0])

@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from ray.rllib.models import preprocessors
 from ray.rllib.policy import rnn_sequencing
+from ray.rllib.utils import framework
 
 from migrate.moves import NUMPY_REMOVALS, moved_to
 
@@ -97,6 +98,10 @@ def install() -> None:
         if old not in vars(np):
             setattr(np, old, getattr(np, new[1:]) if new[0] == "." else getattr(builtins, new))
 
+    with contextlib.suppress(ImportError, AttributeError):
+        # What is left at the old place returns None, which silently removes the activation.
+        framework.get_activation_fn = _moved("ray.rllib.utils.framework.get_activation_fn")
+
     real = rnn_sequencing.add_time_dimension
     if "seq_lens" in inspect.signature(real).parameters:
 
@@ -116,6 +121,6 @@ def as_nn_module(cls: type) -> type:
 
     def construct(self: Any, *args: Any, **kwargs: Any) -> None:
         torch.nn.Module.__init__(self)
-        cls.__init__(self, *args, **kwargs)  # type: ignore[misc]
+        cls.__init__(self, *args, **kwargs)
 
     return type(cls.__name__, (cls, torch.nn.Module), {"__init__": construct})

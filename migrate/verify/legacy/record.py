@@ -16,7 +16,7 @@ import ray
 import torch
 
 from migrate.verify import recording
-from migrate.verify.child import CannotCheck
+from migrate.verify.child import CannotCheck, is_out_of_memory
 from migrate.verify.legacy import envs, guess, old_names
 from migrate.verify.legacy.batches import record_passes
 from migrate.verify.legacy.sampler import Sampler, call, legacy_config
@@ -25,6 +25,11 @@ from migrate.verify.passes import cut_into_rows, seed_everything, to_numpy
 
 _MADE_UP_LENGTHS = [18, 7, 3]
 _REAL_LENGTHS = [200, 50, 7]
+_NO_SPACES_ADVICE = ". No generic spaces fit: give --env, and --model-config if it has options"
+
+
+class _NoSpaces(Exception):
+    """Its cause is the model's error on generic spaces."""
 
 
 def record(job: dict[str, Any]) -> dict[str, Any]:
@@ -36,11 +41,11 @@ def record(job: dict[str, Any]) -> dict[str, Any]:
             cls = loader.load(job["module"], job["qualname"])
             recorded = _Recorder(cls, job, loader).run()
         except (Exception, TrainingBlocked) as error:
-            abstract = isinstance(error, NotImplementedError) or "abstract" in str(error)
-            return {
-                "error": loader.explain(error) + getattr(error, "advice", ""),
-                "abstract": abstract,
-            }
+            cause = error.__cause__ if isinstance(error, _NoSpaces) else error
+            assert cause is not None
+            abstract = isinstance(cause, NotImplementedError) or "abstract" in str(cause)
+            advice = "" if cause is error else _NO_SPACES_ADVICE
+            return {"error": loader.explain(cause) + advice, "abstract": abstract}
     recording.save(job["recording"], recorded)
     return {"failures": [asdict(failure) for failure in loader.failures]}
 
@@ -83,7 +88,7 @@ class _Recorder:
                 raise CannotCheck(f"the env cannot be made: {self.loader.explain(error)}") from None
             if envs.is_multi_agent(env):
                 self.notes.append(
-                    "The env has several agents, so made-up episodes in the first one's spaces were played."
+                    "The env has several agents: made-up episodes in the first one's spaces ran."
                 )
             return (
                 *envs.spaces_of(env),
@@ -107,10 +112,7 @@ class _Recorder:
                 "generic",
             )
         except Exception as error:
-            error.advice = (
-                ". No generic spaces fit: give --env, and --model-config if it has options"  # type: ignore[attr-defined]
-            )
-            raise
+            raise _NoSpaces from error
 
     def _class_trees(self) -> list[ast.ClassDef]:
         trees = []
@@ -149,8 +151,15 @@ class _Recorder:
             try:
                 sampler, weights, tape = self._play(played, lengths, strength)
             except Exception as error:
+                if is_out_of_memory(error):
+                    raise
                 errors.append(error)
                 continue
+            if sampler.met_late_views:
+                self.notes.append(
+                    "Ray 2's old stack gave this model its past actions and rewards one step late "
+                    "in rollouts, though not in training. Both sides got them on time."
+                )
             if errors:
                 self.notes.append(f"After {self.loader.explain(errors[0])}, {caveat}.")
             return {

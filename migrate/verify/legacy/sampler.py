@@ -21,6 +21,7 @@ from migrate.verify.legacy.envs import Tape
 from migrate.verify.passes import seed_everything, to_numpy
 
 _WORKER_SETTINGS = ("observation_filter", "clip_rewards", "normalize_actions", "clip_actions")
+_PREVIOUS = ("prev_actions", "prev_rewards")
 _MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 
 
@@ -114,11 +115,21 @@ class _RecordingPolicy(TorchPolicy):
             # What the old stack's dummy batch would have settled.
             if isinstance(requirement.shift, int) and requirement.shift > 0:
                 requirement.used_for_compute_actions = False
+        # Beside a longer window, these two names make Ray 2's sampler give all past actions and
+        # rewards one step late, unlike its training batches. Under other names it is right.
+        self._aliased = _has_long_window(self.view_requirements)
+        for name in _PREVIOUS if self._aliased else ():
+            self.view_requirements[name + "_alias"] = self.view_requirements.pop(name)
+
+    def get_initial_state(self) -> list[np.ndarray]:
+        return [to_numpy(x) for x in self.model.get_initial_state()]  # It may hold arrays.
 
     def optimizer(self) -> list[Any]:
         return []
 
     def compute_actions_from_input_dict(self, input_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        for name in _PREVIOUS if self._aliased else ():
+            input_dict[name] = input_dict[name + "_alias"]
         self._before = {
             key: tree.map_structure(_as_tensor, value)
             for key, value in dict.items(input_dict)
@@ -129,6 +140,8 @@ class _RecordingPolicy(TorchPolicy):
         actions, state_out, extra = super().compute_actions_from_input_dict(
             input_dict, *args, **kwargs
         )
+        if self._aliased and not input_dict.accessed_keys.isdisjoint(_PREVIOUS):
+            self.sampler.met_late_views = True
         inputs = {
             k: v for k, v in self._before.items() if not k.startswith("state_") and k != "seq_lens"
         }
@@ -149,6 +162,14 @@ class _RecordingPolicy(TorchPolicy):
         return {}
 
 
+def _has_long_window(requirements: dict[str, Any]) -> bool:
+    for name, requirement in requirements.items():
+        shifts = getattr(requirement, "shift_arr", None)  # New in Ray 2.
+        if shifts is not None and min(shifts) - ((requirement.data_col or name) == "obs") < -1:
+            return True
+    return False
+
+
 def _as_tensor(value: Any) -> torch.Tensor:
     tensor = value.clone() if torch.is_tensor(value) else torch.as_tensor(np.array(value))
     return tensor.float() if tensor.dtype == torch.float64 else tensor
@@ -161,6 +182,7 @@ class Sampler:
         self.cls, self.config, self.settings = cls, config, settings
         self.model: Any = None
         self.steps: list[Step] = []
+        self.met_late_views = False
 
     def build(self, env: Any) -> None:
         self._worker(Tape(env, [1]))

@@ -1,0 +1,37 @@
+"""Imports point one way, and rewriting stays light."""
+
+import subprocess
+import sys
+
+from support import MODEL, write
+
+
+def modules_after(code):
+    script = f"import sys\ntry:\n    {code}\nfinally:\n    print('\\n', *sys.modules)"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return {name.partition(".")[0] for name in result.stdout.splitlines()[-1].split()}
+
+
+def test_rewriting_imports_neither_torch_nor_ray_and_runs_no_user_code(project):
+    write(project, {"net.py": "open('ran', 'w')\n" + MODEL})
+    loaded = modules_after("import migrate.cli; migrate.cli.main(['.'])")
+    assert "libcst" in loaded
+    assert not loaded & {"torch", "ray", "gymnasium", "numpy", "rlmodule_rnn"}
+    assert not (project / "ran").exists()
+
+
+def test_library_does_not_import_the_codemod():
+    assert not modules_after("import rlmodule_rnn, rlmodule_rnn.ported") & {"migrate", "libcst"}
+
+
+def test_all_three_commands_are_one_program():
+    folder = sys.executable.rpartition("/")[0]
+    commands = [
+        [f"{folder}/migrate"],
+        [f"{folder}/rlmodule-migrate"],
+        [sys.executable, "-m", "migrate"],
+    ]
+    outputs = {subprocess.check_output([*command, "--help"]) for command in commands}
+    assert len(outputs) == 1
+    assert b"migrate verify" in outputs.pop()

@@ -1,0 +1,157 @@
+"""Each finding has its code, its line and, if it needs a person, a TODO on that line."""
+
+import pytest
+from support import CLASS, IMPORTS, MODEL, edit, migrate, run, snapshot, write
+
+from migrate.codes import RULES, Level
+
+IN_FORWARD = "        self._out ="
+IN_INIT = "        self.head ="
+
+
+def inserted(before, line, header=""):
+    return header + MODEL.replace(before, f"        {line}  # here\n{before}")
+
+
+def method(signature, body="return self._out * 2"):
+    return f"{MODEL}\n    def {signature}:  # here\n        {body}\n"
+
+
+# The finding belongs on the line marked "here".
+CASES = {
+    "M101": "from ray.rllib.models.tf.tf_modelv2 import TFModelV2\nclass Net(TFModelV2):  # here\n    pass\n",
+    "M102": "from ray.rllib.agents.ddpg.ddpg_torch_model import DDPGTorchModel as D\nclass Net(D):  # here\n    pass\n",
+    "M103": inserted(
+        IN_INIT,
+        "self.net = GTrXLNet()",
+        "from ray.rllib.models.torch.attention_net import GTrXLNet\n",
+    ),
+    "M105": inserted(
+        IN_INIT, "GTrXLNet()", "from ray.rllib.models.torch.attention_net import GTrXLNet\n"
+    ).replace("  # here", "")
+    + "class Child(Net):  # here\n    pass\n",
+    "M106": inserted("        TorchModelV2.__init__", "width = self.num_outputs"),
+    "M107": IMPORTS
+    + "class Mixin:\n    def setup(self): pass\nclass Other(Mixin): pass\n"
+    + CLASS.replace("(TorchModelV2, nn.Module):", "(Mixin, TorchModelV2, nn.Module):  # here"),
+    "M108": "from elsewhere import Base\n"
+    + CLASS.replace("(TorchModelV2, nn.Module):", "(Base):  # here"),
+    "M110": MODEL.replace(", nn.Module):", "):  # here").replace(
+        "action_space, num_outputs, model_config, name)\n",
+        "action_space, self.num_outputs, model_config, name)\n",
+    ),
+    "M201": method("custom_loss(self, policy_loss, loss_inputs)"),
+    "M202": MODEL
+    + "from ray.rllib.models.torch.torch_action_dist import TorchCategorical\nclass Mine(TorchCategorical):  # here\n    pass\n",
+    "M203": method("central_value_function(self, obs, others)"),
+    "M204": MODEL.replace("nn.Module):", "nn.Module):  # here").replace(
+        '["obs"]', '["obs"].unbatch_all()'
+    ),
+    "M205": MODEL.replace("nn.Module):", "nn.Module):  # here").replace("value_function", "other"),
+    "M206": inserted(IN_INIT, "self.shared = SHARED").replace(
+        "\n\nclass", "SHARED = nn.Sequential(nn.Linear(2, 2))\nclass"
+    ),
+    "M207": inserted(IN_FORWARD, "other = input_dict['opponent_obs']"),
+    "M208": inserted(
+        IN_INIT, "self.gate = GRUGate(2)", "from ray.rllib.models.torch.modules import GRUGate\n"
+    ),
+    "M209": "from ray.rllib.utils.torch_ops import Swish  # here\n" + MODEL + "ACT = Swish\n",
+    "M210": MODEL + "config = {\n    'custom_model': 'net',  # here\n}\n",
+    "M211": "import gym\n"
+    + MODEL
+    + "class Env(gym.Env):\n    def reset(self):  # here\n        pass\n",
+    "M212": inserted(IN_FORWARD, "self.convert(state)"),
+    "M301": inserted(IN_FORWARD, "self.train(input_dict.is_training)"),
+    "M302": MODEL + "    LAYERS = {'first': nn.Linear(2, 2)}  # here\n",
+    "M303": inserted(IN_FORWARD, "before = input_dict['prev_actions']"),
+    "M304": method("metrics(self)"),
+    "M305": MODEL.replace("nn.Module):", "nn.Module):  # here") + "    config = 1\n",
+}
+TESTED_ELSEWHERE = {"M104", "M109", "M401", "M402", "M403"}
+
+
+def test_every_finding_has_a_case():
+    findings = {code for code, rule in RULES.items() if rule.level is not Level.REWRITE}
+    assert CASES.keys() | TESTED_ELSEWHERE == findings
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_finding(project, code):
+    write(project, {"net.py": CASES[code]})
+    manual = RULES[code].level is Level.MANUAL
+
+    def marked_line(result):
+        (finding,) = (f for f in result.json["findings"] if f["code"] == code)
+        assert (finding["path"], bool(finding["fix"])) == ("net.py", True)
+        return (project / "net.py").read_text().splitlines()[finding["line"] - 1]
+
+    assert "# here" in marked_line(migrate(".", "--check"))
+    result = migrate(".")
+    assert "# here" in marked_line(result)
+    assert (f"# TODO(migrate {code})" in marked_line(result)) == manual
+    assert result.status == int(manual)
+
+    before = snapshot(project)
+    again = migrate(".")
+    assert (again.status, again.json["findings"]) == (result.status, result.json["findings"])
+    assert snapshot(project) == before
+
+
+@pytest.mark.parametrize("code", [code for code in CASES if code.startswith("M1")])
+def test_refused_class_gains_only_comments(project, code):
+    write(project, {"net.py": CASES[code]})
+    migrate(".")
+    lines = [
+        line.partition("  # TODO(migrate")[0]
+        for line in (project / "net.py").read_text().splitlines()
+    ]
+    assert lines == CASES[code].splitlines()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        MODEL,
+        method("custom_loss(self, policy_loss, loss_inputs)", "return policy_loss"),
+        inserted(IN_FORWARD, "input_dict['mine'] = 1; input_dict['mine']"),
+        inserted(IN_INIT, "self.action_space, self.act = action_space, ACT").replace(
+            "self.action_space, self.act = action_space,",
+            "self.action_space = action_space; self.act =",
+        )
+        + "ACT = nn.ReLU()\n",
+        MODEL + "config = {'custom_model': None}\n",
+        "try:\n    from ray.rllib.agents.pg import PGTrainer\nexcept ImportError:\n    PGTrainer = None\n"
+        + MODEL
+        + "print(PGTrainer)\n",
+    ],
+)
+def test_no_false_alarm(project, source):
+    write(project, {"net.py": source})
+    result = migrate(".")
+    assert (result.status, result.codes) == (0, [])
+
+
+def test_todo_never_lands_inside_a_string_or_after_a_backslash(project):
+    write(project, {"net.py": MODEL + 'config = {"custom_model": """a\nb"""} or \\\n    {}\n'})
+    migrate(".")
+    assert (
+        (project / "net.py")
+        .read_text()
+        .endswith(
+            '"""a\nb"""} or \\\n    {}  # TODO(migrate M210): config still uses custom_model\n'
+        )
+    )
+
+
+def test_finding_can_be_accepted(project):
+    write(project, {"net.py": CASES["M201"]})
+    assert migrate(".", "--ignore", "M2").status == 0
+    edit(project / "net.py", "# here", "# migrate: ignore[M203, M201]")
+    assert migrate(".").status == 0
+
+
+def test_explain():
+    assert RULES["M201"].fix in run("explain", "m201").out
+    unknown = run("explain", "M299")
+    assert unknown.status == 2
+    assert "Did you mean" in unknown.err
