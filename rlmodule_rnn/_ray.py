@@ -7,8 +7,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import tree
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleConfig, RLModuleSpec
+from ray.rllib.env.env_context import EnvContext
+from ray.tune.registry import ENV_CREATOR, _global_registry
 
 ConnectorFactory = Callable[..., Any]
 
@@ -43,3 +47,24 @@ def explicit_model_config(config: Any) -> dict[str, Any]:
     """What the user passed as `model_config`; the public property mixes defaults in."""
     given = config._model_config
     return given if isinstance(given, dict) else dataclasses.asdict(given)
+
+
+def set_lookback(episode: Any, key: str, value: Any) -> None:
+    """Make `value` the output just before the episode's chunk; no public setter can add one."""
+    buffer = episode.extra_model_outputs[key]
+    if buffer.finalized:
+        buffer.data = tree.map_structure(
+            lambda x, column: np.concatenate([[x], column[buffer.lookback :]]), value, buffer.data
+        )
+    else:
+        buffer.data = [value, *buffer.data[buffer.lookback :]]
+    buffer.lookback = 1
+
+
+def make_env(config: Any) -> Any:
+    """The config's env, or None if only an env runner can make it. The registry has no getter."""
+    creator = config.env
+    if isinstance(creator, str):
+        is_known = _global_registry.contains(ENV_CREATOR, creator)
+        creator = _global_registry.get(ENV_CREATOR, creator) if is_known else None
+    return creator(EnvContext(config.env_config, worker_index=0)) if creator else None

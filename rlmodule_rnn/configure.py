@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.sac import SACConfig
-from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining
+from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
+from rlmodule_rnn.connectors.turns import TWO_LEARNERS
+from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
+from rlmodule_rnn.options import refuse_ignored_switches
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.ported.module import PortedModule
 
@@ -41,10 +42,29 @@ def configure(config: Config) -> Config:
     for spec in _specs_of(config, PortedModule):
         _keep_old_stack_behaviour(config, spec)
 
+    if _specs_of(config, RecurrentActorCritic):
+        _prepare_library_modules(config)
+
     in_rollouts, in_training = _ray.connector_factories(config)
-    config.env_runners(env_to_module_connector=_Appended.to(in_rollouts, AddHistoryInRollouts))
-    config.learners(learner_connector=_Appended.to(in_training, AddHistoryInTraining))
+    needs = Needs(
+        multi_agent=config.is_multi_agent,
+        several_learners=config.num_learners > 1,
+        old_filter=config.observation_filter != "NoFilter"
+        and bool(_specs_of(config, PortedModule)),
+        normalize=any(
+            {**config.model_config, **_model_config(spec)}.get("normalize_observations")
+            for spec in _specs_of(config, RecurrentActorCritic)
+        ),
+        masks=bool(_specs_of(config, RecurrentActorCritic)),
+    )
+    config.env_runners(env_to_module_connector=RolloutConnectors.after(in_rollouts, needs))
+    config.learners(learner_connector=TrainingConnectors.after(in_training, needs))
     return config
+
+
+def _model_config(spec: RLModuleSpec) -> dict[str, Any]:
+    given: Any = spec.model_config or {}
+    return given if isinstance(given, dict) else dataclasses.asdict(given)
 
 
 def _specs_of(config: AlgorithmConfig, base: type) -> list[RLModuleSpec]:
@@ -68,6 +88,43 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
             "`episode_lookback_horizon=0` drops the state wherever an episode is cut. Remove the "
             "setting, or make it 1 or more."
         )
+    if config.observation_filter not in ("NoFilter", "MeanStdFilter"):
+        raise ValueError(
+            f"`observation_filter={config.observation_filter!r}` has no equivalent. Use "
+            '"MeanStdFilter", or an `env_to_module_connector` of your own.'
+        )
+    count = len(_ray.module_specs(config))
+    kinds = [len(_specs_of(config, kind)) for kind in (PortedModule, RecurrentActorCritic)]
+    if config.observation_filter != "NoFilter" and count not in kinds:
+        raise ValueError(
+            "`observation_filter` applies to all modules, which must then all be ported or all be "
+            "from `recurrent_spec`. Otherwise remove it and use `normalize_observations=True`."
+        )
+    if config.is_multi_agent and config.num_learners > 1 and _starts_with_turns(config):
+        raise ValueError(TWO_LEARNERS)
+
+
+def _starts_with_turns(config: AlgorithmConfig) -> bool:
+    env = _ray.make_env(config)
+    if env is None:
+        return False
+    try:
+        acting, _ = env.reset()
+        return len(acting) < len(env.possible_agents or env.agents)
+    finally:
+        env.close()
+
+
+def _prepare_library_modules(config: AlgorithmConfig) -> None:
+    specs = _specs_of(config, RecurrentActorCritic)
+    if len(specs) == len(_ray.module_specs(config)):
+        refuse_ignored_switches(config.model_config)
+    if config.observation_filter == "MeanStdFilter":
+        for spec in specs:
+            spec.model_config = {"normalize_observations": True, **_model_config(spec)}
+    if config.is_multi_agent:
+        # RLlib's check steps the env with random actions, legal or not.
+        config.environment(disable_env_checking=True)
 
 
 def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> None:
@@ -79,26 +136,3 @@ def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> No
         # The old stack tolerated layers that the forward pass never uses.
         ddp_kwargs = {"find_unused_parameters": True, **config.torch_ddp_kwargs}
         config.framework(torch_ddp_kwargs=ddp_kwargs)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Appended:
-    """A connector factory that makes the user's connectors and then ours."""
-
-    theirs: _ray.ConnectorFactory | None
-    ours: tuple[type[ConnectorV2], ...]
-
-    @classmethod
-    def to(cls, factory: _ray.ConnectorFactory | None, *ours: type[ConnectorV2]) -> _Appended:
-        return cls(factory.theirs if isinstance(factory, cls) else factory, ours)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> list[ConnectorV2]:
-        made: Any = []
-        if self.theirs is not None:
-            try:
-                inspect.signature(self.theirs).bind(*args, **kwargs)
-            except TypeError:
-                args = args[:1]  # RLlib still accepts factories that take only the env.
-            made = self.theirs(*args, **kwargs)
-        made = list(made) if isinstance(made, (list, tuple)) else [made]
-        return made + [connector() for connector in self.ours]

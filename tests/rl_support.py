@@ -5,6 +5,7 @@ import importlib
 import gymnasium
 import numpy as np
 import torch
+import tree
 from gymnasium import spaces
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.appo.torch.appo_torch_learner import APPOTorchLearner
@@ -14,7 +15,10 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+from rlmodule_rnn import recurrent_spec
 from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 
 BOX = spaces.Box(-1, 1, (4,))
@@ -70,7 +74,7 @@ class NoiseEnv(gymnasium.Env):
         self.left = self.np_random.integers(2, 13)
         return self.observe(False), {}
 
-    def step(self, action):
+    def check(self, action):
         pairs = list(
             zip(leaf_spaces(self.action_space), leaf_values(self.action_space, action), strict=True)
         )
@@ -79,6 +83,9 @@ class NoiseEnv(gymnasium.Env):
             taken = np.concatenate([np.ravel(x) for s, x in pairs if not isinstance(s, spaces.Box)])
             for value, legal, (_, start) in zip(taken, self.legal, self.choices, strict=True):
                 assert legal[value - start], "illegal action"
+
+    def step(self, action):
+        self.check(action)
         self.left -= 1
         over, terminated = self.left == 0, self.np_random.random() < 0.7
         ends = bool(over and terminated), bool(over and not terminated)
@@ -99,7 +106,7 @@ class _Audited:
         )
         self.audit = [
             *getattr(self, "audit", []),
-            (float(gaps.detach().max()), float(loss.detach())),
+            (float(gaps.detach().max()) if len(gaps) else 0.0, float(loss.detach())),
         ]
         return loss
 
@@ -130,7 +137,8 @@ def small_config(algorithm, spec, obs_space=BOX, action_space=THREE, lr=0.0):
     else:
         config = APPOConfig() if algorithm == "APPO" else IMPALAConfig()
         config.training(train_batch_size=69).reporting(min_time_s_per_iteration=0)
-        config.learners(learner_class=AuditedAPPO if algorithm == "APPO" else AuditedIMPALA)
+        learner = AuditedAPPO if algorithm == "APPO" else AuditedIMPALA
+        config.learners(num_learners=0, learner_class=learner)
     return (
         config.environment(
             NoiseEnv, env_config={"spaces": (obs_space, action_space)}, disable_env_checking=True
@@ -176,3 +184,103 @@ def train_and_check(config, updates=3):
     else:
         assert audit[0, 0] < 1e-4
         assert np.abs(after - before).max() > 1e-5
+
+
+class ManyAgents(MultiAgentEnv):
+    """Each agent plays a NoiseEnv of its own, all at once or in turns with long waits."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.order = config["order"]
+        self.possible_agents = ["a", "b", "c"]
+        self.agents = list(self.possible_agents)
+        self.games = {agent: NoiseEnv(config) for agent in self.agents}
+        self.observation_spaces = dict.fromkeys(self.agents, config["spaces"][0])
+        self.action_spaces = dict.fromkeys(self.agents, config["spaces"][1])
+        self.random = np.random.default_rng(0)
+
+    def to_act(self):
+        if self.order == "together" or (self.order == "together at first" and self.t == 0):
+            return self.possible_agents
+        if self.order == "late":
+            return self.possible_agents[: 1 + self.t // 3]
+        if self.order == "round":
+            return [self.possible_agents[self.t % 3]]
+        return [str(self.random.choice(self.possible_agents, p=[0.85, 0.1, 0.05]))]
+
+    def observe(self, agents, final=False):
+        self.seen.update(agents)
+        return {agent: self.games[agent].observe(final) for agent in agents}
+
+    def reset(self, *, seed=None, options=None):
+        self.t, self.seen, self.length = 0, set(), self.random.integers(5, 90)
+        return self.observe(self.to_act()), {}
+
+    def step(self, actions):
+        rewards = {}
+        for agent, action in actions.items():
+            self.games[agent].check(action)
+            rewards[agent] = self.random.normal()
+        self.t += 1
+        over = self.t == self.length
+        obs = self.observe(sorted(self.seen), final=True) if over else self.observe(self.to_act())
+        return obs, rewards, {"__all__": bool(over)}, {"__all__": False}, {}
+
+
+def many_agents_config(algorithm, specs, order, obs_space=BOX, action_space=THREE, lr=0.0):
+    """One spec is shared by all agents; of two, agent "a" has the first."""
+    names = [f"policy{i}" for i in range(len(specs))]
+    spec = MultiRLModuleSpec(rl_module_specs=dict(zip(names, specs, strict=True)))
+    config = small_config(algorithm, spec, lr=lr)
+    config.environment(ManyAgents, env_config={"spaces": (obs_space, action_space), "order": order})
+    return config.multi_agent(
+        policies=set(names),
+        policy_mapping_fn=lambda agent, *_, **__: names[0 if agent == "a" else -1],
+    )
+
+
+class CueAndMask(gymnasium.Env):
+    """A cue shows at first. Three steps later, one of four actions is right: the legal one of the
+    cue's pair. Return 1 needs memory and the mask; without memory, the best is 0.5."""
+
+    observation_space = spaces.Dict(action_mask=spaces.MultiBinary(4), cue=spaces.Discrete(3))
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, config=None):
+        pass
+
+    def observe(self):
+        self.mask = np.zeros(4, np.int8)
+        self.mask[self.np_random.integers(2, size=2) + np.array([0, 2])] = 1
+        return {"action_mask": self.mask.copy(), "cue": self.cue if self.t == 0 else 2}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, int(self.np_random.integers(2))
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.mask[action], "illegal action"
+        self.t += 1
+        return (
+            self.observe(),
+            float(self.t == 4 and action // 2 == self.cue),
+            self.t == 4,
+            False,
+            {},
+        )
+
+
+def built(obs_space=BOX, action_space=THREE, inference_only=False, **options):
+    spec = recurrent_spec(**{"hidden_size": 8, **options})
+    spec.observation_space, spec.action_space = obs_space, action_space
+    spec.inference_only = inference_only
+    return spec.build()
+
+
+def batch_for(module, rows, steps):
+    space = module.observation_space
+    samples = [[leaf.sample() for _ in range(rows * steps)] for leaf in leaf_spaces(space)]
+    leaves = [torch.as_tensor(np.stack(x)).unflatten(0, (rows, steps)) for x in samples]
+    state = tree.map_structure(lambda x: x.expand(rows, *x.shape), module.get_initial_state())
+    return {"obs": nest_values(space, leaves), "state_in": state}

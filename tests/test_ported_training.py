@@ -48,6 +48,7 @@ def test_action_spaces_that_only_the_old_stack_took(actions):
         ("recurrent.ForgetsOnSequences", BOX, THREE, {}),
         ("recurrent.LayerFirstState", BOX, THREE, {}),
         ("recurrent.Counter", BOX, THREE, {}),
+        ("recurrent.Positioned", BOX, THREE, {}),
         ("recurrent.DummyState", BOX, THREE, {}),
         ("constructors.FromRay08", BOX, THREE, {}),
         ("constructors.Squatter", BOX, THREE, {}),

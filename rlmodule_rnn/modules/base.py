@@ -10,6 +10,7 @@ import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import (
     TARGET_NETWORK_ACTION_DIST_INPUTS,
+    InferenceOnlyAPI,
     TargetNetworkAPI,
     ValueFunctionAPI,
 )
@@ -52,7 +53,11 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
         # The algorithm's default catalog is unused, and warns about most nested spaces.
         super().__init__(*args, **kwargs)
 
+    def check_rollout_batch(self, batch: Batch) -> None:
+        """Raise if a connector that the module relies on has not run."""
+
     def _forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        self.check_rollout_batch(batch)
         with torch.no_grad():
             outputs = dict(self._forward(batch, **kwargs))
         # RLlib stores every rollout output, for every step.
@@ -86,12 +91,15 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         # RLlib's own ignores wrong keys, which leaves the random initial weights in place.
-        expected = self.state_dict().keys()
-        if state.keys() != expected:
+        optional = self.get_non_inference_attributes() if isinstance(self, InferenceOnlyAPI) else []
+        expected, given = (
+            {key for key in keys if key.partition(".")[0] not in optional}
+            for keys in (self.state_dict(), state)
+        )
+        if given != expected:
             raise ValueError(
                 f"These weights are not those of this {type(self).__name__}. Missing: "
-                f"{sorted(expected - state.keys())}. Unexpected: "
-                f"{sorted(state.keys() - expected)}. Build the module with the spaces and "
-                "model config that the weights were trained with."
+                f"{sorted(expected - given)}. Unexpected: {sorted(given - expected)}. Build the "
+                "module with the spaces and model config that the weights were trained with."
             )
         super().set_state(state)

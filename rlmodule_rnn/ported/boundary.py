@@ -16,8 +16,8 @@ from rlmodule_rnn.connectors.history import HISTORY
 from rlmodule_rnn.modules.base import Batch, independent_copy
 from rlmodule_rnn.ported import views
 from rlmodule_rnn.ported.preprocessing import preprocess
-from rlmodule_rnn.ported.probe import choose_unroll, private_randomness
-from rlmodule_rnn.ported.unroll import Outputs, Sequences, Unroll, at_once
+from rlmodule_rnn.ported.probe import announce, choose_unroll, private_randomness
+from rlmodule_rnn.ported.unroll import Outputs, Sequences, Unroll, at_once, step_by_step
 from rlmodule_rnn.spaces import leading_shape, leaf_spaces, nest_values
 
 
@@ -91,7 +91,15 @@ class Boundary:
         steps = inputs.shape[1]
         inputs = inputs.without_padding()
         unroll = self._unroll_for(model, inputs, steps)
-        outputs = unroll(model, inputs, with_values)
+        try:
+            outputs = unroll(model, inputs, with_values)
+        except (IndexError, RuntimeError) as error:
+            if unroll is not at_once or inputs.shape[1] == 1 or not inputs.state:
+                raise
+            # Such as a table of positions, which the padding runs past late in an episode.
+            outputs = step_by_step(model, inputs, with_values)
+            unroll = self.unrolls[steps] = step_by_step
+            announce(model, unroll, f"its pass over whole sequences failed ({error!r})")
         if outputs.logits.shape[-1] != self.logits_width:
             raise ValueError(
                 f"{self.name}.forward returned {outputs.logits.shape[-1]} numbers for each step, "

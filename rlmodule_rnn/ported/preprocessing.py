@@ -27,6 +27,11 @@ def _children(space: spaces.Dict | spaces.Tuple) -> list[tuple[Any, spaces.Space
     return list(enumerate(space.spaces))
 
 
+def _is_ram(space: spaces.Space) -> bool:
+    # With `original_space`, the observation filter has done the preprocessing.
+    return space.shape == _RAM_SHAPE and not hasattr(space, "original_space")
+
+
 def processed_shape(space: spaces.Space) -> tuple[int, ...]:
     """The shape of one observation after preprocessing."""
     if isinstance(space, _NESTED):
@@ -51,7 +56,7 @@ def processed_shape(space: spaces.Space) -> tuple[int, ...]:
 def processed_space(space: spaces.Space) -> spaces.Space:
     """The `obs_space` that a legacy constructor received."""
     shape = processed_shape(space)
-    if not isinstance(space, _NESTED + _ONE_HOT) and shape != _RAM_SHAPE:
+    if not isinstance(space, _NESTED + _ONE_HOT) and not _is_ram(space):
         return space
     flat = spaces.Box(-1.0, 1.0, shape, np.float32)
     flat.original_space = space  # type: ignore[attr-defined]
@@ -69,7 +74,7 @@ def preprocess(obs: Any, space: spaces.Space) -> Tensor:
         return torch.cat(parts, dim=-1)
     if isinstance(space, _ONE_HOT):
         return one_hot(space, obs)
-    if space.shape == _RAM_SHAPE:
+    if _is_ram(space):
         return (obs.float() - 128) / 128
     return obs.float() if obs.dtype == torch.float64 else obs
 

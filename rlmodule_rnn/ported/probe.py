@@ -56,14 +56,17 @@ def choose_unroll(model: Any, inputs: Sequences, steps: int) -> Unroll:
             # If the fault is the model's own, the real call raises it.
             unroll, reason = step_by_step, f"it could not be tested ({error!r})"
     if unroll is row_by_row or (unroll is step_by_step and steps > 1):
-        how = "one step of one episode" if unroll is row_by_row else "one step"
-        logger.warning(
-            "%s runs %s at a time, because %s. This agrees with its rollouts, but is slower.",
-            type(model).__name__,
-            how,
-            reason,
-        )
+        announce(model, unroll, reason)
     return unroll
+
+
+def announce(model: Any, unroll: Unroll, reason: str) -> None:
+    logger.warning(
+        "%s runs %s at a time, because %s. This agrees with its rollouts, but is slower.",
+        type(model).__name__,
+        "one step of one episode" if unroll is row_by_row else "one step",
+        reason,
+    )
 
 
 def _probe(model: Any, inputs: Sequences, steps: int) -> tuple[Unroll, str]:
@@ -89,8 +92,13 @@ def _probe(model: Any, inputs: Sequences, steps: int) -> tuple[Unroll, str]:
         if not _agree(together, row_by_row(model, onward, True), onward):
             return row_by_row, "it mixes the rows of a batch or fails on several"
     for longest in {steps, min(steps, 2)} - {1}:
-        padded = draw([longest, longest // 2, longest], reference.state)
-        if not _agree(_attempt(at_once, model, padded), step_by_step(model, padded, True), padded):
+        while True:
+            padded = draw([longest, longest // 2, longest], reference.state)
+            stepped = _attempt(step_by_step, model, padded)
+            if stepped or longest < 4:
+                break
+            longest //= 2  # The model may have a limit on the length of an episode.
+        if not stepped or not _agree(_attempt(at_once, model, padded), stepped, padded):
             return step_by_step, "its pass over whole sequences fails or gives other outputs"
     return at_once, ""
 

@@ -118,12 +118,13 @@ def step_by_step(model: Any, inputs: Sequences, with_values: bool) -> Outputs:
     for t in range(inputs.shape[1]):
         step = Sequences(inputs.select((slice(None), slice(t, t + 1))), state, ones)
         steps.append(at_once(model, step, with_values))
-        running = inputs.lengths > t
+        # A finished row repeats its last step, so it never reaches a state that no episode had.
+        goes_on = inputs.lengths > t + 1
         state = [
-            torch.where(running.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+            torch.where(goes_on.reshape(-1, *[1] * (new.ndim - 1)), new, old)
             for new, old in zip(steps[-1].state, state, strict=True)
         ]
-    return _joined(steps, 1, state)
+    return _joined(steps, 1, steps[-1].state)
 
 
 def row_by_row(model: Any, inputs: Sequences, with_values: bool) -> Outputs:

@@ -50,9 +50,18 @@ def _at_once(model: Any, rows: Rows, width: int) -> tuple[Any, Any]:
 
 def _step_by_step(model: Any, rows: Rows, width: int) -> tuple[Any, Any]:
     state, all_logits, all_values = _first_state(rows), [], []
-    for steps in zip(*_padded(rows)):
+    for t, steps in enumerate(zip(*_padded(rows))):
         logits, values, new = call(model, _stack(list(steps)), state, torch.ones(len(rows)).long())
-        state = [x.reshape(old.shape) for x, old in zip(new, state)]
+        # A finished row repeats its last step, which matters to batch statistics.
+        state = [
+            torch.stack(
+                [
+                    (x.reshape(old.shape) if t + 1 < len(row) else old.to(x.dtype))[i]
+                    for i, row in enumerate(rows)
+                ]
+            )
+            for x, old in zip(new, state)
+        ]
         all_logits.append(logits.reshape(len(rows), width))
         all_values += [] if values is None else [values.expand(len(rows))]
     values = torch.stack(all_values, 1) if all_values else None

@@ -1,0 +1,74 @@
+"""Notices a mask that the env offers and the module does not get."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from gymnasium import spaces
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+
+from rlmodule_rnn.connectors.history import module_of
+from rlmodule_rnn.masks import find_key
+from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """A vector env's first env, and each env that it wraps."""
+    env = next(iter(getattr(getattr(env, "unwrapped", None), "envs", None) or ()), None)
+    for _ in range(100):
+        if env is None:
+            return
+        yield env
+        env = vars(env).get("env")
+
+
+class CheckMasks(ConnectorV2):
+    def __init__(self, env: Any = None) -> None:
+        super().__init__()
+        self._spaces = [
+            vars(layer).get(name)
+            for layer in _layers(env)
+            for name in ("observation_space", "_observation_space", "observation_spaces")
+        ] + [getattr(layer, "observation_space", None) for layer in _layers(env)]
+        self._has_method = any(hasattr(type(layer), "action_masks") for layer in _layers(env))
+        self._checked: set[Any] = set()
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (), {}  # The env must not go into checkpoints.
+
+    def _offers(self, key: str, agent: Any) -> bool:
+        for space in self._spaces:
+            if isinstance(space, (dict, spaces.Dict)) and agent in space.keys():  # noqa: SIM118
+                space = space[agent]
+            if isinstance(space, spaces.Space) and find_key(space, key):
+                return True
+        return False
+
+    def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+        for episode in self.single_agent_episode_iterator(episodes if rl_module else []):
+            if episode.module_id in self._checked:
+                continue
+            self._checked.add(episode.module_id)
+            module = module_of(rl_module, episode)
+            if (
+                not isinstance(module, RecurrentActorCritic)
+                or module.mask
+                or not (key := module.options.mask_key)
+            ):
+                continue
+            if self._offers(key, episode.agent_id):
+                self._checked.remove(episode.module_id)
+                raise ValueError(
+                    f"The env's observation has the mask {key!r}, but a connector or wrapper has "
+                    "flattened or dropped it, so illegal actions would be taken. Remove it; this "
+                    "module reads nested observations. Or pass `mask_key=None` to go without masks."
+                )
+            if self._has_method or key in episode.get_infos(-1):
+                warnings.warn(
+                    "The env offers an action mask outside its observation, where the module cannot "
+                    "see it. Wrap the env in `rlmodule_rnn.ActionMaskWrapper`, or pass `mask_key=None`.",
+                    stacklevel=2,
+                )
+        return batch

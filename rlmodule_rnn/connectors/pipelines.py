@@ -1,0 +1,84 @@
+"""Connector factories that make the user's connectors and then ours.
+
+Algorithm checkpoints hold the config, and so name these classes and their fields.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.connectors.env_to_module import AddObservationsFromEpisodesToBatch
+from ray.rllib.core.columns import Columns
+
+from rlmodule_rnn._ray import ConnectorFactory
+from rlmodule_rnn.connectors.filters import NormalizeObservations
+from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining
+from rlmodule_rnn.connectors.mask_check import CheckMasks
+from rlmodule_rnn.connectors.turns import NoteStates, RefuseTurns, RestoreStates
+from rlmodule_rnn.ported.filter import OldMeanStdFilter
+
+
+class ObservationsFirst(AddObservationsFromEpisodesToBatch):
+    """RLlib learns which agents act from the first column, and ours may cover only some."""
+
+    def __call__(self, **kwargs: Any) -> Any:
+        batch = super().__call__(**kwargs)
+        return {Columns.OBS: batch[Columns.OBS], **batch} if batch else batch
+
+
+@dataclass(frozen=True)
+class Needs:
+    multi_agent: bool = False
+    several_learners: bool = False
+    old_filter: bool = False
+    normalize: bool = False
+    masks: bool = False
+
+
+@dataclass(frozen=True)
+class _Factory:
+    theirs: ConnectorFactory | None
+    needs: Needs
+
+    @classmethod
+    def after(cls, factory: ConnectorFactory | None, needs: Needs) -> _Factory:
+        return cls(factory.theirs if isinstance(factory, cls) else factory, needs)
+
+    def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
+        raise NotImplementedError
+
+    def __call__(self, *args: Any) -> list[ConnectorV2]:
+        made: Any = []
+        if self.theirs is not None:
+            try:
+                inspect.signature(self.theirs).bind(*args)
+            except TypeError:
+                args = args[:1]  # RLlib still accepts factories that take only the env.
+            made = self.theirs(*args)
+        return [*(made if isinstance(made, (list, tuple)) else [made]), *self.ours(args[0])]
+
+
+class RolloutConnectors(_Factory):
+    def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
+        needs = self.needs
+        if needs.masks:
+            yield CheckMasks(env=first_argument)
+        if needs.old_filter:
+            yield OldMeanStdFilter(multi_agent=needs.multi_agent)
+        if needs.normalize:
+            yield NormalizeObservations()
+        yield AddHistoryInRollouts()
+        if needs.multi_agent:
+            yield RefuseTurns() if needs.several_learners else NoteStates()
+            yield ObservationsFirst()
+
+
+class TrainingConnectors(_Factory):
+    def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
+        yield AddHistoryInTraining()
+        if self.needs.multi_agent:
+            yield RestoreStates()

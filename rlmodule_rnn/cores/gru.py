@@ -1,0 +1,19 @@
+"""Gated recurrent unit."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+
+class GRU(nn.Module):
+    def __init__(self, input_size: int, hidden_size: int, num_layers: int) -> None:
+        super().__init__()
+        self.rnn = nn.GRU(input_size, hidden_size, num_layers, batch_first=True)
+
+    def initial_state(self) -> dict[str, Tensor]:
+        return {"h": torch.zeros(self.rnn.num_layers, self.rnn.hidden_size)}
+
+    def forward(self, x: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        y, h = self.rnn(x, state["h"].transpose(0, 1).contiguous())
+        return y, {"h": h.transpose(0, 1)}

@@ -1,0 +1,68 @@
+"""The layers after the core."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlmodule_rnn.distributions import head_for
+from rlmodule_rnn.options import Options
+from rlmodule_rnn.spaces import leaf_spaces
+
+_LOG_STD_LIMIT = 20.0
+# Far above the value that a mask writes, so a legal action always beats an illegal one.
+_LOGIT_LIMIT = 1e30
+
+
+def dense_head(options: Options, outputs: int, gain: float = 1.0) -> nn.Sequential:
+    widths = [int(n) for n in (options.hidden_size, *options.head_fcnet_hiddens)]
+    layers = nn.Sequential()
+    for n_in, n_out in pairwise(widths):
+        layers.extend([nn.Linear(n_in, n_out), options.activation()])
+    last = nn.Linear(widths[-1], outputs)
+    with torch.no_grad():
+        last.weight *= gain
+        last.bias.zero_()
+    return layers.append(last)
+
+
+class PolicyHead(nn.Module):
+    """The inputs of the action distribution, in float32 whatever the module's precision."""
+
+    is_log_std: Tensor
+    order: Tensor
+
+    def __init__(self, action_space: spaces.Space, options: Options) -> None:
+        super().__init__()
+        flags: list[bool] = []
+        for leaf in leaf_spaces(action_space):
+            width = head_for(leaf).width
+            if isinstance(leaf, spaces.Box) and not np.issubdtype(leaf.dtype, np.floating):
+                raise ValueError(f"Describe the integer actions {leaf} by a MultiDiscrete space.")
+            spreads = width // 2 if isinstance(leaf, spaces.Box) else 0
+            flags += [False] * (width - spreads) + [True] * spreads
+        self.has_log_std = any(flags)
+        if options.free_log_std and not self.has_log_std:
+            raise ValueError(f"`free_log_std` is for Box actions, and {action_space} has none.")
+        free = sum(flags) if options.free_log_std else 0
+        # Small weights start the policy near uniform.
+        self.layers = dense_head(options, len(flags) - free, gain=0.1)
+        self.log_std = nn.Parameter(torch.zeros(free)) if free else None
+        self.register_buffer("is_log_std", torch.tensor(flags), persistent=False)
+        order = self.is_log_std.int().argsort(stable=True).argsort()
+        self.register_buffer("order", order, persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs = self.layers(features).float()
+        if self.log_std is not None:
+            log_std = self.log_std.float().expand(*outputs.shape[:-1], -1)
+            outputs = torch.cat([outputs, log_std], dim=-1)[..., self.order]
+        if self.has_log_std:
+            outputs = torch.where(
+                self.is_log_std, outputs.clamp(-_LOG_STD_LIMIT, _LOG_STD_LIMIT), outputs
+            )
+        return outputs.clamp(-_LOGIT_LIMIT, _LOGIT_LIMIT)

@@ -1,0 +1,163 @@
+"""The options of `recurrent_spec`, with their defaults and checks."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any
+
+from torch import nn
+
+from rlmodule_rnn.cores import CORES
+
+#: RLlib's names for things that are spelled otherwise here.
+_INSTEAD = {
+    "use_lstm": 'core="lstm"',
+    "use_attention": 'core="attention"',
+    "lstm_use_prev_action": "prev_action=True",
+    "lstm_use_prev_reward": "prev_reward=True",
+    "lstm_cell_size": "hidden_size",
+    "attention_dim": "hidden_size",
+    "attention_num_transformer_units": "num_layers",
+    "attention_num_heads": 'core_options={"num_heads": ...}',
+    "attention_memory_inference": 'core_options={"window": ...}',
+    "attention_memory_training": 'core_options={"window": ...}',
+    "post_fcnet_hiddens": "head_fcnet_hiddens",
+    "observation_filter": "normalize_observations=True",
+}
+_ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "swish": nn.SiLU,
+    "linear": nn.Identity,
+}
+
+
+def _nearest(word: str, known: Iterable[str]) -> str:
+    return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
+
+
+def _are_counts(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and all(map(_is_count, value))
+
+
+def _are_filters(value: Any) -> bool:
+    def is_size(size: Any) -> bool:
+        return _is_count(size) or (_are_counts(size) and len(size) == 2)
+
+    def is_layer(x: Any) -> bool:
+        return (
+            isinstance(x, (list, tuple))
+            and len(x) == 3
+            and _is_count(x[0])
+            and all(map(is_size, x[1:]))
+        )
+
+    return isinstance(value, (list, tuple)) and len(value) > 0 and all(map(is_layer, value))
+
+
+def _is_core_class(value: Any) -> bool:
+    return (
+        isinstance(value, type) and issubclass(value, nn.Module) and hasattr(value, "initial_state")
+    )
+
+
+def _option(default: Any, expected: str, accepts: Callable[[Any], bool]) -> Any:
+    return field(default=default, metadata={"expected": expected, "accepts": accepts})
+
+
+def _count(default: int) -> Any:
+    return _option(default, "a positive integer", _is_count)
+
+
+def _switch() -> Any:
+    return _option(False, "True or False", lambda value: isinstance(value, bool))
+
+
+@dataclass(frozen=True)
+class Options:
+    core: str | type[nn.Module] = _option(
+        "lstm",
+        f"one of {list(CORES)}, or an nn.Module class with `initial_state`",
+        lambda value: value in CORES if isinstance(value, str) else _is_core_class(value),
+    )
+    core_options: Mapping[str, Any] | None = _option(
+        None, "a dict", lambda v: isinstance(v, Mapping)
+    )
+    hidden_size: int = _count(256)
+    num_layers: int = _count(1)
+    max_seq_len: int = _count(20)
+    mask_key: str | None = _option(
+        "action_mask", "a string or None", lambda v: v is None or isinstance(v, str)
+    )
+    prev_action: bool = _switch()
+    prev_reward: bool = _switch()
+    normalize_observations: bool = _switch()
+    fcnet_hiddens: Sequence[int] | None = _option(None, "a list of positive integers", _are_counts)
+    fcnet_activation: str = _option(
+        "tanh", f"one of {list(_ACTIVATIONS)}", lambda v: isinstance(v, str) and v in _ACTIVATIONS
+    )
+    head_fcnet_hiddens: Sequence[int] = _option((), "a list of positive integers", _are_counts)
+    conv_filters: Sequence[Any] | None = _option(
+        None, "a list of [channels, kernel, stride]", _are_filters
+    )
+    vf_share_layers: bool = _switch()
+    free_log_std: bool = _switch()
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if value is not option.default and not option.metadata["accepts"](value):
+                misspelt = option.name == "core" and isinstance(value, str)
+                hint = f" Did you mean {_nearest(value, CORES)!r}?" if misspelt else ""
+                raise ValueError(
+                    f"`{option.name}` must be {option.metadata['expected']}, not {value!r}.{hint}"
+                )
+        try:
+            inspect.signature(self.core_class).bind(1, 1, 1, **(self.core_options or {}))
+        except TypeError as error:
+            raise ValueError(
+                f"The core {self.core_class.__name__}{inspect.signature(self.core_class)} cannot be "
+                f"built from (input_size, hidden_size, num_layers, **core_options): {error}."
+            ) from None
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Options:
+        """From the arguments of `recurrent_spec`, where an unknown name is a mistake."""
+        known = [option.name for option in fields(cls)]
+        for name in given:
+            if name not in known:
+                instead = _INSTEAD.get(name) or _nearest(name, known)
+                raise ValueError(f"There is no option `{name}`. Did you mean `{instead}`?")
+        return cls(**given)
+
+    @classmethod
+    def of(cls, model_config: Mapping[str, Any]) -> Options:
+        """From a module's config, into which RLlib merges keys that are meant for other modules."""
+        known = {option.name for option in fields(cls)}
+        return cls(**{name: value for name, value in model_config.items() if name in known})
+
+    @property
+    def core_class(self) -> type[nn.Module]:
+        return CORES[self.core] if isinstance(self.core, str) else self.core
+
+    @property
+    def activation(self) -> type[nn.Module]:
+        return _ACTIVATIONS[self.fcnet_activation]
+
+
+def refuse_ignored_switches(model_config: Mapping[str, Any]) -> None:
+    """For a config whose only modules are the library's, which would ignore these."""
+    for name, instead in _INSTEAD.items():
+        if "use_" in name and model_config.get(name):
+            raise ValueError(f"`{name}` has no effect here. Use `recurrent_spec({instead})`.")

@@ -1,0 +1,39 @@
+"""`observation_filter="MeanStdFilter"` as the old stack applied it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlmodule_rnn.connectors.filters import RunningFilter
+from rlmodule_rnn.ported.preprocessing import Preprocessor, processed_space
+
+
+class OldMeanStdFilter(RunningFilter):
+    """Rescales the flat, preprocessed observation, one-hots and masks included, without clipping."""
+
+    def __init__(self, *args: Any, multi_agent: bool = False, **kwargs: Any) -> None:
+        self._multi_agent = multi_agent
+        super().__init__(*args, **kwargs)
+
+    def recompute_output_observation_space(
+        self, input_observation_space: Any, input_action_space: Any
+    ) -> Any:
+        by_agent = (
+            input_observation_space.spaces if self._multi_agent else {None: input_observation_space}
+        )
+        self._preprocessors = {agent: Preprocessor(space) for agent, space in by_agent.items()}
+        flat = {agent: processed_space(space) for agent, space in by_agent.items()}
+        return spaces.Dict(flat) if self._multi_agent else flat[None]
+
+    def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+        for episode in self.single_agent_episode_iterator(episodes):
+            preprocessor = self._preprocessors[episode.agent_id]
+            flat = preprocessor.transform(episode.get_observations(-1))
+            # Back to its own type, which for integer observations truncates, as it did.
+            scaled = np.asarray(self.standardise(str(episode.module_id), flat)).astype(flat.dtype)
+            episode.set_observations(new_data=scaled, at_indices=-1)
+            episode.observation_space = preprocessor.observation_space
+        return batch
