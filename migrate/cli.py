@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import shutil
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -37,6 +38,7 @@ Env = Annotated[
 ModelConfig = Annotated[
     Path | None, Option(metavar="FILE", help="The old `model` dict, as JSON, YAML or TOML.")
 ]
+Classes = Annotated[list[str] | None, Option("--class", metavar="NAME", help="Only this class.")]
 Timeout = Annotated[
     float | None, Option(min=0.1, help="Seconds for each side of each class; 120 if not set.")
 ]
@@ -98,6 +100,7 @@ def port(
     \b
     Other commands, each with its own --help:
       migrate verify PATH    run both versions and compare their outputs
+      migrate doctor PATH    say why a model would learn badly
       migrate undo PATH      restore the originals
       migrate explain CODE   say what a code means
 
@@ -171,11 +174,15 @@ def verify_command(
     legacy: Annotated[
         Path | None, Option(metavar="DIR", help="The old code, if it is not in .migrate/.")
     ] = None,
-    classes: Annotated[
-        list[str] | None, Option("--class", metavar="NAME", help="Only this class.")
-    ] = None,
+    classes: Classes = None,
     env: Env = None,
     model_config: ModelConfig = None,
+    legacy_python: Annotated[
+        str | None, Option(metavar="EXE", help="Record the old side with this Python and its Ray.")
+    ] = None,
+    emit_tests: Annotated[
+        Path | None, Option(metavar="DIR", help="Write pytest files that need no legacy code.")
+    ] = None,
     timeout: Timeout = None,
     output: FormatOption = Format.TEXT,
     exclude: Exclude = None,
@@ -189,6 +196,13 @@ def verify_command(
     with _reporting(output) as report:
         path = checked_path(path)
         settings = _settings(path, env, model_config, timeout)
+        if legacy_python and not shutil.which(legacy_python):
+            raise MigrateError(
+                f"--legacy-python {legacy_python} is not a program. Give the `python` of the "
+                "environment that has your old Ray, such as old-env/bin/python."
+            )
+        if emit_tests:
+            emit_tests.mkdir(parents=True, exist_ok=True)
         recover([path], may_write=False)
         targets = find_targets(path, legacy and checked_path(legacy), exclude or [])
         if not targets:
@@ -196,9 +210,38 @@ def verify_command(
                 f"There is no model class to verify in {shown(legacy or path)}. Give the folder "
                 "that `migrate` ported, or the old code with --legacy DIR."
             )
-        verdicts = verify(select(targets, classes or []), settings, progress)
+        verdicts = verify(
+            select(targets, classes or []), settings, progress, legacy_python, emit_tests
+        )
         report.verdicts(verdicts)
     raise typer.Exit(report.close(DONE if all(v.is_clean for v in verdicts) else WORK_LEFT))
+
+
+@other_app.command()
+def doctor(
+    path: Annotated[Path, Argument(metavar="PATH", help="A Python file or folder.")],
+    classes: Classes = None,
+    env: Env = None,
+    model_config: ModelConfig = None,
+    timeout: Timeout = None,
+    output: FormatOption = Format.TEXT,
+    exclude: Exclude = None,
+) -> None:
+    """Say why a legacy model, a port or any RLModule would learn badly. Changes nothing.
+
+    --class also takes pkg.mod:Class, for a module that is not under PATH.
+    """
+    from migrate.doctor.run import examine
+    from migrate.project.discover import checked_path
+
+    with _reporting(output) as report:
+        path = checked_path(path)
+        settings = _settings(path, env, model_config, timeout)
+        examined, findings = examine(path, classes or [], exclude or [], settings, progress)
+        report.examinations(examined, findings)
+    problems = any(finding.rule.level is Level.MANUAL for finding in findings)
+    healthy = not problems and all(one.status == "healthy" for one in examined)
+    raise typer.Exit(report.close(DONE if healthy else WORK_LEFT))
 
 
 @other_app.command()

@@ -21,6 +21,7 @@ from rich.text import Text
 from migrate.codes import Finding, Level, Rule
 
 if TYPE_CHECKING:
+    from migrate.doctor.run import Examination
     from migrate.port import Migration
     from migrate.project.store import Change
     from migrate.verify.run import Verdict
@@ -33,7 +34,9 @@ _COLOURS = {
     "equivalent": "green",
     "not ported": "yellow",
     "not checked": "yellow",
+    "healthy": "green",
     "different": "red",
+    "faulty": "red",
     "manual": "yellow",
 }
 
@@ -147,6 +150,17 @@ class Report:
         clean = sum(verdict.is_clean for verdict in verdicts)
         self.line()
         self.line(f"{clean} of {_count(len(verdicts), 'class')} passed.")
+
+    def examinations(self, examined: Sequence[Examination], findings: Sequence[Finding]) -> None:
+        self.document["examined"] = [{**asdict(one), "path": shown(one.path)} for one in examined]
+        for one in examined:
+            self.line(f"{one.name}  {shown(one.path)}  {' '.join(one.codes)}".rstrip(), one.status)
+            for text in one.notes:
+                self.detail(text)
+        self.findings(findings)
+        healthy = sum(one.status == "healthy" for one in examined)
+        self.line()
+        self.line(f"{healthy} of {_count(len(examined), 'class')} healthy.")
 
     def rule(self, rule: Rule) -> None:
         self.line(f"{rule.code}: {rule.title} ({rule.level.value})\n\n{rule.why}")

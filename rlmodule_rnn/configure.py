@@ -15,8 +15,8 @@ from rlmodule_rnn import _ray
 from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
 from rlmodule_rnn.connectors.turns import TWO_LEARNERS
 from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
-from rlmodule_rnn.options import refuse_ignored_switches
 from rlmodule_rnn.modules.base import BaseModule
+from rlmodule_rnn.options import refuse_ignored_switches
 from rlmodule_rnn.ported.module import PortedModule
 
 Config = TypeVar("Config", bound=AlgorithmConfig)

@@ -24,7 +24,8 @@ def _image_shape(leaf: spaces.Space) -> tuple[int, int, int, bool]:
     """Height, width, channels, and whether the channels come first."""
     shape: Any = (*(leaf.shape or ()), 1)[:3]
     channels_first = len(leaf.shape or ()) == 3 and shape[0] < min(shape[1:]) and shape[2] > 4
-    return (*shape[1:], shape[0], True) if channels_first else (*shape, False)
+    height, width, channels = (*shape[1:], shape[0]) if channels_first else shape
+    return height, width, channels, channels_first
 
 
 def is_image(leaf: spaces.Space, options: Options) -> bool:
@@ -61,7 +62,7 @@ class _Numbers(nn.Module):
             # Thousands of inputs of one sign move a unit all the same way at each update, until
             # it no longer depends on any of them.
             mean = x.mean(-1, keepdim=True)
-            x = torch.cat([x - mean, mean], dim=-1)
+            x = torch.cat([_compress(x - mean), mean], dim=-1)
         return x.to(dtype)
 
 

@@ -79,7 +79,7 @@ def _pieces(action: spaces.Space, mask: Any, start: int, path: Path, key: str) -
         return
 
     sizes, size = choice_sizes(action), _size(mask, place)
-    logits = []
+    logits: list[int] = []
     for leaf in leaf_spaces(action):
         width = head_for(leaf).width
         logits += range(start, start + width) if choice_sizes(leaf) else []

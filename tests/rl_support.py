@@ -1,6 +1,7 @@
 """Envs, configs and a learner that reports how far training is from the rollouts."""
 
 import importlib
+import time
 
 import gymnasium
 import numpy as np
@@ -14,8 +15,8 @@ from ray.rllib.algorithms.impala.torch.impala_torch_learner import IMPALATorchLe
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rlmodule_rnn import recurrent_spec
@@ -169,9 +170,11 @@ def train_and_check(config, updates=3):
     algo = config.build_algo()
     try:
         before = weights_of(algo).copy()
-        for iteration in range(200):
+        algo.train()
+        deadline = time.monotonic() + 120  # APPO and IMPALA do not wait for their learner.
+        while time.monotonic() < deadline:
             algo.train()
-            if iteration >= 1 and len(audit_of(algo)) >= 2 * updates:
+            if len(audit_of(algo)) >= 2 * updates:
                 break
         audit, after = audit_of(algo), weights_of(algo)
     finally:

@@ -71,7 +71,9 @@ TESTED_ELSEWHERE = {"M104", "M109", "M401", "M402", "M403"}
 
 
 def test_every_finding_has_a_case():
-    findings = {code for code, rule in RULES.items() if rule.level is not Level.REWRITE}
+    findings = {
+        code for code, rule in RULES.items() if rule.level is not Level.REWRITE and code[0] == "M"
+    }
     assert CASES.keys() | TESTED_ELSEWHERE == findings
 
 

@@ -1,5 +1,5 @@
 """Runs a legacy class and its port, each in a process of its own, and compares them.
 
-`child`, `loader`, `scripts`, `recording` and `legacy` also run under the user's old Python. They
+`legacy` and what it imports also run under the user's old Python. They
 keep to the syntax of Python 3.7 and import only the standard library, NumPy, torch and Ray.
 """

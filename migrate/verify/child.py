@@ -36,7 +36,7 @@ def describe_error(error: BaseException, folders: list[str]) -> str:
         f for f in frames if f.filename.startswith(tuple(folders)) and not _is_library(f.filename)
     ]
     place = f" ({Path(theirs[-1].filename).name}:{theirs[-1].lineno})" if theirs else ""
-    return f"{type(error).__name__}{': ' * bool(text)}{text[:400]}{place}"
+    return f"{type(error).__name__}{': ' * bool(text)}{text[:300]}{place}"
 
 
 def _is_library(filename: str) -> bool:

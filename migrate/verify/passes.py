@@ -1,4 +1,4 @@
-"""What both sides must do alike: seeding, cutting episodes, and summarising gradients."""
+"""What both sides must do alike: seeding, disturbing weights, cutting episodes, summarising gradients."""
 
 from __future__ import annotations
 
@@ -61,3 +61,22 @@ def gradient_summary(model: Any, logits: torch.Tensor, values: Any) -> dict[str,
         along = (flat * _fixed_noise(name, flat.shape).double()).sum()
         summary[name] = np.array([float(flat.norm()), float(along)])
     return summary
+
+
+def disturb(model: Any, strength: float) -> dict[str, Any]:
+    """Move every weight, so that small or zero initial values hide nothing. Returns a copy."""
+    random = np.random.RandomState(0)
+    with torch.no_grad():
+        statistics = [
+            b for n, b in model.named_buffers() if n.endswith(("running_mean", "running_var"))
+        ]
+        for tensor in statistics:
+            tensor += torch.as_tensor(random.uniform(0, strength, tuple(tensor.shape))).to(
+                tensor.dtype
+            )
+        for tensor in model.parameters():
+            if tensor.is_floating_point() and tensor.numel():
+                fan_in = tensor[0].numel() if tensor.dim() > 1 else 10
+                noise = random.standard_normal(tuple(tensor.shape)) * strength / fan_in**0.5
+                tensor += torch.as_tensor(noise).to(tensor.dtype)
+    return {key: value.clone() for key, value in model.state_dict().items()}

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import pkgutil
 from typing import Any
 
-import numpy as np
 from ray.rllib.core.rl_module.rl_module import RLModule
 
 from migrate.verify import recording
+from migrate.verify.caveats import limits, quirks
 from migrate.verify.compare import compare_with_recording
+from migrate.verify.coverage import Coverage
 from migrate.verify.loader import Loader
 from migrate.verify.passes import seed_everything
 from migrate.verify.replay import spaces_of
@@ -25,7 +27,10 @@ def check(job: dict[str, Any]) -> dict[str, Any]:
             return {"differences": [f"the port cannot be imported: {loader.explain(error)}"]}
         if not (isinstance(cls, type) and issubclass(cls, RLModule)):
             return {"error": "it is not an RLModule; run `migrate` first"}
-        outcome = compare_with_recording(cls, recorded, explain=loader.explain)
+        factory = recorded["settings"].get("connectors")
+        connectors = pkgutil.resolve_name(factory) if factory else None
+        with Coverage(job["sources"]) as coverage:
+            outcome = compare_with_recording(cls, recorded, connectors, loader.explain)
 
     known = {failure["signature"] for failure in job["legacy_failures"]}
     missing = {
@@ -39,7 +44,9 @@ def check(job: dict[str, Any]) -> dict[str, Any]:
         if failure.file not in loader.scripts
         and (failure.signature not in excused or "ray." in failure.error)
     ]
-    notes = [*recorded["notes"], *outcome.notes, *_limits(recorded)]
+    notes = [*recorded["notes"], *outcome.notes, *quirks(recorded), *limits(recorded)]
+    if not outcome.differences:
+        notes += coverage.notes(cls)
     if missing:
         notes.append(f"Ran without {', '.join(sorted(missing))}, which is not installed.")
     if loader.scripts:
@@ -56,21 +63,4 @@ def check(job: dict[str, Any]) -> dict[str, Any]:
         "action_space": action_space,
         "spaces_from": recorded["origin"],
         "legacy_ray": recorded["ray"],
-        "is_script": bool(loader.scripts),
     }
-
-
-def _limits(recorded: dict[str, Any]) -> list[str]:
-    """What equal outputs do not show here."""
-    notes = []
-    episodes = recorded["episodes"]
-    if any(episode["values"] is None for episode in episodes):
-        notes.append("There is no value function to compare.")
-    elif np.ptp(np.concatenate([episode["values"] for episode in episodes])) == 0:
-        notes.append("The value is the same at every step: a stub critic proves nothing.")
-    logits = np.concatenate([episode["logits"] for episode in episodes])
-    if (logits == logits[0]).all():
-        notes.append("The logits are the same at every step, so their equality shows little.")
-    if recorded["settings"]["model_config"].get("custom_action_dist"):
-        notes.append("The custom action distribution was not used or compared.")
-    return notes

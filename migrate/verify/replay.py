@@ -89,7 +89,12 @@ class Replay:
             module_to_env_connector=lambda *_: _RecordedActions(env),
         )
         config.environment(lambda _: env, disable_env_checking=True)
-        for key in ("normalize_actions", "clip_actions", "clip_rewards", "observation_filter"):
+        # The user's own connectors stand in for the old filter.
+        for key in (
+            "normalize_actions",
+            "clip_actions",
+            *([] if connectors else ["observation_filter"]),
+        ):
             if key in settings:
                 setattr(config, key, settings[key])
         self.config = configure(config) if issubclass(cls, BaseModule) else config
@@ -116,7 +121,7 @@ class Replay:
             self.batches.append(copy_batch(batch))
             return explore(batch, **kwargs)
 
-        self.runner.module = _Intercepted(self.module, seeded)
+        self.runner.module = Intercepted(self.module, seeded)
         for number in range(len(self.env.episodes)):
             self.env.episode = number
             self.episodes += self.runner.sample(num_episodes=1, explore=True)
@@ -136,7 +141,7 @@ class Replay:
         return dict(batch[DEFAULT_MODULE_ID])
 
 
-class _Intercepted:
+class Intercepted:
     """The module, with another `forward_exploration` that copies of the module do not share."""
 
     def __init__(self, module: Any, forward_exploration: Any) -> None:

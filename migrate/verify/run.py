@@ -13,6 +13,7 @@ from typing import Any
 from migrate.errors import MigrateError
 from migrate.port import Progress
 from migrate.project.store import digest
+from migrate.verify.emit import emit_test
 from migrate.verify.isolate import run_job
 from migrate.verify.settings import Settings
 from migrate.verify.targets import Target
@@ -74,7 +75,14 @@ def job_for(
     }
 
 
-def verify(targets: Sequence[Target], settings: Settings, progress: Progress) -> list[Verdict]:
+def verify(
+    targets: Sequence[Target],
+    settings: Settings,
+    progress: Progress,
+    legacy_python: str | None = None,
+    tests: Path | None = None,
+) -> list[Verdict]:
+    """`tests` is a folder in which to leave a test for each class that proved equivalent."""
     with tempfile.TemporaryDirectory(prefix="migrate-") as folder:
         scratch = Path(folder)
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
@@ -82,6 +90,7 @@ def verify(targets: Sequence[Target], settings: Settings, progress: Progress) ->
             futures = []
             for number, target in enumerate(targets):
                 old = job_for(target, target.legacy, settings, scratch)
+                old["python"] = legacy_python
                 new = job_for(target, target.ported, settings, scratch)
                 futures.append(
                     pool.submit(_verify_one, target, old, new, scratch / f"{number}.npz")
@@ -89,6 +98,10 @@ def verify(targets: Sequence[Target], settings: Settings, progress: Progress) ->
             results = [future.result() for future in progress(futures, "Verifying")]
         finally:
             pool.shutdown(cancel_futures=True)
+        for number, (target, (verdict, _)) in enumerate(zip(targets, results, strict=True)):
+            if tests and verdict.status == EQUIVALENT:
+                written = emit_test(tests, target, scratch / f"{number}.npz", verdict.ran_with)
+                verdict.notes.append(f"Wrote {written}.")
     by_name = {(t.module, t.qualname): result for t, result in zip(targets, results, strict=True)}
     verdicts = []
     for target, (verdict, is_abstract) in zip(targets, results, strict=True):
@@ -119,7 +132,7 @@ def _verify_one(
     if target.obstacle:
         return not_checked(target.obstacle), False
     task = {"task": "migrate.verify.legacy.record:record", "recording": str(recording)}
-    old = run_job({**legacy, **task}, legacy["timeout"])
+    old = run_job({**legacy, **task}, legacy["timeout"], legacy["python"])
     if "error" in old:
         return not_checked(f"legacy side: {old['error']}"), old.get("abstract", False)
     task |= {"task": "migrate.verify.ported:check", "legacy_failures": old["failures"]}
@@ -129,7 +142,10 @@ def _verify_one(
     differences, problems, notes = (
         new.pop(key, []) for key in ("differences", "problems", "notes")
     )
-    ran_with = {**new, "model_config": legacy["settings"]["model_config"]}
+    ran_with = {
+        **new,
+        **{key: legacy["settings"].get(key) for key in ("model_config", "connectors")},
+    }
     status = DIFFERENT if differences else EQUIVALENT
     return Verdict(
         target.path, target.qualname, status, differences, problems, notes, ran_with

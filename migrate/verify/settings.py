@@ -26,11 +26,15 @@ _KEYS: dict[str, Any] = {
     "model_config": (dict, str),
     "observation_space": str,
     "action_space": str,
+    "observation_filter": str,
+    "connectors": str,
     "normalize_actions": bool,
     "clip_actions": bool,
     "timeout": (int, float),
     "memory_limit": (int, float),
 }
+#: Those that an old config has too.
+_RUN_KEYS = ("env", "env_config", "observation_filter", "normalize_actions", "clip_actions")
 _DEFAULTS = {"model_config": {}, "timeout": 120, "memory_limit": 8}
 _SPACES = ("observation_space", "action_space")
 
@@ -69,25 +73,19 @@ def _yaml(text: str) -> Any:
 
 
 def _from_config_file(path: Path) -> dict[str, Any]:
-    """The old `model` dict itself, or a whole config or Tune experiment that has one."""
+    """The old `model` dict itself, or a whole config or Tune experiment."""
     content = _read(path)
-    for candidate in (content, *content.values()):
-        if not isinstance(candidate, dict):
-            continue
-        config = (
-            {**candidate, **candidate["config"]}
-            if isinstance(candidate.get("config"), dict)
-            else candidate
-        )
-        if isinstance(config.get("model"), dict) and (
-            candidate is content or config is not candidate
-        ):
-            switches = {k: v for k, v in config.items() if k.startswith("_disable_") and v}
-            known = {
-                key: value for key, value in config.items() if key in _KEYS and value is not None
-            }
-            return {**known, "model_config": {**switches, **config["model"]}}
-    return {"model_config": content}
+    for experiment in (content, *content.values()):
+        if isinstance(experiment, dict) and isinstance(experiment.get("config"), dict):
+            if "run" in experiment or "model" in experiment["config"]:
+                content = {**experiment, **experiment["config"]}
+                content.setdefault("model", {})
+                break
+    known = {k: v for k, v in content.items() if k in _RUN_KEYS and isinstance(v, _KEYS[k])}
+    if not isinstance(content.get("model"), dict):
+        return {**known, "model_config": {k: v for k, v in content.items() if k not in known}}
+    switches = {k: v for k, v in content.items() if k.startswith("_disable_") and v}
+    return {**known, "model_config": {**switches, **content["model"]}}
 
 
 def _checked(table: Any, place: str, folder: Path) -> dict[str, Any]:

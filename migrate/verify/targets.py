@@ -34,6 +34,13 @@ class Target:
     #: (module, qualname) of the classes that inherit from it.
     heirs: tuple[tuple[str, str], ...] = ()
 
+    def port_location(self) -> tuple[str, list[str]]:
+        """How to import the port from where it lies, which for a copy is not where it ran."""
+        project = surroundings(self.path.parent, [])
+        source = project.source(self.path)
+        assert source is not None
+        return import_location(project, source)
+
 
 def find_targets(path: Path, legacy: Path | None, exclude: list[str]) -> list[Target]:
     if legacy is None:
@@ -51,13 +58,13 @@ def find_targets(path: Path, legacy: Path | None, exclude: list[str]) -> list[Ta
     return list(_side_by_side(path, legacy, exclude))
 
 
-def _surroundings(path: Path, exclude: list[str]) -> Project:
+def surroundings(path: Path, exclude: list[str]) -> Project:
     """`path` and its package, since a class runs the code of both."""
     project, _ = load_project([path], exclude)
     return Project([*project.files, *project.neighbours])
 
 
-def _contents(project: Project) -> dict[Path, bytes]:
+def contents_of(project: Project) -> dict[Path, bytes]:
     return {source.path: source.data for source in project.sources()}
 
 
@@ -66,14 +73,14 @@ def _in_place(path: Path, exclude: list[str]) -> Iterator[Target]:
     for store in stores_around(enclosing_package(path) or path):
         for name, revisions in store.files.items():
             history.setdefault(store.root / name, []).extend((store, name, r) for r in revisions)
-    around = _surroundings(path, exclude)
+    around = surroundings(path, exclude)
     project = Project([*around.files, *(file for file in history if file.is_file())])
     originals = {file: _last_legacy_version(versions) for file, versions in history.items()}
     wanted = set(discover([path], exclude).files)
 
     legacy_models: dict[bytes | None, Models] = {}
     now = Models(project, lambda source: None)
-    ported = _contents(project)
+    ported = contents_of(project)
     found = {
         (m.cls.source.path, m.cls.qualname): m for m in now.inside() if m.cls.source.path in wanted
     }
@@ -107,7 +114,7 @@ def _in_place(path: Path, exclude: list[str]) -> Iterator[Target]:
             obstacle = "its original is not in .migrate/; name the old code with --legacy DIR"
             yield Target(file, qualname, obstacle)
         else:
-            yield _target(old, models, ported, file)
+            yield target_for(old, models, ported, file)
 
 
 def _last_legacy_version(versions: list[tuple[Store, str, Revision]]) -> bytes:
@@ -118,7 +125,7 @@ def _last_legacy_version(versions: list[tuple[Store, str, Revision]]) -> bytes:
 
 def _side_by_side(path: Path, legacy: Path, exclude: list[str]) -> Iterator[Target]:
     """Both sides are imported from one of the two places: the one that their imports name."""
-    old, new = (_contents(Project(discover([place], exclude).files)) for place in (legacy, path))
+    old, new = (contents_of(Project(discover([place], exclude).files)) for place in (legacy, path))
 
     def is_imported_by_name(place: Path) -> bool:
         pattern = rb"(?m)^\s*(from|import)\s+[\w.]*\b%s\b" % re.escape(place.stem.encode())
@@ -132,9 +139,9 @@ def _side_by_side(path: Path, legacy: Path, exclude: list[str]) -> Iterator[Targ
     def at_home(contents: dict[Path, bytes], place: Path) -> dict[Path, bytes]:
         return {home / file.relative_to(place): data for file, data in contents.items()}
 
-    around = _surroundings(home, exclude)
+    around = surroundings(home, exclude)
     outside = {
-        file: data for file, data in _contents(around).items() if not file.is_relative_to(home)
+        file: data for file, data in contents_of(around).items() if not file.is_relative_to(home)
     }
     old, new = at_home(old, legacy), at_home(new, path)
     models = Models(Project([*outside, *old], contents=old), lambda source: None)
@@ -154,7 +161,7 @@ def _side_by_side(path: Path, legacy: Path, exclude: list[str]) -> Iterator[Targ
         elif file not in new:
             yield Target(shown, qualname, "its file is missing or cannot be parsed")
         else:
-            yield _target(model.cls, models, {**outside, **new}, shown)
+            yield target_for(model.cls, models, {**outside, **new}, shown)
 
 
 def _why_unported(model: Model) -> str:
@@ -163,14 +170,14 @@ def _why_unported(model: Model) -> str:
     )
 
 
-def _target(cls: Class, models: Models, ported: dict[Path, bytes], shown: Path) -> Target:
+def target_for(cls: Class, models: Models, ported: dict[Path, bytes], shown: Path) -> Target:
     if "<locals>" in cls.qualname:
         return Target(shown, cls.qualname, "it is defined in a function, so it cannot be imported")
     project = models.project
     module, search_paths = import_location(project, cls.source)
     heirs = tuple((import_location(project, h.source)[0], h.qualname) for h in cls.descendants())
     return Target(
-        shown, cls.qualname, None, module, search_paths, _contents(project), ported, heirs
+        shown, cls.qualname, None, module, search_paths, contents_of(project), ported, heirs
     )
 
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from rlmodule_rnn.cores.weights import start_orthogonal
+
 
 class LSTM(nn.Module):
     def __init__(self, input_size: int, hidden_size: int, num_layers: int) -> None:
         super().__init__()
         self.rnn = nn.LSTM(input_size, hidden_size, num_layers, batch_first=True)
+        start_orthogonal(self.rnn)
 
     def initial_state(self) -> dict[str, Tensor]:
         shape = (self.rnn.num_layers, self.rnn.hidden_size)

@@ -18,15 +18,13 @@ _LOG_STD_LIMIT = 20.0
 _LOGIT_LIMIT = 1e30
 
 
-def dense_head(options: Options, outputs: int, gain: float = 1.0) -> nn.Sequential:
+def dense_head(options: Options, outputs: int) -> nn.Sequential:
     widths = [int(n) for n in (options.hidden_size, *options.head_fcnet_hiddens)]
     layers = nn.Sequential()
     for n_in, n_out in pairwise(widths):
         layers.extend([nn.Linear(n_in, n_out), options.activation()])
     last = nn.Linear(widths[-1], outputs)
-    with torch.no_grad():
-        last.weight *= gain
-        last.bias.zero_()
+    nn.init.zeros_(last.bias)
     return layers.append(last)
 
 
@@ -49,8 +47,7 @@ class PolicyHead(nn.Module):
         if options.free_log_std and not self.has_log_std:
             raise ValueError(f"`free_log_std` is for Box actions, and {action_space} has none.")
         free = sum(flags) if options.free_log_std else 0
-        # Small weights start the policy near uniform.
-        self.layers = dense_head(options, len(flags) - free, gain=0.1)
+        self.layers = dense_head(options, len(flags) - free)
         self.log_std = nn.Parameter(torch.zeros(free)) if free else None
         self.register_buffer("is_log_std", torch.tensor(flags), persistent=False)
         order = self.is_log_std.int().argsort(stable=True).argsort()

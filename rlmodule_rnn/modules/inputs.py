@@ -19,7 +19,7 @@ from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 
 class Inputs:
     def __init__(
-        self, obs_space: spaces.Space, action_space: spaces.Space, model_config: Mapping[str, Any]
+        self, obs_space: Any, action_space: spaces.Space, model_config: Mapping[str, Any]
     ) -> None:
         options = Options.of(model_config)
         self.obs_space = obs_space
@@ -33,7 +33,7 @@ class Inputs:
         numbered = nest_values(obs_space, range(len(leaves)))
         of_mask = (
             leaf_values(obs_space[self.mask_key], numbered[self.mask_key]) if self.mask_key else []
-        )  # type: ignore[index]
+        )
         others = [i for i in range(len(leaves)) if i not in of_mask]
         # Where the mask is all there is to see, it is the observation too.
         self._read = others or of_mask

@@ -18,7 +18,8 @@ class Trunk(nn.Module):
         super().__init__()
         self.width = int(options.hidden_size)
         self.encoder = Encoder(leaves, options)
-        self.core: Any = options.core_class(
+        core_class: Any = options.core_class
+        self.core: Any = core_class(
             self.encoder.size, self.width, int(options.num_layers), **(options.core_options or {})
         )
         self.has_state = bool(tree.flatten(self.core.initial_state()))

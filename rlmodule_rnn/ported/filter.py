@@ -25,7 +25,7 @@ class OldMeanStdFilter(RunningFilter):
             input_observation_space.spaces if self._multi_agent else {None: input_observation_space}
         )
         self._preprocessors = {agent: Preprocessor(space) for agent, space in by_agent.items()}
-        flat = {agent: processed_space(space) for agent, space in by_agent.items()}
+        flat: dict[Any, Any] = {agent: processed_space(space) for agent, space in by_agent.items()}
         return spaces.Dict(flat) if self._multi_agent else flat[None]
 
     def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from migrate.verify.child import is_out_of_memory
-from migrate.verify.legacy.envs import MASK_NAME
-from migrate.verify.legacy.old_names import gym
-from migrate.verify.legacy.sampler import WrongWidth
+from migrate.verify.made_up import MASK_NAME
+from migrate.verify.tape import gym
 
 _MAX_TRIALS, _MAX_SECONDS = 200, 30
 _IMAGES = [(16, 16, 3), (64, 64, 3), (84, 84, 4), (3, 64, 64), (42, 42, 1), (12, 6)]
@@ -97,8 +96,9 @@ def _suggested_by(
     channels = re.search(r"to have (\d+) channels, but got (\d+)", text)
     reshaped = re.search(r"shape '\[.*?(\d+)\]' is invalid for input of size (\d+)", text)
     sizes = re.search(r"tensor a \((\d+)\) must match the size of tensor b \((\d+)\)", text)
-    if isinstance(error, WrongWidth):
-        yield layout, (action[0], error.width)
+    width = re.search(r"(?:model returns|forward returned) (\d+) numbers", text)
+    if width:
+        yield layout, (action[0], int(width.group(1)))
     elif (
         isinstance(error, KeyError) and isinstance(layout, dict) and isinstance(error.args[0], str)
     ):

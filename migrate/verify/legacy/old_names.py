@@ -17,14 +17,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from ray.rllib.models import preprocessors
 from ray.rllib.policy import rnn_sequencing
 from ray.rllib.utils import framework
 
 from migrate.moves import NUMPY_REMOVALS, moved_to
-
-#: gym or gymnasium, whichever the installed Ray takes.
-gym = preprocessors.gym
+from migrate.verify.tape import gym
 
 
 def _look_up(dotted: str) -> Any:

@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import inspect
-import os
-import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,19 +12,16 @@ import torch
 
 from migrate.verify import recording
 from migrate.verify.child import CannotCheck, is_out_of_memory
-from migrate.verify.legacy import envs, guess, old_names
+from migrate.verify.legacy import old_names
 from migrate.verify.legacy.batches import record_passes
 from migrate.verify.legacy.sampler import Sampler, call, legacy_config
+from migrate.verify.legacy.spaces import NoSpaces, choose_spaces
 from migrate.verify.loader import Loader, TrainingBlocked
-from migrate.verify.passes import cut_into_rows, seed_everything, to_numpy
+from migrate.verify.made_up import MadeUpEnv
+from migrate.verify.passes import cut_into_rows, disturb, seed_everything, to_numpy
 
 _MADE_UP_LENGTHS = [18, 7, 3]
 _REAL_LENGTHS = [200, 50, 7]
-_NO_SPACES_ADVICE = ". No generic spaces fit: give --env, and --model-config if it has options"
-
-
-class _NoSpaces(Exception):
-    """Its cause is the model's error on generic spaces."""
 
 
 def record(job: dict[str, Any]) -> dict[str, Any]:
@@ -41,32 +33,9 @@ def record(job: dict[str, Any]) -> dict[str, Any]:
             cls = loader.load(job["module"], job["qualname"])
             recorded = _Recorder(cls, job, loader).run()
         except (Exception, TrainingBlocked) as error:
-            cause = error.__cause__ if isinstance(error, _NoSpaces) else error
-            assert cause is not None
-            abstract = isinstance(cause, NotImplementedError) or "abstract" in str(cause)
-            advice = "" if cause is error else _NO_SPACES_ADVICE
-            return {"error": loader.explain(cause) + advice, "abstract": abstract}
+            return NoSpaces.as_result(error, loader)
     recording.save(job["recording"], recorded)
     return {"failures": [asdict(failure) for failure in loader.failures]}
-
-
-def disturb(model: Any, strength: float) -> dict[str, Any]:
-    """Move every weight, so that small or zero initial values hide nothing. Returns a copy."""
-    random = np.random.RandomState(0)
-    with torch.no_grad():
-        statistics = [
-            b for n, b in model.named_buffers() if n.endswith(("running_mean", "running_var"))
-        ]
-        for tensor in statistics:
-            tensor += torch.as_tensor(random.uniform(0, strength, tuple(tensor.shape))).to(
-                tensor.dtype
-            )
-        for tensor in model.parameters():
-            if tensor.is_floating_point() and tensor.numel():
-                fan_in = tensor[0].numel() if tensor.dim() > 1 else 10
-                noise = random.standard_normal(tuple(tensor.shape)) * strength / fan_in**0.5
-                tensor += torch.as_tensor(noise).to(tensor.dtype)
-    return {key: value.clone() for key, value in model.state_dict().items()}
 
 
 class _Recorder:
@@ -79,59 +48,11 @@ class _Recorder:
     def _sampler(self) -> Sampler:
         return Sampler(self.cls, self.config, self.settings)
 
-    def _spaces(self) -> tuple[Any, Any, Any, str]:
-        """The observation and action spaces, the env if it can be played, and their origin."""
-        if self.settings.get("env"):
-            try:
-                env = envs.make_env(self.settings["env"], self.settings.get("env_config", {}))
-            except Exception as error:
-                raise CannotCheck(f"the env cannot be made: {self.loader.explain(error)}") from None
-            if envs.is_multi_agent(env):
-                self.notes.append(
-                    "The env has several agents: made-up episodes in the first one's spaces ran."
-                )
-            return (
-                *envs.spaces_of(env),
-                None if envs.is_multi_agent(env) else env,
-                self.settings["env"],
-            )
-        if self.settings.get("observation_space"):
-            names = {**vars(old_names.gym.spaces), "np": np, "inf": np.inf}
-            given = [
-                eval(self.settings[key], names) for key in ("observation_space", "action_space")
-            ]
-            return given[0], given[1], None, "[tool.migrate]"
-
-        def attempt(obs_space: Any, action_space: Any) -> None:
-            self._sampler().play(envs.MadeUpEnv(obs_space, action_space, tame=True), [2])
-
-        try:
-            return (
-                *guess.find_spaces(guess.observation_keys(self._class_trees()), attempt),
-                None,
-                "generic",
-            )
-        except Exception as error:
-            raise _NoSpaces from error
-
-    def _class_trees(self) -> list[ast.ClassDef]:
-        trees = []
-        for cls in inspect.getmro(self.original):
-            file = os.path.realpath(
-                getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
-            )
-            if file in self.loader.sources:
-                nodes = ast.walk(ast.parse(Path(self.loader.sources[file]).read_bytes()))
-                trees += [
-                    n for n in nodes if isinstance(n, ast.ClassDef) and n.name == cls.__name__
-                ]
-        return trees
-
     def _plays(
         self, obs_space: Any, action_space: Any, env: Any
     ) -> list[tuple[Any, list[int], float, str]]:
         """What to try, best first: the env, the episode lengths, the disturbance, and a caveat."""
-        wild, tame = (envs.MadeUpEnv(obs_space, action_space, tame) for tame in (False, True))
+        wild, tame = (MadeUpEnv(obs_space, action_space, tame) for tame in (False, True))
         short = [min(n, legacy_config(self.config)["max_seq_len"]) for n in _MADE_UP_LENGTHS]
         plays = [
             (wild, _MADE_UP_LENGTHS, 0.5, ""),
@@ -144,7 +65,11 @@ class _Recorder:
         return real + [(*play[:3], "made-up episodes were played, not the env's") for play in plays]
 
     def run(self) -> dict[str, Any]:
-        obs_space, action_space, env, origin = self._spaces()
+        chosen = choose_spaces(
+            self.original, self.settings, self.loader, lambda env: self._sampler().play(env, [2])
+        )
+        obs_space, action_space, env = chosen.observation_space, chosen.action_space, chosen.env
+        self.notes += chosen.notes
         encoded = [recording.encode_space(space) for space in (obs_space, action_space)]
         errors: list[Exception] = []
         for played, lengths, strength, caveat in self._plays(obs_space, action_space, env):
@@ -167,7 +92,7 @@ class _Recorder:
                 "ray": ray.__version__,
                 "settings": self.settings,
                 "spaces": encoded,
-                "origin": origin,
+                "origin": chosen.origin,
                 "real_episodes": played is env,
                 "plain_dicts": tape.returns_plain_dicts,
                 "notes": self.notes,

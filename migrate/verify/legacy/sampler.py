@@ -17,10 +17,10 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.policy.torch_policy import TorchPolicy
 
 from migrate.verify import recording
-from migrate.verify.legacy.envs import Tape
 from migrate.verify.passes import seed_everything, to_numpy
+from migrate.verify.tape import Tape
 
-_WORKER_SETTINGS = ("observation_filter", "clip_rewards", "normalize_actions", "clip_actions")
+_WORKER_SETTINGS = ("observation_filter", "normalize_actions", "clip_actions")
 _PREVIOUS = ("prev_actions", "prev_rewards")
 _MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 
@@ -33,14 +33,6 @@ class Step:
     value: np.ndarray | None
     state_out: list[np.ndarray]
     action: Any = None
-
-
-class WrongWidth(ValueError):
-    def __init__(self, width: int, expected: int) -> None:
-        super().__init__(
-            f"the model returns {width} numbers, and the action space takes {expected}"
-        )
-        self.width = width
 
 
 def legacy_config(given: dict[str, Any]) -> dict[str, Any]:
@@ -94,7 +86,9 @@ class _RecordingPolicy(TorchPolicy):
 
         def checked_distribution(logits: torch.Tensor, model: Any) -> Any:
             if logits.numel() != width:
-                raise WrongWidth(logits.numel(), width)
+                raise ValueError(
+                    f"the model returns {logits.numel()} numbers, and the action space takes {width}"
+                )
             if torch.isnan(logits).any():
                 raise FloatingPointError("the model returns NaN")
             if continuous:  # Disturbed weights give standard deviations that overflow.
@@ -112,6 +106,8 @@ class _RecordingPolicy(TorchPolicy):
             action_distribution_class=functools.partial(checked_distribution),
         )
         for requirement in self.view_requirements.values():
+            if torch.is_tensor(requirement.space):  # An initial state, which Ray 1 fails on.
+                requirement.space = to_numpy(requirement.space)
             # What the old stack's dummy batch would have settled.
             if isinstance(requirement.shift, int) and requirement.shift > 0:
                 requirement.used_for_compute_actions = False
@@ -220,7 +216,7 @@ class Sampler:
                 config=_config_object(settings),
             )
         # Before Ray 2.2 the worker took each setting as an argument of its own.
-        from ray.rllib.agents.pg import DEFAULT_CONFIG
+        from ray.rllib.agents.trainer import COMMON_CONFIG
 
         arguments = {key: value for key, value in settings.items() if key in parameters}
         if self.config.get("_disable_preprocessor_api"):
@@ -228,7 +224,7 @@ class Sampler:
         return RolloutWorker(
             env_creator=lambda _: tape,
             policy_spec=policy,
-            policy_config={**copy.deepcopy(DEFAULT_CONFIG), **settings},
+            policy_config={**copy.deepcopy(COMMON_CONFIG), **settings},
             model_config=known,
             **arguments,
         )

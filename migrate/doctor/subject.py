@@ -1,0 +1,146 @@
+"""A model under examination, behind one interface for both stacks."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import tree
+from torch import Tensor
+
+from migrate.codes import Finding
+from migrate.verify import recording
+from migrate.verify.made_up import MASK_NAME
+from rlmodule_rnn.masks import choice_sizes
+
+#: One step's inputs, each with a batch axis of one.
+Inputs = dict[str, Any]
+Place = tuple[Path, int]
+
+LENGTHS = [48, 12]
+_NOT_THE_USERS = (sysconfig.get_paths()["purelib"], sysconfig.get_paths()["stdlib"], "<")
+_OURS = tuple(str(Path(__file__).parents[2] / name) for name in ("migrate", "rlmodule_rnn"))
+
+
+@dataclass(frozen=True)
+class Outputs:
+    logits: Tensor  #: `[B, T, N]`
+    values: Tensor | None  #: `[B, T]`
+    #: In whatever shapes the model returned it.
+    state: list[Tensor]
+
+
+def _is_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS + _OURS)
+
+
+def place_of_error(error: BaseException) -> Place | None:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename)]
+    return (Path(frames[-1].filename), frames[-1].lineno or 1) if frames else None
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}".rstrip(": ")
+
+
+class Subject:
+    model: Any
+    observation_space: Any
+    action_space: Any
+    #: The steps of a few episodes, one after the other.
+    steps: list[Inputs]
+    #: With a batch axis of one.
+    initial_state: list[Tensor]
+
+    def call(
+        self, rows: list[list[Inputs]], state: list[Tensor], trained: Tensor | None = None
+    ) -> Outputs:
+        """The pass that training makes over rows of equal length, in the model's present mode."""
+        raise NotImplementedError
+
+    def mask_in(self, inputs: Inputs, key: str) -> Tensor:
+        """A view of the mask, through which it can be changed."""
+        raise NotImplementedError
+
+    def log_probabilities(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """That of the first action, and the entropy, as this stack's loss computes them."""
+        raise NotImplementedError
+
+    def findings_of_its_kind(self) -> Iterator[Finding]:
+        yield from ()
+
+    def first_state(self, rows: int) -> list[Tensor]:
+        return [x.expand(rows, *x.shape[1:]).clone() for x in self.initial_state]
+
+    def rows(self, count: int, length: int) -> list[list[Inputs]]:
+        return [
+            [self.steps[(i * length + t) % len(self.steps)] for t in range(length)]
+            for i in range(count)
+        ]
+
+    def roll_out(self, row: list[Inputs], state: list[Tensor]) -> Outputs:
+        """One row, one step at a time."""
+        steps = []
+        for inputs in row:
+            steps.append(self.call([[inputs]], state))
+            state = [
+                new.reshape(old.shape) for new, old in zip(steps[-1].state, state, strict=True)
+            ]
+        values = [step.values for step in steps if step.values is not None]
+        logits = torch.cat([step.logits for step in steps], dim=1)
+        return Outputs(logits, torch.cat(values, dim=1) if values else None, state)
+
+    def mask_key(self) -> str | None:
+        """The observation's entry that is a mask with one flag for each logit, if any."""
+        sizes = choice_sizes(self.action_space)
+        if any(recording.kind_of(leaf) == "Box" for _, leaf in recording.leaves(self.action_space)):
+            return None
+        for key, space in recording.children(self.observation_space):
+            if (
+                MASK_NAME.search(str(key))
+                and space.shape
+                and torch.Size(space.shape).numel() == sum(sizes)
+            ):
+                flags = torch.cat([self.mask_in(step, key).flatten() for step in self.steps])
+                if ((flags == 0) | (flags == 1)).all():
+                    return key
+        return None
+
+    def with_mask(self, inputs: Inputs, key: str, mask: Tensor) -> Inputs:
+        changed = tree.map_structure(torch.clone, inputs)
+        view = self.mask_in(changed, key)
+        view.copy_(mask.reshape(view.shape))
+        return changed
+
+    def _source_lines(self) -> Iterator[tuple[Path, int, str]]:
+        """Of the model's classes, and then of the user's layers in it."""
+        classes = [*type(self.model).__mro__, *(type(layer) for layer in self.model.modules())]
+        for cls in dict.fromkeys(classes):
+            try:
+                file, (lines, first) = inspect.getsourcefile(cls), inspect.getsourcelines(cls)
+            except (OSError, TypeError):
+                continue
+            if file and _is_users(file):
+                yield from ((Path(file), first + i, line) for i, line in enumerate(lines))
+
+    def place(self, *patterns: str) -> Place:
+        """The first line of the user's code that matches the first pattern that any line does."""
+        lines = list(self._source_lines())
+        for pattern in (*patterns, r"def (_forward|forward_rnn|forward)\b", r"class "):
+            for path, number, text in lines:
+                if re.search(pattern, text.partition("#")[0]):
+                    return path, number
+        return Path(inspect.getfile(type(self.model))), 1
+
+    def finding(
+        self, code: str, evidence: str, *patterns: str, error: BaseException | None = None
+    ) -> Finding:
+        place = (error and place_of_error(error)) or self.place(*patterns)
+        return Finding(*place, code, f"{type(self.model).__name__}: {evidence}")

@@ -1,0 +1,64 @@
+"""What a reader must know to judge a verdict: the old stack's quirks, and what was not shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from migrate.verify import recording
+from migrate.verify.replay import spaces_of
+
+
+def _unsorted_keys(space: Any) -> Iterator[list[str]]:
+    keys = [key for key, _ in recording.children(space)]
+    if keys != sorted(keys):
+        yield keys
+    for _, child in recording.children(space):
+        yield from _unsorted_keys(child)
+
+
+def quirks(recorded: dict[str, Any]) -> list[str]:
+    obs_space, _ = spaces_of(recorded)
+    settings, notes = recorded["settings"], []
+    if not settings["model_config"].get("_disable_preprocessor_api"):
+        for path, leaf in recording.leaves(obs_space):
+            if leaf.shape == (128,):
+                name = "obs" + "".join(f"[{key!r}]" for key in path)
+                notes.append(
+                    f"{name} has shape (128,), which the old stack took for Atari memory and "
+                    "rescaled to (x - 128) / 128. So does the port."
+                )
+        for keys in _unsorted_keys(obs_space):
+            if recorded["plain_dicts"]:
+                notes.append(
+                    f"Dict order: the space lists {keys} and the env returns a plain dict, so the "
+                    "old stack gave the model values under the wrong keys. The port does not. "
+                    "Sort the space's keys to keep the flat layout that old weights learned."
+                )
+            else:
+                notes.append(
+                    f"Dict order: the space lists {keys} unsorted. This verdict holds if the env "
+                    "returns an OrderedDict; with a plain dict the old stack swapped the values."
+                )
+    if settings.get("observation_filter", "NoFilter") != "NoFilter":
+        by = settings.get("connectors") or "`configure`, without which the new stack ignores it"
+        notes.append(f"{settings['observation_filter']} was applied, on the new side by {by}.")
+    return notes
+
+
+def limits(recorded: dict[str, Any]) -> list[str]:
+    """What equal outputs do not show here."""
+    notes = []
+    episodes = recorded["episodes"]
+    if any(episode["values"] is None for episode in episodes):
+        notes.append("There is no value function to compare.")
+    elif np.ptp(np.concatenate([episode["values"] for episode in episodes])) == 0:
+        notes.append("The value is the same at every step: a stub critic proves nothing.")
+    logits = np.concatenate([episode["logits"] for episode in episodes])
+    if (logits == logits[0]).all():
+        notes.append("The logits are the same at every step, so their equality shows little.")
+    if recorded["settings"]["model_config"].get("custom_action_dist"):
+        notes.append("The custom action distribution was not used or compared.")
+    return notes

@@ -1,0 +1,97 @@
+"""Which lines of the model never ran, and so were not compared."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+_MOST = 8
+
+
+class Coverage:
+    def __init__(self, sources: dict[str, str]) -> None:
+        self.sources = sources
+        self.ran: dict[str, set[int]] = {}
+
+    def __enter__(self) -> Coverage:
+        self._earlier = sys.gettrace()
+        sys.settrace(self._on_call)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        sys.settrace(self._earlier)
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        return self._on_line if frame.f_code.co_filename in self.sources else None
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        self.ran.setdefault(frame.f_code.co_filename, set()).add(frame.f_lineno)
+        return self._on_line
+
+    def notes(self, cls: type) -> list[str]:
+        branches, methods = [], []
+        names = {
+            (
+                os.path.realpath(getattr(sys.modules[c.__module__], "__file__", None) or ""),
+                c.__name__,
+            ): c
+            for c in cls.__mro__
+            if c.__module__ in sys.modules
+        }
+        for file, ran in sorted(self.ran.items()):
+            tree = ast.parse(Path(self.sources[file]).read_bytes())
+            for node in ast.walk(tree):
+                if isinstance(node, ast.FunctionDef) and _has_run(node.body, ran):
+                    branches += [f"{Path(file).name}:{span}" for span in _skipped(node.body, ran)]
+                elif isinstance(node, ast.ClassDef) and (file, node.name) in names:
+                    own = vars(names[file, node.name])
+                    methods += [
+                        method.name
+                        for method in node.body
+                        if isinstance(method, ast.FunctionDef)
+                        and not _has_run(method.body, ran)
+                        and getattr(cls, method.name, None) is own.get(method.name)
+                        and _does_something(method.body)
+                    ]
+        found = {"Branches that never ran": branches, "Methods that never ran": methods}
+        return [
+            f"{label}: {', '.join(items[:_MOST])}{f' and {len(items) - _MOST} more' * (len(items) > _MOST)}."
+            for label, items in found.items()
+            if items
+        ]
+
+
+def _has_run(block: list[ast.stmt], ran: set[int]) -> bool:
+    return not ran.isdisjoint(range(block[0].lineno, (block[-1].end_lineno or 0) + 1))
+
+
+def _does_something(block: list[ast.stmt]) -> bool:
+    """Raising an error or passing computes no output that could differ."""
+    inert = (ast.Raise, ast.Pass, ast.Assert)
+    return not all(
+        isinstance(s, inert)
+        or (isinstance(getattr(s, "value", 0), ast.Constant) and isinstance(s, ast.Expr))
+        for s in block
+    )
+
+
+def _skipped(block: list[ast.stmt], ran: set[int]) -> Iterator[str]:
+    for i, statement in enumerate(block):
+        if not _has_run([statement], ran) and not _has_run(block[i:], ran):
+            if _does_something(block[i:]):
+                first, last = statement.lineno, block[-1].end_lineno
+                yield str(first) if first == last else f"{first}-{last}"
+            return
+        if not isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+            for holder in (
+                statement,
+                *getattr(statement, "handlers", ()),
+                *getattr(statement, "cases", ()),
+            ):
+                for name in ("body", "orelse", "finalbody"):
+                    yield from _skipped(getattr(holder, name, []), ran)

@@ -1,0 +1,84 @@
+"""Settles the spaces to run a class with: an env's, the configured ones, or generic ones."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from migrate.verify.child import CannotCheck
+from migrate.verify.legacy import envs, guess
+from migrate.verify.loader import Loader
+from migrate.verify.made_up import MadeUpEnv
+from migrate.verify.tape import gym
+
+
+@dataclass
+class Chosen:
+    observation_space: Any
+    action_space: Any
+    origin: str
+    #: None if there is none that can be played.
+    env: Any = None
+    notes: list[str] = field(default_factory=list)
+
+
+class NoSpaces(Exception):
+    """Its cause is the model's error on generic spaces."""
+
+    @staticmethod
+    def as_result(error: BaseException, loader: Loader) -> dict[str, Any]:
+        """A job's result for this or any other error."""
+        cause = (isinstance(error, NoSpaces) and error.__cause__) or error
+        advice = ". No generic spaces fit: give --env, and --model-config if it has options"
+        return {
+            "error": loader.explain(cause) + ("" if cause is error else advice),
+            "abstract": isinstance(cause, NotImplementedError) or "abstract" in str(cause),
+        }
+
+
+def choose_spaces(
+    cls: type, settings: dict[str, Any], loader: Loader, attempt: Callable[[Any], Any]
+) -> Chosen:
+    """`attempt` raises if the class cannot act in an env."""
+    if settings.get("env"):
+        try:
+            env = envs.make_env(settings["env"], settings.get("env_config", {}))
+        except Exception as error:
+            raise CannotCheck(f"the env cannot be made: {loader.explain(error)}") from None
+        obs_space, action_space = envs.spaces_of(env)
+        if envs.is_multi_agent(env):
+            note = "The env has several agents, so made-up episodes in the first one's spaces ran."
+            return Chosen(obs_space, action_space, settings["env"], notes=[note])
+        return Chosen(obs_space, action_space, settings["env"], env)
+    if settings.get("observation_space"):
+        names = {**vars(gym.spaces), "np": np, "inf": np.inf}
+        obs_space, action_space = (
+            eval(settings[key], names) for key in ("observation_space", "action_space")
+        )
+        return Chosen(obs_space, action_space, "[tool.migrate]")
+    keys = guess.observation_keys(_class_trees(cls, loader))
+    try:
+        obs_space, action_space = guess.find_spaces(
+            keys, lambda o, a: attempt(MadeUpEnv(o, a, tame=True))
+        )
+    except Exception as error:
+        raise NoSpaces from error
+    return Chosen(obs_space, action_space, "generic")
+
+
+def _class_trees(cls: type, loader: Loader) -> list[ast.ClassDef]:
+    trees = []
+    for base in inspect.getmro(cls):
+        file = os.path.realpath(getattr(sys.modules.get(base.__module__), "__file__", None) or "")
+        if file in loader.sources:
+            nodes = ast.walk(ast.parse(Path(loader.sources[file]).read_bytes()))
+            trees += [n for n in nodes if isinstance(n, ast.ClassDef) and n.name == base.__name__]
+    return trees
