@@ -316,7 +316,7 @@ STATE_SHAPE = _rule(
     Level.MANUAL,
     "state changes shape",
     "RLlib splits the state along its first axis, so with several envs each gets the wrong part.",
-    "Return the state in the shape it came in, batch axis first: transpose what torch's layers give.",
+    "Return the state in the shape it came in, batch axis first: transpose torch's output.",
 )
 STEP_ONLY = _rule(
     "D105",

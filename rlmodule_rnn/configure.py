@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -39,6 +40,12 @@ def configure(config: Config) -> Config:
             "`config.rl_module(rl_module_spec=...)` first and `configure(config)` last."
         )
     _refuse_unsupported(config)
+    if config.clip_rewards:
+        warnings.warn(
+            "The new stack ignores `clip_rewards`. Clip them with gymnasium's `ClipReward` or "
+            "`TransformReward` wrapper.",
+            stacklevel=2,
+        )
     for spec in _specs_of(config, PortedModule):
         _keep_old_stack_behaviour(config, spec)
 

@@ -133,5 +133,7 @@ def test_configure_refuses_with_the_fix():
         configure(DQNConfig().rl_module(rl_module_spec=spec))
     with pytest.raises(ValueError, match="episode_lookback_horizon"):
         configure(small_config("PPO", spec).env_runners(episode_lookback_horizon=0))
+    with pytest.warns(UserWarning, match="clip_rewards"):
+        configure(small_config("PPO", spec).environment(clip_rewards=True))
     with pytest.raises(ValueError, match="api_stack"):
         configure(small_config("PPO", spec).api_stack(False, False))

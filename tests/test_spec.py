@@ -7,9 +7,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Text, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from rl_support import BOX, THREE, batch_for, built, small_config
+from support import FIXTURES
 from torch import nn
 
 from rlmodule_rnn import configure, recurrent_spec
@@ -191,3 +192,11 @@ def test_core_that_misplaces_its_state_is_named():
     module.forward_inference(batch_for(module, 1, 1))
     with pytest.raises(ValueError, match="LayersFirst took state"):
         module.forward_inference(batch_for(module, 3, 1))
+
+
+def test_stored_checkpoint_still_gives_its_outputs():
+    folder = FIXTURES / "module_checkpoints"
+    for core, (batch, expected) in torch.load(folder / "outputs.pt").items():
+        torch.testing.assert_close(
+            RLModule.from_checkpoint(folder / core).forward_train(batch), expected
+        )
