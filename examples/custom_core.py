@@ -19,7 +19,7 @@ from rlmodule_rnn import configure, recurrent_spec
 class LeakyIntegrator(nn.Module):
     """Compares each input with a running average of the earlier ones."""
 
-    def __init__(self, input_size: int, hidden_size: int, num_layers: int, rate: float = 0.8):
+    def __init__(self, input_size: int, hidden_size: int, rate: float = 0.8):
         super().__init__()
         self.input_size, self.rate = input_size, rate
         self.read = nn.Linear(2 * input_size, hidden_size)

@@ -141,7 +141,7 @@ def port(
             report.diffs(migration.edits)
         report.migration(migration, written=writes)
         left = any(finding.rule.level is Level.MANUAL for finding in migration.findings)
-        left |= not writes and bool(migration.edits)
+        left |= check and bool(migration.edits)
 
         if then_verify and migration.classes:
             from migrate.verify.run import verify
@@ -231,7 +231,7 @@ def doctor(
 
     --class also takes pkg.mod:Class, for a module that is not under PATH.
     """
-    from migrate.doctor.run import examine
+    from migrate.doctor.run import ABSTRACT, HEALTHY, examine
     from migrate.project.discover import checked_path
 
     with _reporting(output) as report:
@@ -240,7 +240,7 @@ def doctor(
         examined, findings = examine(path, classes or [], exclude or [], settings, progress)
         report.examinations(examined, findings)
     problems = any(finding.rule.level is Level.MANUAL for finding in findings)
-    healthy = not problems and all(one.status == "healthy" for one in examined)
+    healthy = not problems and {one.status for one in examined} - {ABSTRACT} == {HEALTHY}
     raise typer.Exit(report.close(DONE if healthy else WORK_LEFT))
 
 

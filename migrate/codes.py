@@ -230,6 +230,20 @@ UNDEFINED = _rule(
     "The model uses a name or a method that nothing defines, and fails when that line runs.",
     "Define or import it, or delete the line.",
 )
+NEEDS_OUTSIDE = _rule(
+    "M213",
+    Level.MANUAL,
+    "imports a broken file outside the migrated path",
+    "That file fails on import, and migrate mends only what is inside PATH.",
+    "Run migrate on a folder that holds both files.",
+)
+OLD_MEMBER_NAME = _rule(
+    "M214",
+    Level.MANUAL,
+    "helper uses a renamed member",
+    "A helper is handed the model and reads a member whose name now means something else.",
+    "Use the new name.",
+)
 
 IS_TRAINING = _rule(
     "M301",
@@ -338,7 +352,7 @@ TRAINING_DIFFERS = _rule(
     Level.MANUAL,
     "training pass differs from the rollout",
     "The loss is taken on outputs that the policy never gave.",
-    "Make one pass over a sequence equal to a loop over its steps, from the state that is passed in.",
+    "Make one pass over a sequence equal to a loop over its steps, from the given state.",
 )
 ROWS_LEAK = _rule(
     "D108",

@@ -11,9 +11,10 @@ from typing import Any
 
 from migrate import checks, codes
 from migrate.analysis.class_plan import classes_to_rewrite, plan_class
-from migrate.analysis.import_plan import ImportPlan, ImportPlanner
+from migrate.analysis.import_plan import plan_imports
 from migrate.analysis.models import Models, Status
 from migrate.analysis.reach import imported_sources
+from migrate.analysis.swaps import Swaps
 from migrate.checks.undefined import undefined_references
 from migrate.codes import Finding, Level
 from migrate.errors import MigrateError
@@ -64,7 +65,9 @@ def load_project(
 ) -> tuple[Project, list[Finding]]:
     found = discover(paths, exclude)
     packages = {package for package in map(enclosing_package, paths) if package}
-    return Project(found.files, discover(sorted(packages)).files), found.findings
+    siblings = [file for path in paths if path.is_file() for file in path.parent.glob("*.py")]
+    neighbours = [*discover(sorted(packages)).files, *sorted(filter(Path.is_file, siblings))]
+    return Project(found.files, dict.fromkeys(neighbours)), found.findings
 
 
 def plan_migration(
@@ -88,7 +91,7 @@ def plan_migration(
     models_after = Models(after, why_not_rewritable) if contents else models
     findings += [finding for path, finding in project.problems.items() if path in project.files]
     findings += checks.find_all(models_after)
-    findings = sorted({f for f in findings if enabled(f.code) and not _accepted(after, f)})
+    findings = sorted({f for f in findings if enabled(f.code) and not is_accepted(after, f)})
 
     to_mark: dict[Path, list[Finding]] = {}
     for finding in findings:
@@ -123,12 +126,12 @@ def _rewrite_all(
     findings: list[Finding],
 ) -> Iterator[tuple[Path, bytes]]:
     classes = classes_to_rewrite(models) if enabled(codes.PORT) else []
-    planner = ImportPlanner(models, sources, enabled)
+    swaps = Swaps(models, sources, enabled)
     for source in progress(sources, "Rewriting"):
         plans = [plan_class(models, cls) for cls in classes if cls.source is source]
-        imports = planner.plan(source)
+        imports = plan_imports(swaps, source)
         gym = enabled(codes.GYM) and any(map(_is_gym_import, import_bindings(source)))
-        if plans or gym or imports != ImportPlan(insert_at=imports.insert_at):
+        if plans or gym or not imports.is_empty:
             if obstacle := why_not_rewritable(source):
                 findings.append(obstacle)
             elif (data := rewrite(source, plans, imports, gym)) != source.data:
@@ -149,11 +152,6 @@ def _loaded(project: Project, path: Path) -> Source:
     source = project.source(path)
     assert source is not None
     return source
-
-
-def _accepted(project: Project, finding: Finding) -> bool:
-    source = project.source(finding.path) if finding.path in project.files else None
-    return source is not None and is_accepted(source, finding)
 
 
 def _check_output(before: Project, after: Project, path: Path) -> None:

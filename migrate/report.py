@@ -158,9 +158,10 @@ class Report:
             for text in one.notes:
                 self.detail(text)
         self.findings(findings)
+        concrete = sum(one.status != "abstract" for one in examined)
         healthy = sum(one.status == "healthy" for one in examined)
         self.line()
-        self.line(f"{healthy} of {_count(len(examined), 'class')} healthy.")
+        self.line(f"{healthy} of {_count(concrete, 'class')} healthy.")
 
     def rule(self, rule: Rule) -> None:
         self.line(f"{rule.code}: {rule.title} ({rule.level.value})\n\n{rule.why}")

@@ -20,7 +20,7 @@ __all__ = ["assert_matches_recording", "diagnose", "load"]
 
 
 def load(reference: str, search_paths: Iterable[str | Path] = ()) -> Any:
-    """Import `pkg.mod:Name` from these folders. If its file is a script, training does not start."""
+    """Import `pkg.mod:Name` from these folders. In a script, training does not start."""
     module, _, name = reference.partition(":")
     folders = [Path(path).resolve() for path in search_paths]
     loader = Loader({str(file): str(file) for file in discover(folders).files})

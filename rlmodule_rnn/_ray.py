@@ -13,6 +13,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleConfig, RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry
+from ray.tune.search.sample import Domain
 
 ConnectorFactory = Callable[..., Any]
 
@@ -28,14 +29,21 @@ def reraise_setup_error(args: tuple[Any, ...]) -> None:
         raise error
 
 
+def search_choices(value: Any) -> list[Any] | None:
+    """The listed values if `value` is one of Tune's search spaces, which share no interface."""
+    if isinstance(value, dict):
+        return value.get("grid_search")
+    return getattr(value, "categories", []) if isinstance(value, Domain) else None
+
+
 def module_specs(config: Any) -> list[RLModuleSpec]:
     """The spec objects that the user set; the public property returns merged copies."""
-    spec = config._rl_module_spec
-    if isinstance(spec, MultiRLModuleSpec):
-        spec = spec.rl_module_specs
-    if isinstance(spec, dict):
-        return list(spec.values())
-    return [] if spec is None else [spec]
+    specs: list[RLModuleSpec] = []
+    for spec in search_choices(config._rl_module_spec) or [config._rl_module_spec]:
+        if isinstance(spec, MultiRLModuleSpec):
+            spec = spec.rl_module_specs
+        specs += spec.values() if isinstance(spec, dict) else filter(None, [spec])
+    return specs
 
 
 def connector_factories(config: Any) -> tuple[ConnectorFactory | None, ConnectorFactory | None]:

@@ -17,10 +17,12 @@ from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, Training
 from rlmodule_rnn.connectors.turns import TWO_LEARNERS
 from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
 from rlmodule_rnn.modules.base import BaseModule
-from rlmodule_rnn.options import refuse_ignored_switches
+from rlmodule_rnn.options import Options, refuse_ignored_switches
 from rlmodule_rnn.ported.module import PortedModule
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
+
+_OLD_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 
 
 def configure(config: Config) -> Config:
@@ -53,16 +55,19 @@ def configure(config: Config) -> Config:
         _prepare_library_modules(config)
 
     in_rollouts, in_training = _ray.connector_factories(config)
+    library = [
+        config.model_config | _model_config(spec)
+        for spec in _specs_of(config, RecurrentActorCritic)
+    ]
+    is_alone = len(library) == len(_ray.module_specs(config)) == 1 and not config.is_multi_agent
     needs = Needs(
         multi_agent=config.is_multi_agent,
         several_learners=config.num_learners > 1,
         old_filter=config.observation_filter != "NoFilter"
         and bool(_specs_of(config, PortedModule)),
-        normalize=any(
-            {**config.model_config, **_model_config(spec)}.get("normalize_observations")
-            for spec in _specs_of(config, RecurrentActorCritic)
-        ),
-        masks=bool(_specs_of(config, RecurrentActorCritic)),
+        normalize=any(own.get("normalize_observations") for own in library),
+        masks=bool(library),
+        mask_key=library[0].get("mask_key", Options.mask_key) if is_alone else None,
     )
     config.env_runners(env_to_module_connector=RolloutConnectors.after(in_rollouts, needs))
     config.learners(learner_connector=TrainingConnectors.after(in_training, needs))
@@ -135,6 +140,17 @@ def _prepare_library_modules(config: AlgorithmConfig) -> None:
 
 
 def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> None:
+    for switch in _OLD_SWITCHES:
+        # Set on the config, from where the old stack copied them into the model dict.
+        if getattr(config, switch, False):
+            spec.model_config = _model_config(spec) | {switch: True}
+    given, defaults = config.model_config | _model_config(spec), type(config)().model
+    for key, value in config.model.items():
+        if key not in (*given, *_OLD_SWITCHES, "custom_model") and value != defaults.get(key):
+            raise ValueError(
+                f"`{key}` is set in `training(model=...)`, which the new stack ignores. Pass that "
+                "dict as the spec's `model_config` instead."
+            )
     if isinstance(config, APPOConfig) and not dataclasses.is_dataclass(spec.model_config):
         # APPO shared the value layers by default, and no longer does.
         chosen = _ray.explicit_model_config(config).get("vf_share_layers", True)

@@ -166,9 +166,9 @@ class ActionMask(nn.Module):
         legal = values.bool()
         if values.dtype != torch.bool and (values != legal).any():
             raise ValueError(
-                f"The mask {self.key!r} holds {values[values != legal][0].item():g}, but only 0 and 1 "
-                "are allowed. If a filter changed it, use `normalize_observations=True` instead, "
-                "which leaves the mask alone."
+                f"The mask {self.key!r} holds {values[values != legal][0].item():g}, but only 0 "
+                "and 1 are allowed. If a filter changed it, use `normalize_observations=True` "
+                "instead, which leaves the mask alone."
             )
         if not self.covers_all:
             legal = torch.ones_like(logits, dtype=torch.bool).index_copy(

@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import nn
 
+from rlmodule_rnn import _ray
 from rlmodule_rnn.cores import CORES
 
 #: RLlib's names for things that are spelled otherwise here.
@@ -120,15 +121,17 @@ class Options:
             if value is not option.default and not option.metadata["accepts"](value):
                 misspelt = option.name == "core" and isinstance(value, str)
                 hint = f" Did you mean {_nearest(value, CORES)!r}?" if misspelt else ""
+                if _ray.search_choices(value) is not None:
+                    hint = " To tune it, pass it in `config.rl_module(model_config=...)`."
                 raise ValueError(
                     f"`{option.name}` must be {option.metadata['expected']}, not {value!r}.{hint}"
                 )
         try:
-            inspect.signature(self.core_class).bind(1, 1, 1, **(self.core_options or {}))
+            inspect.signature(self.core_class).bind(*self._sizes(1), **(self.core_options or {}))
         except TypeError as error:
             raise ValueError(
-                f"The core {self.core_class.__name__}{inspect.signature(self.core_class)} cannot be "
-                f"built from (input_size, hidden_size, num_layers, **core_options): {error}."
+                f"The core {self.core_class.__name__}{inspect.signature(self.core_class)} cannot "
+                f"be built from (input_size, hidden_size, num_layers, **core_options): {error}."
             ) from None
 
     @classmethod
@@ -150,6 +153,19 @@ class Options:
     @property
     def core_class(self) -> type[nn.Module]:
         return CORES[self.core] if isinstance(self.core, str) else self.core
+
+    def _sizes(self, input_size: int) -> tuple[int, ...]:
+        """A core that has no depth need not take `num_layers`."""
+        sizes = (input_size, int(self.hidden_size), int(self.num_layers))
+        parameters = inspect.signature(self.core_class).parameters.values()
+        if any(p.name == "num_layers" or p.kind is p.VAR_POSITIONAL for p in parameters):
+            return sizes
+        if self.num_layers > 1:
+            raise ValueError(f"The core {self.core_class.__name__} has no parameter `num_layers`.")
+        return sizes[:2]
+
+    def build_core(self, input_size: int) -> Any:
+        return self.core_class(*self._sizes(input_size), **(self.core_options or {}))
 
     @property
     def activation(self) -> type[nn.Module]:

@@ -51,7 +51,7 @@ class ActionMaskWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs
             mask = info.get(_KEY)
         else:
             raise ValueError(
-                f"{self.env.unwrapped} has no `action_masks()` method, and its info has no {_KEY!r}. "
+                f"{self.env.unwrapped} has no `action_masks()`, and its info has no {_KEY!r}. "
                 "It must give one of them after `reset` and after every `step`."
             )
         entries = (

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rlmodule_rnn.cores import CORES
 from rlmodule_rnn.cores.mingru import _Scan
 
-ALL = {**CORES, "custom": LeakyIntegrator}
+ALL = {**CORES, "custom": lambda inputs, hidden, layers: LeakyIntegrator(inputs, hidden)}
 
 
 def start(core, rows):

@@ -126,7 +126,7 @@ def test_diff_and_check_write_nothing_and_the_diff_applies(project):
     write(project, {"models/net.py": MODEL})
     before = snapshot(project)
     diff = run(".", "--diff")
-    assert (diff.status, run(".", "--check").status) == (1, 1)
+    assert (diff.status, run(".", "--check").status) == (0, 1)
     assert snapshot(project) == before
     migrate(".", "--out", "../copy")
     subprocess.run(["git", "apply", "-p0"], input=diff.out, text=True, check=True)

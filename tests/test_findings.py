@@ -61,13 +61,15 @@ CASES = {
     + MODEL
     + "class Env(gym.Env):\n    def reset(self):  # here\n        pass\n",
     "M212": inserted(IN_FORWARD, "self.convert(state)"),
+    "M214": MODEL.replace(IN_INIT, f"        self.config = 1\n        helper(self)\n{IN_INIT}")
+    + "def helper(model):\n    return model.config  # here\n",
     "M301": inserted(IN_FORWARD, "self.train(input_dict.is_training)"),
     "M302": MODEL + "    LAYERS = {'first': nn.Linear(2, 2)}  # here\n",
     "M303": inserted(IN_FORWARD, "before = input_dict['prev_actions']"),
     "M304": method("metrics(self)"),
     "M305": MODEL.replace("nn.Module):", "nn.Module):  # here") + "    config = 1\n",
 }
-TESTED_ELSEWHERE = {"M104", "M109", "M401", "M402", "M403"}
+TESTED_ELSEWHERE = {"M104", "M109", "M213", "M401", "M402", "M403"}
 
 
 def test_every_finding_has_a_case():

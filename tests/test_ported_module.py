@@ -52,6 +52,25 @@ def test_fastest_faithful_way_is_chosen_even_from_constant_observations(
     assert name == "Noisy" or torch.equal(torch.get_rng_state(), random_state)
 
 
+def test_fault_that_only_a_rare_observation_shows_is_caught_before_training():
+    module = build("recurrent.ClearsOnAFlag")
+    batch = sequences(module)
+    batch["obs"].clamp_(max=0.9)
+    module.compute_values(batch)
+    assert module._boundary.unrolls == {5: at_once}
+    batch["obs"][1, 3, 0] = 1.0
+    module.compute_values(batch)
+    assert module._boundary.unrolls == {5: step_by_step}
+
+
+def test_target_network_of_a_model_that_cannot_be_deep_copied():
+    module = build("recurrent.KeepsALog")
+    module.make_target_networks()
+    ((_, target),) = module.get_target_network_pairs()
+    assert target.lock is module.lock
+    assert target.pi.weight is not module.pi.weight
+
+
 def test_is_a_real_rlmodule_with_its_methods_in_the_users_code():
     module = build("recurrent.Tutorial")
     assert isinstance(module, TorchRLModule)
@@ -143,6 +162,14 @@ def test_nan_on_a_trained_step_is_an_error():
     final = {"obs": obs, "loss_mask": torch.tensor([True, False])}
     true_value = module.compute_values({"obs": {**obs, "action_mask": torch.ones(2, 3)}})
     assert torch.equal(module.compute_values(final), true_value)
+
+
+def test_empty_mask_without_a_loss_mask_spoils_no_gradient():
+    module = build("masked.SoftmaxMask", Dict(action_mask=Box(0, 1, (3,)), x=BOX))
+    obs = {"action_mask": torch.tensor([[1.0, 1, 1], [0, 0, 0]]), "x": torch.ones(2, 4)}
+    with pytest.warns(UserWarning, match="gave NaN"):
+        module.forward_train({"obs": obs})["action_dist_inputs"][0, 0].backward()
+    assert module.net._logits._model[0].weight.grad.isfinite().all()
 
 
 def test_bad_batches_name_the_cause():

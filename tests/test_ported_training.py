@@ -49,6 +49,8 @@ def test_action_spaces_that_only_the_old_stack_took(actions):
         ("recurrent.LayerFirstState", BOX, THREE, {}),
         ("recurrent.Counter", BOX, THREE, {}),
         ("recurrent.Positioned", BOX, THREE, {}),
+        ("recurrent.KeepsALog", BOX, THREE, {}),
+        ("recurrent.RandomStart", BOX, THREE, {}),
         ("recurrent.DummyState", BOX, THREE, {}),
         ("constructors.FromRay08", BOX, THREE, {}),
         ("constructors.Squatter", BOX, THREE, {}),
@@ -121,6 +123,15 @@ def test_configure_keeps_appos_old_default_of_shared_value_layers():
         small_config("APPO", ported_spec("masked.SoftmaxMask", vf_share_layers=False))
     )
     assert not shared(small_config("PPO", ported_spec("masked.SoftmaxMask")))
+
+
+def test_configure_passes_on_the_old_switches_and_refuses_an_ignored_model_dict():
+    config = small_config(
+        "PPO", ported_spec("constructors.RawObs"), Dict(kind=THREE, x=Box(0, 1, (2,)))
+    )
+    train_and_check(configure(config.experimental(_disable_preprocessor_api=True)))
+    with pytest.raises(ValueError, match="`lstm_cell_size` is set in"):
+        configure(config.training(model={"lstm_cell_size": 3, "max_seq_len": 5}))
 
 
 def test_configure_refuses_with_the_fix():

@@ -6,7 +6,7 @@ import runpy
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import CLASS, IMPORTS, MODEL, migrate, run, write
+from support import CLASS, IMPORTS, MODEL, edit, migrate, run, write
 
 from migrate.moves import NUMPY_REMOVALS, moved_to
 from rlmodule_rnn.ported import PortedModule
@@ -101,6 +101,50 @@ def test_inheritance_without_packages(project, folder):
     write(project, {f"{folder}/pkg/base.py": MODEL, "scripts/child.py": CHILD})
     result = migrate(".", "--verify")
     assert (result.status, len(result.verdicts)) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "def _forward(self, x):\n        return x",
+        "def size(self):\n        return self.config",
+        "def __init__(self, *args):\n        super().__init__(*args)\n        self.catalog = 1",
+    ],
+)
+def test_subclass_left_out_of_the_first_run_is_ported_by_the_second(project, body):
+    write(
+        project,
+        {
+            "base.py": MODEL + "    config = 1\n",
+            "child.py": f"from base import Net\nclass Child(Net):\n    {body}\n",
+        },
+    )
+    assert "M109" in migrate("base.py").codes
+    assert migrate(".").classes == {"Net": "already ported", "Child": "ported"}
+    assert "legacy_" in (project / "child.py").read_text()
+    assert migrate(".", "--check").status == 0
+
+
+def test_parent_stays_if_porting_it_would_break_a_subclass(project):
+    write(
+        project,
+        {"net.py": MODEL + "class Meta(type): pass\nclass Child(Net, metaclass=Meta): pass\n"},
+    )
+    assert migrate(".").classes == {"Net": "M107", "Child": "M107"}
+
+
+def test_refused_subclass_of_a_port_stays_refused(project):
+    child = "from ray.rllib.models.torch.attention_net import GTrXLNet\nclass Child(Net):\n    def make(self): GTrXLNet()\n"
+    write(project, {"net.py": MODEL + child})
+    assert migrate(".").classes == {"Net": "ported", "Child": "M103"}
+
+
+def test_broken_file_outside_the_path_is_reported_and_then_mended(project):
+    helper = "from ray.rllib.utils.torch_ops import FLOAT_MIN\nLOW = FLOAT_MIN / 2\n"
+    write(project, {"shared.py": helper, "models/net.py": "from shared import LOW\n" + MODEL})
+    assert migrate("models").codes == ["M213"]
+    assert (project / "shared.py").read_text() == helper
+    assert migrate(".").codes == []
 
 
 def test_import_cycles_end(project):
@@ -243,6 +287,13 @@ def test_registration_beside_the_class_keeps_working(project):
     assert migrate(".").status == 0
     executed(project / "net.py")
     assert "ModelCatalog" not in (project / "net.py").read_text()
+
+
+def test_edits_to_a_port_survive_the_next_run(project):
+    write(project, {"net.py": "from ray.rllib.utils.annotations import override\n" + MODEL})
+    migrate(".")
+    edit(project / "net.py", "    def setup", "    @override(PortedModule)\n    def setup")
+    assert migrate(".", "--check").status == 0
 
 
 def test_select_and_ignore_choose_the_rewrites(project):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from custom_core import LeakyIntegrator
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Text, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +28,8 @@ from rlmodule_rnn.connectors.history import HISTORY
         ({"core": "ltsm"}, "Did you mean 'lstm'"),
         ({"core": nn.Linear}, "initial_state"),
         ({"hidden_size": 0}, "positive integer"),
+        ({"hidden_size": {"grid_search": [4, 8]}}, "To tune it"),
+        ({"core": LeakyIntegrator, "num_layers": 2}, "no parameter `num_layers`"),
         ({"num_layers": True}, "positive integer"),
         ({"prev_action": "no"}, "True or False"),
         ({"fcnet_hiddens": 64}, "a list"),

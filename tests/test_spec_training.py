@@ -13,6 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
+from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from rl_support import BOX, CueAndMask, batch_for, on_learners, small_config, train_and_check
 from support import ROOT
@@ -80,7 +81,12 @@ def test_matrix_covers_what_the_docs_claim():
 @pytest.mark.parametrize("lr", [0.0, 1e-3])
 @pytest.mark.parametrize(("algorithm", "core", "obs", "actions", "shared"), list(matrix()))
 def test_matrix(algorithm, core, obs, actions, shared, lr):
-    options = {"prev_action": True, "prev_reward": True, "num_layers": 2, "vf_share_layers": shared}
+    options = {
+        "prev_action": True,
+        "prev_reward": True,
+        "num_layers": 1 if core == "custom" else 2,
+        "vf_share_layers": shared,
+    }
     train_and_check(configure(config_for(algorithm, core, obs, actions, lr, **options)), updates=2)
 
 
@@ -105,6 +111,15 @@ def test_remote_runner_and_remote_learner(algorithm):
     config = config_for(algorithm, "mingru", prev_reward=True, normalize_observations=True)
     config.env_runners(num_env_runners=1).learners(num_learners=1)
     train_and_check(configure(config.fault_tolerance(restart_failed_env_runners=False)))
+
+
+def test_flattened_mask_stops_the_build_with_remote_runners():
+    config = config_for("PPO", obs="scalar").env_runners(
+        num_env_runners=1, env_to_module_connector=lambda env, spaces, device: FlattenObservations()
+    )
+    # RLlib logs the runner's error, and then fails for want of a runner.
+    with pytest.raises((IndexError, ValueError)):
+        configure(config).build_algo()
 
 
 def test_checkpoint_restores_in_a_fresh_process_and_keeps_the_filter(tmp_path):
@@ -134,9 +149,9 @@ torch.testing.assert_close(module.forward_train(batch), expected, rtol=0, atol=0
 
 
 def test_tune_searches_over_specs(tmp_path):
-    config = configure(config_for("PPO", prev_action=True))
+    config = config_for("PPO")
     specs = [recurrent_spec(core=core, hidden_size=8, prev_action=True) for core in ("gru", "none")]
-    config.rl_module(rl_module_spec=tune.grid_search(specs))
+    configure(config.rl_module(rl_module_spec=tune.grid_search(specs)))
     run_config = tune.RunConfig(
         storage_path=str(tmp_path), stop={"training_iteration": 1}, verbose=0
     )

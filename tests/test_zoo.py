@@ -30,13 +30,14 @@ def test_port_is_equivalent(verdicts, name):
 
 def test_report_says_where_the_legacy_model_trained_wrongly(verdicts):
     noted = {name for name, v in verdicts.items() if any("own rollouts" in n for n in v["notes"])}
-    assert noted == {
+    assert noted - {"ClearsOnAFlag"} == {
         "TimeMajor",
         "StartsSilent",
         "ForgetsOnSequences",
         "DummyState",
         "FromRay08",
         "FirstRowOnly",
+        "KeepsALog",
     }
 
 

@@ -9,6 +9,7 @@ from enum import Enum
 
 from migrate import codes
 from migrate.analysis import old_stack
+from migrate.analysis.left_behind import is_left_behind
 from migrate.analysis.names import (
     CONSTRUCTOR_ARGUMENTS,
     RENAME_PREFIX,
@@ -51,7 +52,11 @@ def base_kinds(cls: Class) -> dict[Base, str]:
 class Models:
     """The model classes of a project. `can_rewrite` gives the finding for a file that cannot be."""
 
-    def __init__(self, project: Project, can_rewrite: Callable[[Source], Finding | None]) -> None:
+    def __init__(
+        self,
+        project: Project,
+        can_rewrite: Callable[[Source], Finding | None] = lambda source: None,
+    ) -> None:
         self.project = project
         self.graph = ClassGraph(project)
         self._can_rewrite = can_rewrite
@@ -89,9 +94,14 @@ class Models:
         if kinds.keys() == {Base.NEUTRAL} and not any(map(old_stack.is_nn_module, cls.externals)):
             message = f"{cls.name} inherits from ModelV2 and is not a torch model"
             return _refused(cls, codes.TENSORFLOW, message)
-        if kinds.keys() == {Base.PORTED} and not _has_legacy_state(cls):
-            return Model(cls, Status.PORTED)
-        if cls.source.path not in self.project.files:
+        is_inside = cls.source.path in self.project.files
+        if kinds.keys() == {Base.PORTED} and not is_left_behind(cls):
+            # A subclass that was refused is still refused once its parent is ported.
+            own = (
+                next(self._own_refusals(cls), None) if is_inside and len(cls.ancestry) > 1 else None
+            )
+            return Model(cls, Status.REFUSED if own else Status.PORTED, own)
+        if not is_inside:
             return _refused(cls, codes.BASE_OUTSIDE, f"{cls.name} is outside the migrated path")
         refusal = self._can_rewrite(cls.source) or next(self._own_refusals(cls), None)
         return Model(cls, Status.REFUSED if refusal else Status.PORTABLE, refusal)
@@ -115,6 +125,11 @@ class Models:
     def _dependent_refusals(self) -> Iterator[Model]:
         for model in self.inside(Status.PORTABLE):
             cls = model.cls
+            for child in cls.children:
+                refusal = self.by_class[child].refusal
+                if refusal and refusal.code == codes.MIXIN_CONFLICT:
+                    message = f"porting {cls.name} would break its subclass {child.name}"
+                    yield _refused(cls, codes.MIXIN_CONFLICT, message)
             for parent in cls.ancestry[1:]:
                 if self.status(parent) is Status.REFUSED:
                     outside = parent.source.path not in self.project.files
@@ -186,21 +201,6 @@ def _clashing_names(cls: Class) -> set[str]:
         if name in cls.methods or any(a.attr == name and a not in harmless for a in stores):
             names.add(name)
     return names
-
-
-def _has_legacy_state(cls: Class) -> bool:
-    """Whether a subclass of a port, left out of an earlier run, still returns a state list."""
-    method = cls.methods.get(STATE_METHOD)
-    if method is None or RENAMED_STATE_METHOD in cls.methods:
-        return False
-    nodes = list(ast.walk(method))
-    new_style = any(
-        isinstance(node, (ast.Dict, ast.DictComp))
-        or (dotted(node) or ("",))[-1] in ("dict", "state_as_dict")
-        or (isinstance(node, ast.Subscript) and isinstance(getattr(node.slice, "value", 0), str))
-        for node in nodes
-    )
-    return not new_style and any(isinstance(node, (ast.List, ast.ListComp)) for node in nodes)
 
 
 def _looks_like_a_model(cls: Class) -> bool:

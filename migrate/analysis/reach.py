@@ -11,13 +11,15 @@ from migrate.project.scopes import Reference, spans
 from migrate.project.source import Source
 
 
-def imported_sources(project: Project, start: Iterable[Source]) -> list[Source]:
-    """`start`, and the files being migrated that run when those are imported."""
+def imported_sources(
+    project: Project, start: Iterable[Source], anywhere: bool = False
+) -> list[Source]:
+    """`start`, and the files that run when those are imported: only PATH's, unless `anywhere`."""
     found = dict.fromkeys(start)
     queue = list(found)
     for source in queue:
         for path in sorted(project.imported_files(source)):
-            imported = project.source(path)
+            imported = project.source(path) if anywhere or path in project.files else None
             if imported and imported not in found:
                 found[imported] = None
                 queue.append(imported)

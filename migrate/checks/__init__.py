@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from migrate.analysis.models import Models, Status
-from migrate.checks import configs, imports, inputs, layers, training, undefined, unported
+from migrate.checks import configs, helpers, imports, inputs, layers, training, undefined, unported
 from migrate.codes import Finding
 
 _FOR_PROJECT = (unported.check, imports.check, configs.check, layers.check)
-_FOR_EACH_MODEL = (training.check, inputs.check, undefined.check)
+_FOR_EACH_MODEL = (training.check, inputs.check, undefined.check, helpers.check)
 
 
 def find_all(models: Models) -> Iterator[Finding]:

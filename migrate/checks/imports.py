@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 from migrate import codes
 from migrate.analysis import old_stack
-from migrate.analysis.import_plan import imported_name, is_gone, untouched_classes
+from migrate.analysis.import_plan import imported_name
 from migrate.analysis.models import Models, Status
 from migrate.analysis.reach import Reach, imported_sources
+from migrate.analysis.swaps import is_gone, untouched_classes
 from migrate.codes import Finding
 from migrate.project.classes import parameters
-from migrate.project.index import import_bindings
+from migrate.project.index import Project, import_bindings
 from migrate.project.scopes import Binding, spans
 from migrate.project.source import Source
 
@@ -54,6 +56,15 @@ def check(models: Models) -> Iterator[Finding]:
                 yield Finding(source.path, reference.line, codes.OLD_STACK_REMAINS, message)
                 reported.add(name)
 
+    for cls in {cls.source: cls for cls in reversed(ports)}.values():
+        for other in imported_sources(project, [cls.source], anywhere=True):
+            if other.path not in project.files and (broken := _failing_import(project, other)):
+                message = (
+                    f"{cls.name} needs {other.path}, which is not migrated and imports {broken}"
+                )
+                yield Finding(cls.source.path, cls.node.lineno, codes.NEEDS_OUTSIDE, message)
+                break
+
     for cls in models.graph:
         is_env = any(
             name.startswith("gymnasium.") and name.endswith("Env") for name in cls.externals
@@ -63,6 +74,15 @@ def check(models: Models) -> Iterator[Finding]:
             if "seed" not in (*parameters(reset), *(arg.arg for arg in reset.args.kwonlyargs)):
                 message = f"{cls.name}.reset takes no seed"
                 yield Finding(cls.source.path, reset.lineno, codes.OLD_STYLE_ENV, message)
+
+
+def _failing_import(project: Project, source: Source) -> str | None:
+    for binding in import_bindings(source):
+        if binding.scope is source.scope and not binding.conditional:
+            name = imported_name(project, source, binding)
+            if is_gone(name) or (name.partition(".")[0] == "gym" and not find_spec("gym")):
+                return name
+    return None
 
 
 def _is_guarded(source: Source, binding: Binding) -> bool:

@@ -14,7 +14,8 @@ from migrate.verify.passes import disturb
 
 def examine(subject: Subject) -> list[Finding]:
     """Changes the subject's weights, so give it a model of its own."""
-    model = subject.model.eval()
+    model = subject.model
+    model.eval()
     weights = {key: value.clone() for key, value in model.state_dict().items()}
     sure, constant = saturation.sure_action(subject), saturation.is_constant(subject)
     findings = list(saturation.check_saturation(subject))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from migrate import codes
 from migrate.analysis import old_stack
@@ -24,6 +25,8 @@ from migrate.verify.run import NOT_CHECKED, job_for, select
 from migrate.verify.settings import Settings
 from migrate.verify.targets import Target, contents_of, surroundings, target_for
 
+HEALTHY, FAULTY, ABSTRACT = "healthy", "faulty", "abstract"
+
 #: What the codemod finds by reading that also explains a model that does not run.
 _BY_READING = (
     codes.BROKEN_CONSTRUCTOR,
@@ -37,7 +40,6 @@ _BY_READING = (
 class Examination:
     path: Path
     name: str
-    #: "healthy", "faulty" or "not checked"
     status: str
     codes: list[str]
     notes: list[str]
@@ -78,67 +80,65 @@ def _by_reading(models: Models, cls: Class) -> Iterator[Finding]:
                     yield Finding(source.path, reference.line, codes.REMOVED_KEYWORD, message)
 
 
+def _patients(
+    models: Models, path: Path, wanted: set[Path], names: Sequence[str]
+) -> list[tuple[Target, Class | None]]:
+    """The classes under `path`, and those named as `pkg.mod:Class` from elsewhere."""
+    contents = contents_of(models.project)
+    patients: list[tuple[Target, Class | None]] = [
+        (target_for(cls, models, contents, cls.source.path), cls)
+        for cls in models.graph
+        if cls.source.path in wanted and _is_patient(models, cls)
+    ]
+    folder = path if path.is_dir() else path.parent
+    for module, _, qualname in (name.partition(":") for name in names):
+        if qualname and not any(target.module == module for target, _ in patients):
+            patients.append(
+                (Target(path, qualname, None, module, [str(folder)], contents, contents), None)
+            )
+    chosen = select([target for target, _ in patients], names)
+    return [patient for patient in patients if patient[0] in chosen]
+
+
+def _examine_one(
+    models: Models, target: Target, cls: Class | None, job: dict[str, Any]
+) -> tuple[Examination, list[Finding]]:
+    is_legacy = cls is not None and models.status(cls) in (Status.PORTABLE, Status.REFUSED)
+    task = {"task": "migrate.doctor.job:run", "is_legacy": is_legacy, "path": str(target.path)}
+    result: dict[str, Any] = (
+        {"error": target.obstacle} if target.obstacle else run_job(job | task, job["timeout"])
+    )
+    findings = list(_by_reading(models, cls)) if cls else []
+    findings += [Finding(**f | {"path": Path(f["path"])}) for f in result.get("findings", [])]
+    findings = [finding for finding in findings if not is_accepted(models.project, finding)]
+
+    notes = [f"It did not run: {result['error']}"] if "error" in result else result["notes"]
+    if any(finding.rule.level is Level.MANUAL for finding in findings):
+        status = FAULTY
+    elif result.get("abstract") and target.heirs:
+        status, notes = ABSTRACT, ["Its code is examined in its subclasses."]
+    else:
+        status = NOT_CHECKED if "error" in result else HEALTHY
+    found = sorted({finding.code for finding in findings})
+    return Examination(target.path, target.qualname, status, found, notes), findings
+
+
 def examine(
     path: Path, names: Sequence[str], exclude: list[str], settings: Settings, progress: Progress
 ) -> tuple[list[Examination], list[Finding]]:
     project, wanted = surroundings(path, exclude), set(discover([path], exclude).files)
-    models, contents = Models(project, lambda source: None), contents_of(project)
-    classes = [
-        cls for cls in models.graph if cls.source.path in wanted and _is_patient(models, cls)
-    ]
-    patients: list[tuple[Target, Class | None]] = [
-        (target_for(c, models, contents, c.source.path), c) for c in classes
-    ]
-    for name in names:
-        module, _, qualname = name.partition(":")
-        if qualname and not any(target.module == module for target, _ in patients):
-            folder = path if path.is_dir() else path.parent
-            patients.append((Target(path, qualname, None, module, [str(folder)], contents), None))
-    findings = [finding for file, finding in project.problems.items() if file in wanted]
+    models = Models(project)
+    patients = _patients(models, path, wanted, names)
+    findings = {finding for file, finding in project.problems.items() if file in wanted}
     if not patients and not findings:
         raise MigrateError(
             f"There is no model or RLModule in {path}. Name one with --class pkg.mod:Class."
         )
-    chosen = select([target for target, _ in patients], names)
-
-    results = {}
+    examined = []
     with tempfile.TemporaryDirectory(prefix="migrate-") as scratch:
-        for target, cls in progress([p for p in patients if p[0] in chosen], "Examining"):
-            job = job_for(target, contents, settings, Path(scratch))
-            is_legacy = cls is not None and models.status(cls) in (Status.PORTABLE, Status.REFUSED)
-            job |= {
-                "task": "migrate.doctor.job:run",
-                "is_legacy": is_legacy,
-                "path": str(target.path),
-            }
-            result = {"error": target.obstacle} if target.obstacle else run_job(job, job["timeout"])
-            own = list(_by_reading(models, cls)) if cls else []
-            own += [Finding(**{**f, "path": Path(f["path"])}) for f in result.get("findings", [])]
-            own = [
-                f
-                for f in own
-                if not (f.path in contents and (s := project.source(f.path)) and is_accepted(s, f))
-            ]
-            faulty = any(finding.rule.level is Level.MANUAL for finding in own)
-            status = "faulty" if faulty else NOT_CHECKED if "error" in result else "healthy"
-            notes = (
-                result["notes"] if "error" not in result else [f"It did not run: {result['error']}"]
-            )
-            examination = Examination(
-                target.path, target.qualname, status, sorted({f.code for f in own}), notes
-            )
-            results[target.module, target.qualname, target.path] = (
-                examination,
-                target,
-                result.get("abstract", False),
-            )
-            findings += own
-
-    ran = {key[:2] for key, (one, _, _) in results.items() if one.status != NOT_CHECKED}
-    examined = [
-        replace(one, status="healthy", notes=["Abstract, so examined only through its subclasses."])
-        if abstract and one.status == NOT_CHECKED and not ran.isdisjoint(target.heirs)
-        else one
-        for one, target, abstract in results.values()
-    ]
-    return examined, sorted(set(findings))
+        for target, cls in progress(patients, "Examining"):
+            job = job_for(target, target.ported, settings, Path(scratch))
+            examination, own = _examine_one(models, target, cls, job)
+            examined.append(examination)
+            findings.update(own)
+    return examined, sorted(findings)

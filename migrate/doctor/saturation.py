@@ -119,7 +119,8 @@ def check_saturation(subject: Subject) -> Iterator[Finding]:
         return
     evidence = f"{when}, {worst.share:.0%} of the gates of `{worst.name}` are saturated"
     if len(worst.cell) == _STEPS:
-        evidence += f"; its largest cell state at steps 40 to 42 is {', '.join(f'{round(c, 1):g}' for c in worst.cell[39:42])}"
+        cells = ", ".join(f"{round(cell, 1):g}" for cell in worst.cell[39:42])
+        evidence += f"; its largest cell state at steps 40 to 42 is {cells}"
     if (greedy := _greedy(subject, logits)) is not None:
         evidence += f"; {len(greedy.unique(dim=0))} distinct greedy actions in {len(greedy)} steps"
     attribute = worst.name.rpartition(".")[2]
@@ -146,4 +147,4 @@ def sure_action(subject: Subject) -> str | None:
     least = min(float(part.softmax(-1).max(-1).values.min()) for part in logits.split(sizes, -1))
     if least < 0.99 or (logits > MASKED).sum(-1).max() <= len(sizes):
         return None
-    return f"it picks {greedy[0].tolist()} in all {len(greedy)} steps, with probability {least:.3f} or more"
+    return f"it picks {greedy[0].tolist()} in all {len(greedy)} steps, with p >= {least:.3f}"

@@ -126,7 +126,8 @@ def check_sequences(subject: Subject) -> Iterator[Finding]:
     right = sum(
         not _gap(a, b) for a, b in zip(batched.flatten(0, 1), stepped.flatten(0, 1), strict=True)
     )
-    evidence = f"{right} of {_ROWS * _STEPS} steps of a training batch match the rollout, off by up to {gap:.3g}"
+    evidence = f"{right} of {_ROWS * _STEPS} steps of a training batch match the rollout"
+    evidence += f", off by up to {gap:.3g}"
 
     def transposed(x: Tensor) -> Tensor:
         return x.reshape(_STEPS, _ROWS, -1).transpose(0, 1)

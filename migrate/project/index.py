@@ -200,7 +200,7 @@ class Project:
         return found
 
     def imported_files(self, source: Source) -> set[Path]:
-        """The project's files that run when `source` runs its imports."""
+        """The user's files, in PATH or not, that run when `source` runs its imports."""
         modules = [source.path.parent]
         for binding in import_bindings(source):
             statement, alias = binding.statement, binding.alias
@@ -212,7 +212,7 @@ class Project:
                 modules.append(module)
         files = {module_file(module) for module in modules}
         files |= {folder / "__init__.py" for module in modules for folder in module.parents}
-        return {path for path in files if path and path in self.files}
+        return {path for path in files if path and os.path.isfile(path)}
 
 
 def import_bindings(source: Source) -> Iterator[Binding]:

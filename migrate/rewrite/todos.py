@@ -7,6 +7,7 @@ import tokenize
 from collections.abc import Iterable
 
 from migrate.codes import Finding
+from migrate.project.index import Project
 from migrate.project.source import Source
 
 
@@ -33,9 +34,10 @@ def with_todos(source: Source, findings: Iterable[Finding]) -> bytes:
     return source.encode("".join(lines))
 
 
-def is_accepted(source: Source, finding: Finding) -> bool:
+def is_accepted(project: Project, finding: Finding) -> bool:
     """Whether the line carries `# migrate: ignore[CODE]`."""
-    if "migrate: ignore[" not in source.text:
+    source = project.source(finding.path) if finding.path in project.files else None
+    if source is None or "migrate: ignore[" not in source.text:
         return False
     lines = _lines(source)
     number = next((n for n in _commentable_lines(lines) if n >= finding.line), len(lines))

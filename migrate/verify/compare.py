@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -136,6 +137,7 @@ class _Checker:
             self.expect("actions that the env gets", np.stack(parts), actions, self.steps)
 
         greedy, values = [], []
+        self.module.eval()
         with torch.no_grad():
             for number, batch in enumerate(replay.batches):
                 seed_everything(number)
@@ -146,9 +148,7 @@ class _Checker:
                 list(enumerate(replay.batches)) if self.has_values else []
             ):
                 seed_everything(number)
-                values.append(
-                    to_numpy(self.module.eval().compute_values(copy_batch(batch))).reshape(-1)
-                )
+                values.append(to_numpy(self.module.compute_values(copy_batch(batch))).reshape(-1))
         if not self.outcome.differences:
             self.expect("logits in inference", np.stack(greedy), rollouts["logits"], self.steps)
         if self.has_values:
@@ -164,7 +164,8 @@ class _Checker:
         self.replay.load(self.recorded["weights"])
         seed_everything(0)
         with torch.set_grad_enabled(training):
-            run = self.module.forward_train if training else self.module.eval()._forward_train
+            self.module.train(training)
+            run = self.module.forward_train if training else self.module._forward_train
             outputs = run(batch)
             values = None
             if self.has_values:
@@ -275,10 +276,10 @@ def _is_same(before: Any, after: Any) -> bool:
 @contextmanager
 def _never_unrolled(module: Any) -> Iterator[None]:
     """A port falls back to single steps, which would hide a fault in its sequence pass."""
-    chosen = getattr(getattr(module, "_boundary", None), "unrolls", {})
-    saved = dict(chosen)
-    chosen.update(dict.fromkeys(saved, unroll.at_once))
-    try:
+    boundary = getattr(module, "_boundary", None)
+    if boundary is None:
         yield
-    finally:
-        chosen.update(saved)
+        return
+    forced = dict.fromkeys(boundary.unrolls, unroll.at_once)
+    with mock.patch.multiple(boundary, unrolls=forced, audits=False):
+        yield

@@ -59,11 +59,12 @@ class Coverage:
                         and _does_something(method.body)
                     ]
         found = {"Branches that never ran": branches, "Methods that never ran": methods}
-        return [
-            f"{label}: {', '.join(items[:_MOST])}{f' and {len(items) - _MOST} more' * (len(items) > _MOST)}."
-            for label, items in found.items()
-            if items
-        ]
+        return [f"{label}: {_listed(items)}." for label, items in found.items() if items]
+
+
+def _listed(items: list[str]) -> str:
+    more = f" and {len(items) - _MOST} more" if len(items) > _MOST else ""
+    return ", ".join(items[:_MOST]) + more
 
 
 def _has_run(block: list[ast.stmt], ran: set[int]) -> bool:

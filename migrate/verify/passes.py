@@ -1,4 +1,4 @@
-"""What both sides must do alike: seeding, disturbing weights, cutting episodes, summarising gradients."""
+"""What both sides must do alike: seeds, disturbed weights, rows of episodes, gradients."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ def cut_into_rows(lengths: list[int], max_seq_len: int) -> list[tuple[int, int, 
     """(episode, first step, end): of unequal lengths, and some starting from a used state."""
     rows = []
     for episode, length in enumerate(lengths):
-        starts = [0, *range(min(4, max_seq_len), length, max_seq_len)][:3]
-        ends = [*starts[1:], min(length, starts[-1] + max_seq_len)]
+        starts = [0, *range(min(4, max_seq_len), length, max_seq_len)]
+        ends = [*starts[1:], length]
         rows += [(episode, start, end) for start, end in zip(starts, ends)]
     return rows
 

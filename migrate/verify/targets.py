@@ -79,7 +79,7 @@ def _in_place(path: Path, exclude: list[str]) -> Iterator[Target]:
     wanted = set(discover([path], exclude).files)
 
     legacy_models: dict[bytes | None, Models] = {}
-    now = Models(project, lambda source: None)
+    now = Models(project)
     ported = contents_of(project)
     found = {
         (m.cls.source.path, m.cls.qualname): m for m in now.inside() if m.cls.source.path in wanted
@@ -98,7 +98,7 @@ def _in_place(path: Path, exclude: list[str]) -> Iterator[Target]:
         special = own[-1] if own and own[-1] != originals[file] else None
         if special not in legacy_models:
             contents = {**originals, file: special} if special else originals
-            legacy_models[special] = Models(project.with_contents(contents), lambda source: None)
+            legacy_models[special] = Models(project.with_contents(contents))
         models = legacy_models[special]
         old = next(
             (
@@ -144,8 +144,8 @@ def _side_by_side(path: Path, legacy: Path, exclude: list[str]) -> Iterator[Targ
         file: data for file, data in contents_of(around).items() if not file.is_relative_to(home)
     }
     old, new = at_home(old, legacy), at_home(new, path)
-    models = Models(Project([*outside, *old], contents=old), lambda source: None)
-    now = Models(Project([*outside, *new], contents=new), lambda source: None)
+    models = Models(Project([*outside, *old], contents=old))
+    now = Models(Project([*outside, *new], contents=new))
     unported = {
         (m.cls.source.path, m.cls.qualname): m
         for m in now.inside()

@@ -25,8 +25,9 @@ def _layers(env: Any) -> Iterator[Any]:
 
 
 class CheckMasks(ConnectorV2):
-    def __init__(self, env: Any = None) -> None:
-        super().__init__()
+    def __init__(self, env: Any = None, key: str | None = None) -> None:
+        """`key` is the mask key of a single agent's module."""
+        self._key = key
         self._spaces = [
             vars(layer).get(name)
             for layer in _layers(env)
@@ -34,41 +35,49 @@ class CheckMasks(ConnectorV2):
         ] + [getattr(layer, "observation_space", None) for layer in _layers(env)]
         self._has_method = any(hasattr(type(layer), "action_masks") for layer in _layers(env))
         self._checked: set[Any] = set()
+        super().__init__()
+
+    def recompute_output_observation_space(
+        self, input_observation_space: Any, input_action_space: Any
+    ) -> Any:
+        # Now if possible, since RLlib only logs what a remote runner raises while it samples.
+        if self._key and input_observation_space is not None:
+            if not find_key(input_observation_space, self._key):
+                self._refuse_if_offered(self._key, None)
+        return input_observation_space
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (), {}  # The env must not go into checkpoints.
 
-    def _offers(self, key: str, agent: Any) -> bool:
+    def _refuse_if_offered(self, key: str, agent: Any) -> None:
         for space in self._spaces:
             if isinstance(space, (dict, spaces.Dict)) and agent in space.keys():  # noqa: SIM118
                 space = space[agent]
             if isinstance(space, spaces.Space) and find_key(space, key):
-                return True
-        return False
-
-    def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **kwargs: Any) -> Any:
-        for episode in self.single_agent_episode_iterator(episodes if rl_module else []):
-            if episode.module_id in self._checked:
-                continue
-            self._checked.add(episode.module_id)
-            module = module_of(rl_module, episode)
-            if (
-                not isinstance(module, RecurrentActorCritic)
-                or module.mask
-                or not (key := module.options.mask_key)
-            ):
-                continue
-            if self._offers(key, episode.agent_id):
-                self._checked.remove(episode.module_id)
                 raise ValueError(
                     f"The env's observation has the mask {key!r}, but a connector or wrapper has "
                     "flattened or dropped it, so illegal actions would be taken. Remove it; this "
                     "module reads nested observations. Or pass `mask_key=None` to go without masks."
                 )
+
+    def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+        for episode in self.single_agent_episode_iterator(episodes if rl_module else []):
+            if episode.module_id not in self._checked:
+                self._check(module_of(rl_module, episode), episode)
+                self._checked.add(episode.module_id)
+        return batch
+
+    def _check(self, module: Any, episode: Any) -> None:
+        if (
+            isinstance(module, RecurrentActorCritic)
+            and not module.mask
+            and (key := module.options.mask_key)
+        ):
+            self._refuse_if_offered(key, episode.agent_id)
             if self._has_method or key in episode.get_infos(-1):
                 warnings.warn(
-                    "The env offers an action mask outside its observation, where the module cannot "
-                    "see it. Wrap the env in `rlmodule_rnn.ActionMaskWrapper`, or pass `mask_key=None`.",
+                    "The env offers an action mask outside its observation, where the module "
+                    "cannot see it. Wrap the env in `rlmodule_rnn.ActionMaskWrapper`, or pass "
+                    "`mask_key=None`.",
                     stacklevel=2,
                 )
-        return batch

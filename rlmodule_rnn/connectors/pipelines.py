@@ -37,6 +37,8 @@ class Needs:
     old_filter: bool = False
     normalize: bool = False
     masks: bool = False
+    #: That of the only module, where there is one agent.
+    mask_key: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class RolloutConnectors(_Factory):
     def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
         needs = self.needs
         if needs.masks:
-            yield CheckMasks(env=first_argument)
+            yield CheckMasks(env=first_argument, key=needs.mask_key)
         if needs.old_filter:
             yield OldMeanStdFilter(multi_agent=needs.multi_agent)
         if needs.normalize:

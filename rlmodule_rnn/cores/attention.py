@@ -45,7 +45,7 @@ class _Block(nn.Module):
 
 
 class WindowAttention(nn.Module):
-    """Each layer sees the current step and the `window` before it, and knows how far back each is."""
+    """Each layer sees the current step and the `window` before it, with their distances."""
 
     def __init__(
         self,

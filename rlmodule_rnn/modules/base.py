@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -22,7 +23,7 @@ from rlmodule_rnn import _ray
 from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
 
 Batch = Mapping[str, Any]
-T = TypeVar("T")
+T = TypeVar("T", bound=nn.Module)
 
 
 class _DetachOnCopy(TorchFunctionMode):
@@ -35,9 +36,32 @@ class _DetachOnCopy(TorchFunctionMode):
 
 
 def independent_copy(module: T) -> T:
-    """A deep copy that also works when a forward pass has left tensors on the module."""
+    """A deep copy in eval mode. What cannot be copied, such as an open file, is shared."""
+    shared: dict[int, Any] = {}
     with _DetachOnCopy():
-        return copy.deepcopy(module)
+        try:
+            result = copy.deepcopy(module)
+        except Exception:
+            layers = {id(layer): layer for layer in module.modules()}
+            for value in (value for layer in layers.values() for value in vars(layer).values()):
+                try:
+                    copy.deepcopy(value, dict(layers))
+                except Exception:
+                    shared[id(value)] = value
+            result = copy.deepcopy(module, shared)
+    result.eval()
+    return result
+
+
+@contextmanager
+def eval_mode(module: nn.Module) -> Iterator[None]:
+    # A model's own `train` may return nothing, so never use what `eval` returns.
+    was_training = module.training
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train(was_training)
 
 
 class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
@@ -71,7 +95,7 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
 
     def make_target_networks(self) -> None:
         self._target_network = ()
-        self._target_network = (independent_copy(self).requires_grad_(False).eval(),)
+        self._target_network = (independent_copy(self).requires_grad_(False),)
 
     def get_target_network_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(self, target) for target in self._target_network]

@@ -74,7 +74,7 @@ def _mask_key(space: spaces.Space, key: str | None, required: bool) -> str | Non
         )
     if path is None and key is not None and required:
         raise ValueError(
-            f"`mask_key` is {key!r}, but the module's observation space has no such entry: {space}. "
+            f"`mask_key` is {key!r}, but the observation space has no such entry: {space}. "
             "If a connector or wrapper flattens observations, remove it; this module needs none."
         )
     return key if path else None

@@ -18,10 +18,7 @@ class Trunk(nn.Module):
         super().__init__()
         self.width = int(options.hidden_size)
         self.encoder = Encoder(leaves, options)
-        core_class: Any = options.core_class
-        self.core: Any = core_class(
-            self.encoder.size, self.width, int(options.num_layers), **(options.core_options or {})
-        )
+        self.core = options.build_core(self.encoder.size)
         self.has_state = bool(tree.flatten(self.core.initial_state()))
         self._is_checked = False
 
@@ -47,8 +44,8 @@ class Trunk(nn.Module):
         before, after = (tree.map_structure(lambda s: list(s.shape), s) for s in (state, new_state))
         if self.has_state and before != after:
             raise ValueError(
-                f"The core {name} took state of shapes {before} and returned {after}. Return the same "
-                "structure and shapes, batch axis first."
+                f"The core {name} took state of shapes {before} and returned {after}. Return the "
+                "same structure and shapes, batch axis first."
             )
         # With one row, a misplaced batch axis can still have the right shape.
         self._is_checked = len(x) > 1

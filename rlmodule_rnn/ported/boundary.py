@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import random
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +16,14 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from rlmodule_rnn.connectors.history import HISTORY
-from rlmodule_rnn.modules.base import Batch, independent_copy
+from rlmodule_rnn.modules.base import Batch, eval_mode, independent_copy
 from rlmodule_rnn.ported import views
 from rlmodule_rnn.ported.preprocessing import preprocess
-from rlmodule_rnn.ported.probe import announce, choose_unroll, private_randomness
+from rlmodule_rnn.ported.probe import agrees_at_once, announce, choose_unroll, private_randomness
 from rlmodule_rnn.ported.unroll import Outputs, Sequences, Unroll, at_once, step_by_step
 from rlmodule_rnn.spaces import leading_shape, leaf_spaces, nest_values
+
+_AUDIT_EVERY = 16
 
 
 def state_as_dict(state: Any) -> dict[str, Tensor]:
@@ -34,6 +39,22 @@ def state_as_dict(state: Any) -> dict[str, Tensor]:
     }
 
 
+def fix_random_initial_state(model: Any) -> None:
+    """Draw it once, as the old stack did, and alike in every process.
+
+    The new stack asks anew in the learner, which would then start from another state.
+    """
+    with private_randomness():
+        draws = []
+        for seed in (0, 1):
+            random.seed(seed)
+            np.random.seed(seed)
+            torch.manual_seed(seed)
+            draws.append(list(state_as_dict(model.initial_state_list()).values()))
+    if not all(map(torch.equal, *draws)):
+        model.initial_state_list = partial(copy.deepcopy, draws[0])
+
+
 class Boundary:
     """What one ported module needs to know to call its legacy methods."""
 
@@ -46,6 +67,9 @@ class Boundary:
         self.initial_state = state_as_dict(model.initial_state_list())
         #: The probe's choice for each sequence length.
         self.unrolls: dict[int, Unroll] = {}
+        #: Whether that choice is held to real batches as they come.
+        self.audits = True
+        self._calls = 0
 
         declared = views.declared_views(model.view_requirements)
         self.views = {"obs": views.View("obs", (0,)), **views.DEFAULT_VIEWS, **declared}
@@ -59,16 +83,15 @@ class Boundary:
         try:
             with private_randomness(), torch.no_grad():
                 inputs = self._zero_inputs()
-                stand_in = independent_copy(model).eval()
+                stand_in = independent_copy(model)
                 at_once(stand_in, inputs, True, self.read)
         except Exception:
             return False  # It may need real observations. Any other fault shows at the first step.
         lazy = any(map(torch.nn.parameter.is_lazy, model.parameters()))
         if lazy or stand_in.state_dict().keys() != model.state_dict().keys():
             # Layers made in the first forward pass are part of the old checkpoints too.
-            with torch.no_grad():
-                at_once(model.eval(), inputs, True)
-            model.train()
+            with torch.no_grad(), eval_mode(model):
+                at_once(model, inputs, True)
         return True
 
     def _zero_inputs(self) -> Sequences:
@@ -90,7 +113,7 @@ class Boundary:
         inputs = self._sequences(batch, leading)
         steps = inputs.shape[1]
         inputs = inputs.without_padding()
-        unroll = self._unroll_for(model, inputs, steps)
+        unroll = self._unroll_for(model, inputs, steps, with_values)
         try:
             outputs = unroll(model, inputs, with_values)
         except (IndexError, RuntimeError) as error:
@@ -120,11 +143,19 @@ class Boundary:
             result[Columns.EMBEDDINGS] = padded(outputs.values)
         return result
 
-    def _unroll_for(self, model: Any, inputs: Sequences, steps: int) -> Unroll:
+    def _unroll_for(self, model: Any, inputs: Sequences, steps: int, with_values: bool) -> Unroll:
         if not self.initial_state or inputs.shape == (1, 1):
             return at_once
         if steps not in self.unrolls:
             self.unrolls[steps] = choose_unroll(model, inputs, steps)
+        if self.unrolls[steps] is at_once and inputs.shape[1] > 1 and self.audits:
+            # A fault may show only on rare observations. PPO asks for the values of each new
+            # train batch, in eval mode, before it learns from it.
+            is_due = self._calls % _AUDIT_EVERY == 0 or (with_values and not model.training)
+            self._calls += 1
+            if is_due and not agrees_at_once(model, inputs):
+                self.unrolls[steps] = step_by_step
+                announce(model, step_by_step, "its pass over a batch gave other outputs")
         return self.unrolls[steps]
 
     def _sequences(self, batch: Batch, leading: tuple[int, ...]) -> Sequences:
@@ -216,6 +247,8 @@ class Boundary:
                 "final observation; training on any other such step raises an error.",
                 stacklevel=2,
             )
+            if torch.is_grad_enabled() and not _unusable(outputs).all():
+                outputs = _rerun_without(model, unroll, inputs, outputs, ~_unusable(outputs))
         logits = outputs.logits.masked_fill(_unusable(outputs)[..., None], 0.0)
         values = None if outputs.values is None else outputs.values.nan_to_num(0.0, 0.0, 0.0)
         return replace(outputs, logits=logits, values=values)

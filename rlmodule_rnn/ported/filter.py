@@ -12,7 +12,7 @@ from rlmodule_rnn.ported.preprocessing import Preprocessor, processed_space
 
 
 class OldMeanStdFilter(RunningFilter):
-    """Rescales the flat, preprocessed observation, one-hots and masks included, without clipping."""
+    """Rescales the flat, preprocessed observation, one-hots and masks too, without clipping."""
 
     def __init__(self, *args: Any, multi_agent: bool = False, **kwargs: Any) -> None:
         self._multi_agent = multi_agent

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn.distributions import ActionDistribution
-from rlmodule_rnn.modules.base import BaseModule, Batch
+from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode
 from rlmodule_rnn.ported import preprocessing
-from rlmodule_rnn.ported.boundary import Boundary, state_as_dict
+from rlmodule_rnn.ported.boundary import Boundary, fix_random_initial_state, state_as_dict
 from rlmodule_rnn.ported.defaults import copy_containers, refuse_wrappers, with_defaults
 from rlmodule_rnn.ported.layers import add_time_dimension
 from rlmodule_rnn.ported.views import ViewRequirement, history_needed
@@ -116,6 +116,7 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
         call_with_options(construct, options)
         if self.model_config.get("max_seq_len") != max_seq_len:
             self.model_config = {**self.model_config, "max_seq_len": max_seq_len}
+        fix_random_initial_state(self)
         self._boundary = Boundary(self, self._rllib_arguments, config)
         self.history_length = history_needed(self._boundary.views)
         if type(self).custom_loss is not PortedModule.custom_loss:
@@ -138,11 +139,8 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
         if embeddings is not None:
             return embeddings
         # The old stack took the values for its advantages from rollouts, in eval mode.
-        was_training = self.training
-        try:
-            outputs = self._boundary.run(self.eval(), batch, with_values=True)
-        finally:
-            self.train(was_training)
+        with eval_mode(self):
+            outputs = self._boundary.run(self, batch, with_values=True)
         if Columns.EMBEDDINGS not in outputs:
             raise NotImplementedError(
                 f"{type(self).__name__} has no working `value_function`, which PPO, APPO and "

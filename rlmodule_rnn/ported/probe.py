@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlmodule_rnn.modules.base import independent_copy
+from rlmodule_rnn.modules.base import eval_mode, independent_copy
 from rlmodule_rnn.ported.unroll import (
     Outputs,
     Sequences,
@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 _ROWS = 3
 _TOLERANCE = 1e-4
+#: A large batch and trained weights have more rounding.
+_LOOSE = 1e-3
 
 
 @contextmanager
@@ -45,16 +47,29 @@ def private_randomness() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def choose_unroll(model: Any, inputs: Sequences, steps: int) -> Unroll:
-    """How to run `model` on sequences of up to `steps` steps. `inputs` lends observations."""
+@contextmanager
+def _testing() -> Iterator[None]:
     # TF32 rounds batches of different shapes differently, by more than the tolerance.
     exact = torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False)
     with private_randomness(), torch.no_grad(), exact:
+        yield
+
+
+def agrees_at_once(model: Any, inputs: Sequences) -> bool:
+    """Whether one call gives what single steps give, for this very batch and these weights."""
+    with _testing(), eval_mode(model):
+        stepped = _attempt(step_by_step, model, inputs)
+        return not stepped or _agree(_attempt(at_once, model, inputs), stepped, inputs, _LOOSE)
+
+
+def choose_unroll(model: Any, inputs: Sequences, steps: int) -> Unroll:
+    """How to run `model` on sequences of up to `steps` steps. `inputs` lends observations."""
+    with _testing():
         try:
             unroll, reason = _probe(model, inputs, steps)
         except Exception as error:
             # If the fault is the model's own, the real call raises it.
-            unroll, reason = step_by_step, f"it could not be tested ({error!r})"
+            unroll, reason = row_by_row, f"it could not be tested ({error!r})"
     if unroll is row_by_row or (unroll is step_by_step and steps > 1):
         announce(model, unroll, reason)
     return unroll
@@ -105,7 +120,7 @@ def _probe(model: Any, inputs: Sequences, steps: int) -> tuple[Unroll, str]:
 
 def _disturbed_copy(model: Any, generator: torch.Generator) -> Any:
     """Layers that start at zero would hide a difference until training has moved them."""
-    model = independent_copy(model).eval()
+    model = independent_copy(model)
     for parameter in model.parameters():
         if parameter.is_floating_point():
             noise = torch.randn(parameter.shape, generator=generator).to(parameter)
@@ -121,7 +136,9 @@ def _attempt(unroll: Unroll, model: Any, inputs: Sequences) -> Outputs | None:
         return None
 
 
-def _agree(found: Outputs | None, expected: Outputs, inputs: Sequences) -> bool:
+def _agree(
+    found: Outputs | None, expected: Outputs, inputs: Sequences, tolerance: float = _TOLERANCE
+) -> bool:
     if found is None or found.logits.shape != expected.logits.shape:
         return False
     steps = inputs.shape[1]
@@ -133,10 +150,13 @@ def _agree(found: Outputs | None, expected: Outputs, inputs: Sequences) -> bool:
         values = [] if outputs.values is None else [outputs.values[real]]
         return [outputs.logits[real], *values, *state]
 
-    return all(_close(a, b) for a, b in zip(comparable(found), comparable(expected), strict=True))
+    return all(
+        _close(a, b, tolerance)
+        for a, b in zip(comparable(found), comparable(expected), strict=True)
+    )
 
 
-def _close(found: Tensor, expected: Tensor) -> bool:
+def _close(found: Tensor, expected: Tensor, tolerance: float) -> bool:
     if not (expected.is_floating_point() or expected.is_complex()):
         return torch.equal(found.to(expected.dtype), expected)
     sizes = expected.abs().flatten()
@@ -144,5 +164,5 @@ def _close(found: Tensor, expected: Tensor) -> bool:
     ordinary = sizes[sizes < 1e3]
     scale = float(ordinary.mean()) if len(ordinary) else 1.0
     return torch.allclose(
-        found.to(expected.dtype), expected, _TOLERANCE, _TOLERANCE * scale + 1e-8, equal_nan=True
+        found.to(expected.dtype), expected, tolerance, tolerance * scale + 1e-8, equal_nan=True
     )

@@ -93,6 +93,7 @@ def _suggested_by(
     text = str(error)
     mismatch = re.search(r"\(\d+x(\d+) and (\d+)x\d+\)", text)
     expected = re.search(r"Expected (\d+), got (\d+)|size: got (\d+),? expected (\d+)", text)
+    mismatch = mismatch or re.search(r"should contain (\d+) elements not (\d+)", text)
     channels = re.search(r"to have (\d+) channels, but got (\d+)", text)
     reshaped = re.search(r"shape '\[.*?(\d+)\]' is invalid for input of size (\d+)", text)
     sizes = re.search(r"tensor a \((\d+)\) must match the size of tensor b \((\d+)\)", text)

@@ -87,7 +87,7 @@ class _RecordingPolicy(TorchPolicy):
         def checked_distribution(logits: torch.Tensor, model: Any) -> Any:
             if logits.numel() != width:
                 raise ValueError(
-                    f"the model returns {logits.numel()} numbers, and the action space takes {width}"
+                    f"the model returns {logits.numel()} numbers; the action space takes {width}"
                 )
             if torch.isnan(logits).any():
                 raise FloatingPointError("the model returns NaN")
@@ -118,7 +118,8 @@ class _RecordingPolicy(TorchPolicy):
             self.view_requirements[name + "_alias"] = self.view_requirements.pop(name)
 
     def get_initial_state(self) -> list[np.ndarray]:
-        return [to_numpy(x) for x in self.model.get_initial_state()]  # It may hold arrays.
+        seed_everything(0)  # It may be random, and may hold arrays.
+        return [to_numpy(x) for x in self.model.get_initial_state()]
 
     def optimizer(self) -> list[Any]:
         return []
