@@ -88,7 +88,7 @@ def _switch() -> Any:
 @dataclass(frozen=True)
 class Options:
     core: str | type[nn.Module] = _option(
-        "lstm",
+        "gru",
         f"one of {list(CORES)}, or an nn.Module class with `initial_state`",
         lambda value: value in CORES if isinstance(value, str) else _is_core_class(value),
     )

@@ -14,7 +14,7 @@ def recurrent_spec(**options: Any) -> RLModuleSpec:
     """A policy and a critic with memory and action masks, for PPO, APPO and IMPALA.
 
     Args:
-        core: "lstm" (default), "gru", "mingru", "attention", "none", or a class of your own.
+        core: "gru" (default), "lstm", "mingru", "attention", "none", or a class of your own.
         core_options: Further keywords for the core, such as attention's `window`.
         hidden_size: The width of the core. 256 by default.
         num_layers: The depth of the core. 1 by default.

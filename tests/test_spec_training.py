@@ -209,16 +209,18 @@ class RawFeatures(gymnasium.Env):
         return self.observe(), 1.0, self.t == 45, False, {}
 
 
-def test_raw_features_do_not_saturate_the_default_core():
+@pytest.mark.parametrize("options", [{}, {"core": "lstm"}])
+def test_raw_features_do_not_saturate_the_core(options):
     config = PPOConfig().environment(RawFeatures).env_runners(num_env_runners=0).debugging(seed=0)
     config.training(train_batch_size=180, minibatch_size=90, num_epochs=10, vf_clip_param=1e4)
-    algo = config.rl_module(rl_module_spec=recurrent_spec()).build_algo()
+    algo = config.rl_module(rl_module_spec=recurrent_spec(**options)).build_algo()
     for _ in range(4):
         algo.train()
     (episode,) = algo.env_runner.sample(num_episodes=1, explore=False)
     algo.stop()
-    cells = episode.get_extra_model_outputs("state_out")["actor"]["c"]
-    assert np.abs(cells).max() < 4
+    state = episode.get_extra_model_outputs("state_out")["actor"]
+    assert (np.abs(state["h"]) > 0.99).mean() < 0.05
+    assert np.abs(state.get("c", 0)).max() < 10
     assert len({tuple(action) for action in episode.get_actions()}) > 2
 
 

@@ -13,10 +13,6 @@ class GRU(nn.Module):
         super().__init__()
         self.rnn = nn.GRU(input_size, hidden_size, num_layers, batch_first=True)
         start_orthogonal(self.rnn)
-        with torch.no_grad():
-            for layer in range(num_layers):
-                # Start by keeping most of the state.
-                getattr(self.rnn, f"bias_ih_l{layer}")[hidden_size : 2 * hidden_size] = 1.0
 
     def initial_state(self) -> dict[str, Tensor]:
         return {"h": torch.zeros(self.rnn.num_layers, self.rnn.hidden_size)}

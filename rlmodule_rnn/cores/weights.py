@@ -12,6 +12,9 @@ def start_orthogonal(rnn: nn.RNNBase) -> None:
         for name, parameter in rnn.named_parameters():
             if name.startswith("bias"):
                 parameter.zero_()
+                if name.startswith("bias_ih"):
+                    # The second gate decides what is kept, in the LSTM and the GRU alike.
+                    parameter[rnn.hidden_size : 2 * rnn.hidden_size] = 1.0
             else:
                 for gate in parameter.split(rnn.hidden_size):
                     nn.init.orthogonal_(gate)
