@@ -155,7 +155,7 @@ def _stacked(steps: list[list[np.ndarray]]) -> list[np.ndarray]:
 def _is_random(model: Any, step: Any) -> bool:
     """Whether it draws random numbers even in eval mode."""
     outputs = []
-    for seed in range(2):
+    for seed in (0, 0, 1):
         seed_everything(seed)
         with torch.no_grad(), contextlib.suppress(Exception):
             seq_lens = torch.ones(1).long() if step.state_in else None
@@ -169,4 +169,11 @@ def _is_random(model: Any, step: Any) -> bool:
                     ]
                 )
             )
-    return len(outputs) == 2 and not np.array_equal(outputs[0], outputs[1])
+    if len(outputs) < 3:
+        return False
+    if not np.array_equal(outputs[0], outputs[1]):
+        raise CannotCheck(
+            "the same step gives other outputs each time, so it keeps state on itself or has a "
+            "generator of its own. RLlib trains only on state that `get_initial_state` declares"
+        )
+    return not np.array_equal(outputs[1], outputs[2])

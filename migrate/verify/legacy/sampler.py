@@ -105,11 +105,16 @@ class _RecordingPolicy(TorchPolicy):
             loss=lambda *args: None,
             action_distribution_class=functools.partial(checked_distribution),
         )
-        for requirement in self.view_requirements.values():
+        # Models for Ray 1.0 declare this without a space, from which later ones make their padding.
+        self.view_requirements["actions"].space = action_space
+        sampled = self._get_default_view_requirements()
+        for name, requirement in self.view_requirements.items():
             if torch.is_tensor(requirement.space):  # An initial state, which Ray 1 fails on.
                 requirement.space = to_numpy(requirement.space)
             # What the old stack's dummy batch would have settled.
-            if isinstance(requirement.shift, int) and requirement.shift > 0:
+            column = requirement.data_col or name
+            is_future = isinstance(requirement.shift, int) and requirement.shift > 0
+            if is_future or not (column in sampled or column.startswith("state_")):
                 requirement.used_for_compute_actions = False
         # Beside a longer window, these two names make Ray 2's sampler give all past actions and
         # rewards one step late, unlike its training batches. Under other names it is right.
