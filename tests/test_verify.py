@@ -211,6 +211,7 @@ def test_misbehaving_models_do_not_stop_the_others(project):
             "c.py": doing("Vanishes", "__import__('os')._exit(0)"),
             "d.py": doing("Hoards", "self.hoard = [torch.ones(2**27) for _ in range(8)]"),
             "f.py": doing("Counts", "self.head.bias.data += 1"),
+            "g.py": doing("OneRow", "assert len(input_dict['obs']) == 1"),
             "e.py": doing("Prints", "print('noise')"),
             "pyproject.toml": "[tool.migrate]\nmemory-limit = 1\n[tool.migrate.classes.Hangs]\ntimeout = 3\n",
         },
@@ -224,6 +225,7 @@ def test_misbehaving_models_do_not_stop_the_others(project):
     assert "still running after 3 seconds" in reasons["Hangs"]
     assert "exit(3)" in reasons["Exits"]
     assert "keeps state on itself" in reasons["Counts"]
+    assert "as the legacy model does" in reasons["OneRow"]
     assert "exited" in reasons["Vanishes"]
     assert "out of memory" in reasons["Hoards"]
     assert (result.status, result.verdicts["Prints"]["status"]) == (1, "equivalent")

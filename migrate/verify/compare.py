@@ -27,6 +27,7 @@ class Outcome:
     differences: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     largest_error: float = 0.0
+    obstacle: str | None = None  #: Why the comparison could not be finished.
 
 
 class _Stop(Exception):
@@ -76,7 +77,7 @@ class _Checker:
             if is_out_of_memory(error):
                 raise
             self.outcome.differences.append(f"the port fails in {name}: {self.explain(error)}")
-        if self.outcome.differences:
+        if self.outcome.differences or self.outcome.obstacle:
             raise _Stop
 
     def expect(
@@ -213,7 +214,17 @@ class _Checker:
                 self.outcome.notes.append(
                     "On both sides a row's outputs depend on the other rows of the batch."
                 )
-        self.expect_one_of("on a padded batch", self.run_batch(training=False), candidates)
+        try:
+            found = self.run_batch(training=False)
+        except Exception as error:
+            if passes or is_out_of_memory(error):
+                raise
+            self.outcome.obstacle = (
+                f"it fails on a batch of several rows, as the legacy model does: "
+                f"{self.explain(error)}"
+            )
+            return
+        self.expect_one_of("on a padded batch", found, candidates)
         if self.is_stateful and not is_random and not self.outcome.differences:
             self.check_several_envs()
             if "at_once" in ways:

@@ -31,6 +31,8 @@ def check(job: dict[str, Any]) -> dict[str, Any]:
         connectors = pkgutil.resolve_name(factory) if factory else None
         with Coverage(job["sources"]) as coverage:
             outcome = compare_with_recording(cls, recorded, connectors, loader.explain)
+    if outcome.obstacle:
+        return {"error": outcome.obstacle}
 
     known = {failure["signature"] for failure in job["legacy_failures"]}
     missing = {
