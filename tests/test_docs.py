@@ -46,7 +46,7 @@ def test_options_settings_and_flags_are_documented():
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links(name):
-    for target in re.findall(r"\]\(([^)#]+)", text(name)):
+    for target in re.findall(r"\]\((?!https://)([^)#]+)", text(name)):
         assert (PAGES[name].parent / target).exists(), target
     assert name == "README.md" or f"docs/{name}" in text("README.md")
 
