@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-
 import libcst as cst
 
-from migrate.analysis.class_plan import ClassPlan
+from migrate.rewrite.class_pass import ClassPass
 from migrate.rewrite.comments import lost_comments
 
 
-class RewriteBases(cst.CSTTransformer):
-    def __init__(
-        self, plans: Mapping[int, ClassPlan], line_of: Callable[[cst.CSTNode], int]
-    ) -> None:
-        self.plans, self.line_of = plans, line_of
-
+class RewriteBases(ClassPass):
     def leave_ClassDef(
         self, original_node: cst.ClassDef, updated_node: cst.ClassDef
     ) -> cst.ClassDef:
-        plan, old = self.plans.get(self.line_of(original_node.name)), updated_node.bases
+        plan, old = self.plan_of(original_node), updated_node.bases
         if plan is None or plan.bases == tuple(range(len(old))):
             return updated_node
         # The commas, which hold the layout, stay in place; the last one stays last.

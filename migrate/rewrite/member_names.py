@@ -9,6 +9,7 @@ import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
 from migrate.analysis.class_plan import ClassPlan
+from migrate.rewrite.class_pass import ClassPass
 
 _BY_STRING = {"getattr", "hasattr", "setattr", "delattr"}
 
@@ -20,18 +21,18 @@ class _Context:
     receiver: str | None = None
 
 
-class RenameMembers(cst.CSTTransformer):
+class RenameMembers(ClassPass):
     def __init__(
         self, plans: Mapping[int, ClassPlan], line_of: Callable[[cst.CSTNode], int]
     ) -> None:
-        self.plans, self.line_of = plans, line_of
+        super().__init__(plans, line_of)
         self.stack = [_Context()]
         #: Names that are not looked up in the class body although they stand in it.
         self.foreign: set[cst.CSTNode] = set()
         self.class_members: list[set[str]] = [set()]
 
     def visit_ClassDef(self, node: cst.ClassDef) -> None:
-        self.stack.append(_Context(self.plans.get(self.line_of(node.name))))
+        self.stack.append(_Context(self.plan_of(node)))
         self.class_members.append(set())
 
     def leave_ClassDef(

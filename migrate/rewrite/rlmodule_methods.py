@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-
 import libcst as cst
 
-from migrate.analysis.class_plan import ClassPlan
+from migrate.rewrite.class_pass import ClassPass
 
 _HEADING = "# RLlib calls the methods below, which run the ones above."
 _SETUP = "def setup(self):\n    self.run_init()"
@@ -19,16 +17,11 @@ _VALUES = (
 _FLAT_OBS = 'restores_observations = False  # nn.Module was the first base, so "obs" is flat.'
 
 
-class AddRLModuleMethods(cst.CSTTransformer):
-    def __init__(
-        self, plans: Mapping[int, ClassPlan], line_of: Callable[[cst.CSTNode], int]
-    ) -> None:
-        self.plans, self.line_of = plans, line_of
-
+class AddRLModuleMethods(ClassPass):
     def leave_ClassDef(
         self, original_node: cst.ClassDef, updated_node: cst.ClassDef
     ) -> cst.ClassDef:
-        plan = self.plans.get(self.line_of(original_node.name))
+        plan = self.plan_of(original_node)
         if plan is None:
             return updated_node
         wanted = {
