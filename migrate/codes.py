@@ -67,6 +67,13 @@ NUMPY = _rule(
     "removed NumPy names",
     "`np.product`, `np.float`, `np.int` and the like become what NumPy 2 has in their place.",
 )
+DIRECT_FORM = _rule(
+    "M005",
+    Level.REWRITE,
+    "simplify to the direct form",
+    "A port's old methods become `setup`, `_forward` and `compute_values` wherever that is safe. "
+    "The report says what kept a class in the general form, which computes the same.",
+)
 
 TENSORFLOW = _rule(
     "M101",

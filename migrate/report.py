@@ -104,9 +104,10 @@ class Report:
         }
         for cls in migration.classes:
             status = "would port" if cls.status == "ported" and not written else cls.status
-            self.line(
-                f"{cls.name}  {shown(cls.path)}:{cls.line}  {cls.code or ''}".rstrip(), status
-            )
+            remark = cls.code or (f"{cls.form} form" if cls.form else "")
+            self.line(f"{cls.name}  {shown(cls.path)}:{cls.line}  {remark}".rstrip(), status)
+            for obstacle in cls.obstacles:
+                self.detail(obstacle)
         self.findings(migration.findings)
         counts = Counter(cls.status for cls in migration.classes)
         manual = sum(finding.rule.level is Level.MANUAL for finding in migration.findings)

@@ -1,0 +1,130 @@
+"""Rewrites a project's legacy classes, and the files that they import, in memory."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from migrate import codes
+from migrate.analysis.class_plan import classes_to_rewrite, plan_class
+from migrate.analysis.import_plan import plan_imports
+from migrate.analysis.models import Models, Status
+from migrate.analysis.reach import imported_sources
+from migrate.analysis.swaps import Swaps
+from migrate.checks.undefined import undefined_references
+from migrate.codes import Finding
+from migrate.errors import MigrateError
+from migrate.project.classes import Class
+from migrate.project.index import Project, import_bindings
+from migrate.project.source import Source
+from migrate.rewrite.emitter import rewrite, why_not_rewritable
+
+#: Wraps a list to show progress under a label.
+Progress = Callable[[Sequence[Any], str], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    path: Path
+    line: int
+    name: str
+    #: "ported", "already ported" or "not ported"
+    status: str
+    code: str | None = None
+    #: "direct" or "general", for a ported class.
+    form: str | None = None
+    #: What kept it from the direct form.
+    obstacles: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ports:
+    #: The files that changed.
+    contents: dict[Path, bytes]
+    #: The project as it is with those contents.
+    models: Models
+    #: The classes that this run ported, as they were before.
+    ported: list[Class]
+    findings: list[Finding]
+
+    def results(self, final: Models) -> list[ClassResult]:
+        """One result for each model, with its line in `final`."""
+        fresh = {(cls.source.path, cls.qualname) for cls in self.ported}
+        results = []
+        for model in final.inside():
+            path, name = model.cls.source.path, model.cls.qualname
+            status = "ported" if (path, name) in fresh else "already ported"
+            code = model.refusal.code if model.refusal else None
+            status = status if model.status is Status.PORTED else "not ported"
+            results.append(ClassResult(path, model.cls.node.lineno, name, status, code))
+        return results
+
+
+def port_classes(project: Project, enabled: Callable[[str], bool], progress: Progress) -> Ports:
+    models = Models(project, why_not_rewritable)
+    ported = [model.cls for model in models.inside(Status.PORTABLE) if enabled(codes.PORT)]
+    ports = models.inside(Status.PORTABLE, Status.PORTED)
+    sources = imported_sources(project, (model.cls.source for model in ports))
+    findings: list[Finding] = []
+    contents = dict(_rewrite_all(models, sources, enabled, progress, findings))
+    after = project.with_contents(contents)
+    for path in contents:
+        check_output(project, after, path)
+    models_after = Models(after, why_not_rewritable) if contents else models
+    return Ports(contents, models_after, ported, findings)
+
+
+def _rewrite_all(
+    models: Models,
+    sources: list[Source],
+    enabled: Callable[[str], bool],
+    progress: Progress,
+    findings: list[Finding],
+) -> Iterator[tuple[Path, bytes]]:
+    classes = classes_to_rewrite(models) if enabled(codes.PORT) else []
+    swaps = Swaps(models, sources, enabled)
+    for source in progress(sources, "Rewriting"):
+        plans = [plan_class(models, cls) for cls in classes if cls.source is source]
+        imports = plan_imports(swaps, source)
+        gym = enabled(codes.GYM) and any(map(_is_gym_import, import_bindings(source)))
+        if plans or gym or not imports.is_empty:
+            if obstacle := why_not_rewritable(source):
+                findings.append(obstacle)
+            elif (data := rewrite(source, plans, imports, gym)) != source.data:
+                yield source.path, data
+
+
+def _is_gym_import(binding: Any) -> bool:
+    node = binding.statement
+    name = (
+        binding.alias.name
+        if isinstance(node, ast.Import)
+        else "." * node.level + (node.module or "")
+    )
+    return name.partition(".")[0] == "gym"
+
+
+def loaded(project: Project, path: Path) -> Source:
+    source = project.source(path)
+    assert source is not None
+    return source
+
+
+def check_output(before: Project, after: Project, path: Path) -> None:
+    """A fault of ours must never reach the user's files."""
+    source = after.source(path)
+    if source is None:
+        problem = after.problems[path].message
+    else:
+        known = {ref.parts[0] for ref in undefined_references(before, loaded(before, path))}
+        new = {ref.parts[0] for ref in undefined_references(after, source)} - known
+        if not new:
+            return
+        problem = f"{min(new)} would be undefined"
+    raise MigrateError(
+        f"Rewriting {path} went wrong ({problem}), so nothing was written. This is a fault in "
+        "migrate: please report it, and leave the file out with --exclude."
+    )
