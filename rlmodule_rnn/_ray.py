@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tree
+from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleConfig, RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
@@ -16,6 +18,9 @@ from ray.tune.registry import ENV_CREATOR, _global_registry
 from ray.tune.search.sample import Domain
 
 ConnectorFactory = Callable[..., Any]
+
+#: `evaluation_config` sets attributes by their private names.
+ENV_TO_MODULE_KEY = "_env_to_module_connector"
 
 
 def reraise_setup_error(args: tuple[Any, ...]) -> None:
@@ -49,6 +54,36 @@ def module_specs(config: Any) -> list[RLModuleSpec]:
 def connector_factories(config: Any) -> tuple[ConnectorFactory | None, ConnectorFactory | None]:
     """The user's env-to-module and learner connector factories, which have no getter."""
     return config._env_to_module_connector, config._learner_connector
+
+
+def align_states(connectors: list[ConnectorV2]) -> None:
+    """Give a token state to each stateless connector that comes before one with state.
+
+    A pipeline has its n-th connector merge the n-th state that is not empty. So a stateless one
+    in front of a filter would merge the runners' statistics into nothing, at every iteration.
+    """
+
+    def token(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {"stateless": True}
+
+    stateless = [type(c).get_state is ConnectorV2.get_state for c in connectors]
+    count = max((i for i, is_stateless in enumerate(stateless) if not is_stateless), default=0)
+    for connector, is_stateless in zip(connectors[:count], stateless, strict=False):
+        if is_stateless:
+            connector.get_state = connector.merge_states = token
+    names = [type(connector).__name__ for connector in connectors[:count]]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        warnings.warn(
+            f"Two connectors are called {repeated[0]}, so RLlib cannot merge the state of "
+            f"{type(connectors[count]).__name__} across env runners. Make one of them a subclass.",
+            stacklevel=2,
+        )
+
+
+def is_atari(config: Any) -> bool:
+    """The public property makes the env to find out, which is slow or fails for other envs."""
+    is_worth_asking = "ale_py" in sys.modules or "ale_py" in str(config.env)
+    return bool(config.is_atari if is_worth_asking else config._is_atari)
 
 
 def explicit_model_config(config: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
+from numbers import Real
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -29,25 +29,17 @@ def configure(config: Config) -> Config:
     """Add what the modules on `config` need, and refuse a set-up that would train wrongly.
 
     Call it last. It changes `config` and returns it; a second call changes nothing.
+    With any module, RLlib's own too, it applies `observation_filter` and `clip_rewards`.
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(
             f"`configure` takes an AlgorithmConfig such as PPOConfig(), not {type(config).__name__}"
             ". For a dict, use `PPOConfig().update_from_dict(...)`."
         )
-    specs = _specs_of(config, BaseModule)
-    if not specs:
-        raise ValueError(
-            "This config has no module of rlmodule_rnn and no ported one. Call "
-            "`config.rl_module(rl_module_spec=...)` first and `configure(config)` last."
-        )
-    _refuse_unsupported(config)
-    if config.clip_rewards:
-        warnings.warn(
-            "The new stack ignores `clip_rewards`. Clip them with gymnasium's `ClipReward` or "
-            "`TransformReward` wrapper.",
-            stacklevel=2,
-        )
+    has_own_modules = bool(_specs_of(config, BaseModule))
+    _refuse_ignored_settings(config)
+    if has_own_modules:
+        _refuse_unsupported(config)
     for spec in _specs_of(config, PortedModule):
         _keep_old_stack_behaviour(config, spec)
 
@@ -63,15 +55,41 @@ def configure(config: Config) -> Config:
     needs = Needs(
         multi_agent=config.is_multi_agent,
         several_learners=config.num_learners > 1,
-        old_filter=config.observation_filter != "NoFilter"
-        and bool(_specs_of(config, PortedModule)),
+        old_filter=config.observation_filter != "NoFilter" and not library,
         normalize=any(own.get("normalize_observations") for own in library),
         masks=bool(library),
         mask_key=library[0].get("mask_key", Options.mask_key) if is_alone else None,
+        clip_rewards=_reward_limit(config, config.clip_rewards),
+        own_modules=has_own_modules,
     )
     config.env_runners(env_to_module_connector=RolloutConnectors.after(in_rollouts, needs))
-    config.learners(learner_connector=TrainingConnectors.after(in_training, needs))
+    _clip_rewards_in_evaluation(config, in_rollouts, needs)
+    if has_own_modules:
+        config.learners(learner_connector=TrainingConnectors.after(in_training, needs))
     return config
+
+
+def _reward_limit(config: AlgorithmConfig, setting: Any) -> bool | float:
+    if setting is None:
+        # The old stack's default, which a config written for the new one does not expect.
+        return not _specs_of(config, RecurrentActorCritic) and _ray.is_atari(config)
+    if not isinstance(setting, Real):
+        raise ValueError(
+            f"`clip_rewards` must be True (keep the sign), False or a limit, not {setting!r}. For "
+            "anything else, wrap the env in gymnasium's `ClipReward` or `TransformReward`."
+        )
+    return setting if isinstance(setting, bool) else abs(float(setting))
+
+
+def _clip_rewards_in_evaluation(config: AlgorithmConfig, theirs: Any, needs: Needs) -> None:
+    overrides = config.evaluation_config
+    if isinstance(overrides, dict) and "clip_rewards" in overrides:
+        limit = _reward_limit(config, overrides["clip_rewards"])
+        factory = RolloutConnectors.after(
+            overrides.get(_ray.ENV_TO_MODULE_KEY, theirs),
+            dataclasses.replace(needs, clip_rewards=limit),
+        )
+        config.evaluation_config = overrides | {_ray.ENV_TO_MODULE_KEY: factory}
 
 
 def _model_config(spec: RLModuleSpec) -> dict[str, Any]:
@@ -84,12 +102,20 @@ def _specs_of(config: AlgorithmConfig, base: type) -> list[RLModuleSpec]:
     return [spec for spec in specs if spec.module_class and issubclass(spec.module_class, base)]
 
 
-def _refuse_unsupported(config: AlgorithmConfig) -> None:
+def _refuse_ignored_settings(config: AlgorithmConfig) -> None:
     if not (config.enable_rl_module_and_learner and config.enable_env_runner_and_connector_v2):
         raise ValueError(
             "This config opts out of the new API stack, where RLModules run. Remove the "
             "`api_stack(...)` call."
         )
+    if config.observation_filter not in ("NoFilter", "MeanStdFilter"):
+        raise ValueError(
+            f"`observation_filter={config.observation_filter!r}` has no equivalent. Use "
+            '"MeanStdFilter", or an `env_to_module_connector` of your own.'
+        )
+
+
+def _refuse_unsupported(config: AlgorithmConfig) -> None:
     if isinstance(config, (DQNConfig, SACConfig)):
         raise ValueError(
             f"These modules have a policy and a value head, which {type(config).__name__} cannot "
@@ -99,11 +125,6 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
         raise ValueError(
             "`episode_lookback_horizon=0` drops the state wherever an episode is cut. Remove the "
             "setting, or make it 1 or more."
-        )
-    if config.observation_filter not in ("NoFilter", "MeanStdFilter"):
-        raise ValueError(
-            f"`observation_filter={config.observation_filter!r}` has no equivalent. Use "
-            '"MeanStdFilter", or an `env_to_module_connector` of your own.'
         )
     count = len(_ray.module_specs(config))
     kinds = [len(_specs_of(config, kind)) for kind in (PortedModule, RecurrentActorCritic)]

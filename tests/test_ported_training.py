@@ -6,7 +6,6 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.core.rl_module.rl_module import RLModule
 from rl_support import BOX, THREE, on_learners, ported_spec, small_config, train_and_check
@@ -136,15 +135,13 @@ def test_configure_passes_on_the_old_switches_and_refuses_an_ignored_model_dict(
 
 def test_configure_refuses_with_the_fix():
     spec = ported_spec("recurrent.Tutorial")
-    with pytest.raises(ValueError, match="rl_module_spec"):
-        configure(PPOConfig())
     with pytest.raises(TypeError, match="update_from_dict"):
         configure({})
     with pytest.raises(ValueError, match="Use PPO"):
         configure(DQNConfig().rl_module(rl_module_spec=spec))
     with pytest.raises(ValueError, match="episode_lookback_horizon"):
         configure(small_config("PPO", spec).env_runners(episode_lookback_horizon=0))
-    with pytest.warns(UserWarning, match="clip_rewards"):
-        configure(small_config("PPO", spec).environment(clip_rewards=True))
+    with pytest.raises(ValueError, match="ClipReward"):
+        configure(small_config("PPO", spec).environment(clip_rewards=(-1, 2)))
     with pytest.raises(ValueError, match="api_stack"):
         configure(small_config("PPO", spec).api_stack(False, False))

@@ -14,10 +14,11 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import AddObservationsFromEpisodesToBatch
 from ray.rllib.core.columns import Columns
 
-from rlmodule_rnn._ray import ConnectorFactory
+from rlmodule_rnn._ray import ConnectorFactory, align_states
 from rlmodule_rnn.connectors.filters import NormalizeObservations
 from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining
 from rlmodule_rnn.connectors.mask_check import CheckMasks
+from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.connectors.turns import NoteStates, RefuseTurns, RestoreStates
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 
@@ -39,6 +40,10 @@ class Needs:
     masks: bool = False
     #: That of the only module, where there is one agent.
     mask_key: str | None = None
+    #: True for the sign, or a limit.
+    clip_rewards: bool | float = False
+    #: False where none of the modules is the library's or a ported one.
+    own_modules: bool = True
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,13 @@ class _Factory:
 
 
 class RolloutConnectors(_Factory):
+    def __call__(self, *args: Any) -> list[ConnectorV2]:
+        limit = self.needs.clip_rewards
+        # First, so that the user's connectors too see what they saw on the old stack.
+        connectors = [*([ClipRewards(limit)] if limit else []), *super().__call__(*args)]
+        align_states(connectors)
+        return connectors
+
     def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
         needs = self.needs
         if needs.masks:
@@ -73,6 +85,8 @@ class RolloutConnectors(_Factory):
             yield OldMeanStdFilter(multi_agent=needs.multi_agent)
         if needs.normalize:
             yield NormalizeObservations()
+        if not needs.own_modules:
+            return
         yield AddHistoryInRollouts()
         if needs.multi_agent:
             yield RefuseTurns() if needs.several_learners else NoteStates()
