@@ -1,0 +1,25 @@
+"""Files that could not be handled."""
+
+from migrate.codes.rules import Level, rule
+
+UNPARSABLE = rule(
+    "M401",
+    Level.MANUAL,
+    "file cannot be read as Python",
+    "The file is unchanged, and any model in it is not ported.",
+    "Mend the file, run migrate with a Python that can parse it, or leave it out with `--exclude`.",
+)
+OVER_LIMIT = rule(
+    "M402",
+    Level.MANUAL,
+    "file is too large or too deeply nested",
+    "The limits are 2 MB for a file, and 150 levels of nesting for a file that must be rewritten.",
+    "Move the models to a file of their own, or leave this one out with `--exclude`.",
+)
+LINK_OUT = rule(
+    "M403",
+    Level.NOTE,
+    "link out of the tree",
+    "migrate does not follow links that lead out of PATH.",
+    "Run migrate on the link's target if it holds models.",
+)
