@@ -17,9 +17,13 @@ from rlmodule_rnn.spaces import leaf_values, nest_values
 #: In a rollout batch whose observations went through the filter.
 NORMALIZED = "rlmodule_rnn_normalized"
 
+#: How many standard deviations the library's modules see at most.
+CLIP = 10.0
+
 _FORMAT = 1
 _EPSILON = 1e-6
-_CLIP = 10.0
+#: Ends the name of a part that greedy rollouts gathered.
+_GREEDY = "-greedy"
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,23 @@ class Moments:
         spread = self.spread + other.spread + gap**2 * self.count * share
         return Moments(count, self.mean + gap * share, spread)
 
+    @property
+    def scale(self) -> Any:
+        return np.sqrt(self.spread / max(self.count - 1, 1)) + _EPSILON
+
     def standardise(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.mean) / (np.sqrt(self.spread / max(self.count - 1, 1)) + _EPSILON)
+        return (x - self.mean) / self.scale
+
+
+def statistics_name(module_id: Any, leaf: int | None = None) -> str:
+    """`module_id` is None where there is one agent, and `leaf` for the flat observation."""
+    return str(module_id) if leaf is None else f"{module_id}/{leaf}"
+
+
+def state_holding(totals: dict[str, Moments]) -> dict[str, Any]:
+    """The state of a filter that has seen just this."""
+    parts = {name: {"earlier": vars(moments)} for name, moments in totals.items()}
+    return {"format": _FORMAT, "statistics": parts}
 
 
 class RunningFilter(ConnectorV2):
@@ -50,15 +69,21 @@ class RunningFilter(ConnectorV2):
         super().__init__(*args, **kwargs)
         self._runner = uuid.uuid4().hex
         self._parts: dict[str, dict[str, Moments]] = {}
-        self._totals: dict[str, Moments] = {}
+        self.totals: dict[str, Moments] = {}
 
-    def standardise(self, name: str, value: Any) -> np.ndarray:
-        """Count `value` in, and rescale it."""
+    def standardise(self, name: str, value: Any, explore: bool | None = None) -> np.ndarray:
+        """Count `value` in, and rescale it.
+
+        Greedy rollouts leave alone what exploring ones have gathered, so that an evaluation
+        measures the policy that would be deployed.
+        """
         x = np.asarray(value, np.float64)
-        one, parts = Moments(1, x), self._parts.setdefault(name, {})
-        parts[self._runner] = parts.get(self._runner, Moments()) + one
-        self._totals[name] = self._totals.get(name, Moments()) + one
-        return self._totals[name].standardise(x)
+        parts, is_greedy = self._parts.setdefault(name, {}), explore is False
+        if not is_greedy or all(runner.endswith(_GREEDY) for runner in parts):
+            one, runner = Moments(1, x), self._runner + _GREEDY * is_greedy
+            parts[runner] = parts.get(runner, Moments()) + one
+            self.totals[name] = self.totals.get(name, Moments()) + one
+        return self.totals[name].standardise(x)
 
     def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
         parts = {name: {r: vars(m) for r, m in own.items()} for name, own in self._parts.items()}
@@ -84,7 +109,7 @@ class RunningFilter(ConnectorV2):
                     if moments["count"] > known.get(runner, Moments()).count:
                         known[runner] = Moments(**moments)
         self._parts = parts
-        self._totals = {name: reduce(Moments.__add__, own.values()) for name, own in parts.items()}
+        self.totals = {name: reduce(Moments.__add__, own.values()) for name, own in parts.items()}
 
 
 class NormalizeObservations(RunningFilter):
@@ -98,9 +123,40 @@ class NormalizeObservations(RunningFilter):
             space = module.observation_space
             leaves = leaf_values(space, episode.get_observations(-1))
             for i in module.inputs.scalable:
-                scaled = self.standardise(f"{episode.module_id}/{i}", leaves[i])
-                leaves[i] = np.asarray(scaled.clip(-_CLIP, _CLIP), np.float32)
+                name = statistics_name(episode.module_id, i)
+                scaled = self.standardise(name, leaves[i], kwargs.get("explore"))
+                leaves[i] = np.asarray(scaled.clip(-CLIP, CLIP), np.float32)
             # In the episode, so that the learner sees what the policy saw.
             episode.set_observations(new_data=nest_values(space, leaves), at_indices=-1)
             self.add_batch_item(batch, NORMALIZED, np.True_, episode)
         return batch
+
+
+class MergeFilter(ConnectorV2):
+    """Stands where RLlib looks for the filter when it merges the runners' states.
+
+    It hands the n-th state to the n-th connector, though stateless connectors have none.
+    """
+
+    def __init__(self, target: RunningFilter | None = None) -> None:
+        self._target = target
+        super().__init__()
+
+    def __call__(self, *, batch: Any, **kwargs: Any) -> Any:
+        return batch
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (), {}
+
+    def merge_states(self, states: list[dict[str, Any]]) -> dict[str, Any]:
+        return (self._target or RunningFilter()).merge_states(states)
+
+
+def with_filters_merged(connectors: list[ConnectorV2]) -> list[ConnectorV2]:
+    """`connectors`, such that the statistics of several env runners reach our filters."""
+    result, states = list(connectors), 0
+    for connector in connectors:
+        if isinstance(connector, RunningFilter) and result[states] is not connector:
+            result.insert(states, MergeFilter(connector))
+        states += type(connector).get_state is not ConnectorV2.get_state
+    return result

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlmodule_rnn.connectors.filters import RunningFilter
+from rlmodule_rnn.connectors.filters import RunningFilter, statistics_name
 from rlmodule_rnn.ported.preprocessing import Preprocessor, processed_space
 
 
@@ -32,8 +32,10 @@ class OldMeanStdFilter(RunningFilter):
         for episode in self.single_agent_episode_iterator(episodes):
             preprocessor = self._preprocessors[episode.agent_id]
             flat = preprocessor.transform(episode.get_observations(-1))
+            scaled = self.standardise(
+                statistics_name(episode.module_id), flat, kwargs.get("explore")
+            )
             # Back to its own type, which for integer observations truncates, as it did.
-            scaled = np.asarray(self.standardise(str(episode.module_id), flat)).astype(flat.dtype)
-            episode.set_observations(new_data=scaled, at_indices=-1)
+            episode.set_observations(new_data=np.asarray(scaled).astype(flat.dtype), at_indices=-1)
             episode.observation_space = preprocessor.observation_space
         return batch

@@ -1,0 +1,174 @@
+"""One decision of one module, as a pure function of tensors. Acting and export share it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from gymnasium import spaces
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch import Tensor
+
+from rlmodule_rnn.agent.scaling import Scaling
+from rlmodule_rnn.connectors.filters import NORMALIZED
+from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
+from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
+
+#: What is carried between steps, batch axis first: the module's `state`, its `history` window,
+#: and, where the first step is special, whether each row has `started`.
+Memory = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class EnvSettings:
+    """The config's settings between the policy and the env, with RLlib's defaults."""
+
+    normalize_actions: bool = True
+    clip_actions: bool = False
+    clip_rewards: bool | float | None = None
+
+
+class Step:
+    def __init__(self, module: Any, scaling: Scaling, settings: EnvSettings) -> None:
+        """`module` becomes this step's own."""
+        self.module, self.scaling, self.settings = module, scaling, settings
+        module.eval()
+        if not all(
+            p.isfinite().all() for p in module.parameters() if not torch.nn.parameter.is_lazy(p)
+        ):
+            raise ValueError(
+                f"{type(module).__name__} has NaN or infinite weights: training diverged. Use an "
+                "earlier checkpoint."
+            )
+        arguments = module.get_ctor_args_and_kwargs()[1]  # Legacy code may edit the attributes.
+        self.module_space = arguments["observation_space"]
+        self.action_space = arguments["action_space"]
+        self.action_leaves = leaf_spaces(self.action_space)
+        self.history = getattr(module, "history_length", HistoryLength())
+        self._initial_state = tree.map_structure(_as_tensor, module.get_initial_state())
+        self._has_state = bool(tree.flatten(self._initial_state))
+        self._is_normalized = bool((module.model_config or {}).get("normalize_observations"))
+        self._bounds = [self._bounds_of(leaf) for leaf in self.action_leaves]
+        self._passes = {
+            explore: (_lean(module, name), getattr(module, f"get_{name}_action_dist_cls")())
+            for explore, name in ((False, "inference"), (True, "exploration"))
+        }
+
+    def initial_memory(self, rows: int) -> Memory:
+        history: dict[str, Tensor] = {}
+        for name, space in (("obs", self.module_space), ("actions", self.action_space)):
+            if length := getattr(self.history, name):
+                for i, leaf in enumerate(leaf_spaces(space)):
+                    history[f"{name}_{i}"] = _as_tensor(np.zeros((length, *leaf.shape), leaf.dtype))
+        if self.history.rewards:
+            history["rewards"] = torch.zeros(self.history.rewards)
+        memory: Memory = {"state": self._initial_state, "history": history}
+        if self.history.obs or self.history.rewards:
+            memory["started"] = torch.tensor(False)
+        return tree.map_structure(lambda x: x.expand(rows, *x.shape).clone(), memory)
+
+    def decide(
+        self,
+        obs: list[Tensor],
+        reward: Tensor | None,
+        memory: Memory,
+        explore: bool = False,
+        columns: dict[str, Any] | None = None,
+    ) -> tuple[list[Tensor], Tensor | None, Memory]:
+        """The leaves of the policy's action, the logits, and the memory less that action."""
+        obs = [x.float() if x.dtype == torch.float64 else x for x in self.scaling(obs)]
+        extra = dict(columns or {})
+        if self._is_normalized:
+            extra[NORMALIZED] = torch.ones(obs[0].shape[0], dtype=torch.bool)
+        if self.history:
+            extra[HISTORY] = window = self._window(obs, reward, memory)
+            memory = {**memory, "history": window | self._pushed(window, "obs", obs)}
+            if "started" in memory:
+                memory["started"] = torch.ones_like(memory["started"])
+
+        timed = [x.unsqueeze(1) for x in obs] if self._has_state else obs
+        batch = {Columns.OBS: nest_values(self.module_space, timed)}
+        if self._has_state:
+            batch |= tree.map_structure(lambda x: x.unsqueeze(1), extra) if extra else {}
+            batch[Columns.STATE_IN] = memory["state"]
+        else:
+            batch |= extra
+
+        forward, distribution = self._passes[explore]
+        outputs = forward(batch)
+        logits = outputs.get(Columns.ACTION_DIST_INPUTS)
+        if self._has_state:
+            memory = {**memory, "state": outputs[Columns.STATE_OUT]}
+        if (chosen := outputs.get(Columns.ACTIONS)) is None:
+            drawn = distribution.from_logits(logits)
+            chosen = (drawn if explore else drawn.to_deterministic()).sample()
+        pairs = zip(self.action_leaves, leaf_values(self.action_space, chosen), strict=True)
+        return [x.reshape(-1, *leaf.shape) for leaf, x in pairs], logits, memory
+
+    def remember(self, actions: list[Tensor], memory: Memory) -> Memory:
+        if not self.history.actions:
+            return memory
+        window = memory["history"]
+        return {**memory, "history": window | self._pushed(window, "actions", actions)}
+
+    def for_env(self, actions: list[Tensor]) -> list[Tensor]:
+        """Rescale or clip Box actions, as RLlib's last connector does."""
+        result = []
+        for x, bounds in zip(actions, self._bounds, strict=True):
+            if bounds is not None:
+                low, high = bounds
+                if not self.settings.normalize_actions:
+                    x = x.to(low.dtype).clamp(low, high)
+                elif low.is_floating_point():
+                    x = (low + (x + 1.0) * (high - low) / 2.0).clamp(low, high)
+                else:
+                    x = low + x
+            result.append(x)
+        return result
+
+    def _bounds_of(self, leaf: spaces.Space) -> tuple[Tensor, Tensor] | None:
+        if not isinstance(leaf, spaces.Box):
+            return None
+        settings = self.settings
+        applies = leaf.is_bounded() if settings.normalize_actions else settings.clip_actions
+        return (torch.tensor(leaf.low), torch.tensor(leaf.high)) if applies else None
+
+    def _window(self, obs: list[Tensor], reward: Tensor | None, memory: Memory) -> dict[str, Any]:
+        window = dict(memory["history"])
+        if self.history.obs:
+            for i, x in enumerate(obs):
+                started = memory["started"].reshape(-1, *[1] * x.ndim)
+                past = window[f"obs_{i}"]
+                window[f"obs_{i}"] = torch.where(started, past, x.unsqueeze(1).to(past.dtype))
+        if self.history.rewards and reward is not None:
+            if limit := self.settings.clip_rewards:
+                reward = reward.sign() if limit is True else reward.clamp(-limit, limit)
+            reward = torch.where(memory["started"], reward, 0.0)
+            window["rewards"] = _shifted(window["rewards"], reward)
+        return window
+
+    def _pushed(self, window: dict[str, Any], name: str, leaves: list[Tensor]) -> dict[str, Any]:
+        if not getattr(self.history, name):
+            return {}
+        return {f"{name}_{i}": _shifted(window[f"{name}_{i}"], x) for i, x in enumerate(leaves)}
+
+
+def _shifted(past: Tensor, newest: Tensor) -> Tensor:
+    newest = newest.unsqueeze(1).to(past.dtype)
+    return newest if past.shape[1] == 1 else torch.cat([past[:, 1:], newest], dim=1)
+
+
+def _as_tensor(value: Any) -> Tensor:
+    tensor = torch.as_tensor(value).detach()
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _lean(module: Any, name: str) -> Any:
+    """RLlib's public method only adds a switch to eval mode, which takes longer than the step."""
+    public = f"forward_{name}"
+    is_stock = getattr(type(module), public) is getattr(TorchRLModule, public)
+    return getattr(module, f"_{public}" if is_stock else public)
