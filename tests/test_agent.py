@@ -106,9 +106,9 @@ CONFIGS = {
         MASKED,
         Dict(pick=THREE, steer=STEERING),
     ),
-    "clipped actions, no state": lambda: small_config(
+    "clipped actions and rewards, no state": lambda: small_config(
         "PPO", recurrent_spec(core="none", **REMEMBERS), BOX, STEERING
-    ).environment(normalize_actions=False, clip_actions=True),
+    ).environment(normalize_actions=False, clip_actions=True, clip_rewards=0.5),
     "port with the old filter": lambda: small_config(
         "PPO", ported_spec("recurrent.Tutorial"), Dict(far=FAR, kind=THREE), STEERING
     ).env_runners(observation_filter="MeanStdFilter"),

@@ -96,15 +96,17 @@ def _algorithm(path: Path, only: str | None = None) -> Policies:
     folders = _module_folders(path / _MODULES)
     multi_agent = set(config["policies"]) != {DEFAULT_MODULE_ID}
     modules = {n: saved.module_in(folder) for n, folder in folders.items() if only in (None, n)}
-    # The new stack never clips rewards.
-    settings = EnvSettings(config["normalize_actions"], config["clip_actions"])
+    factories = list(_ray_checkpoints.saved_connector_factories(config))
+    # Rewards were clipped only if the config went through `configure`.
+    limit = getattr(getattr(factories[0], "needs", None), "clip_rewards", None)
+    settings = EnvSettings(config["normalize_actions"], config["clip_actions"], limit)
     runner = path / "env_runner" if (path / "env_runner").is_dir() else path
     steps = {
         name: Step(module, _scaling(module, name if multi_agent else None, runner), settings)
         for name, module in modules.items()
     }
     policies = Policies(steps, config["policy_mapping_fn"] if multi_agent and not only else None)
-    factories = [_users_part(f) for f in _ray_checkpoints.saved_connector_factories(config)]
+    factories = [_users_part(f) for f in factories]
     if not any(factories):
         return policies
     whole = MultiRLModule(rl_module_specs={})

@@ -101,7 +101,7 @@ class Seat:
         seen = [
             track.observe(
                 nest_values(self.reader.space, [x[row] for x in obs]),
-                None if rewards is None else float(rewards[row]),
+                None if rewards is None else float(self.step.clipped(rewards[row])),
                 explore,
             )
             for row, track in enumerate(self._tracks)

@@ -115,6 +115,11 @@ class Step:
         window = memory["history"]
         return {**memory, "history": window | self._pushed(window, "actions", actions)}
 
+    def clipped(self, reward: Tensor) -> Tensor:
+        if limit := self.settings.clip_rewards:
+            return reward.sign() if limit is True else reward.clamp(-limit, limit)
+        return reward
+
     def for_env(self, actions: list[Tensor]) -> list[Tensor]:
         """Rescale or clip Box actions, as RLlib's last connector does."""
         result = []
@@ -145,9 +150,7 @@ class Step:
                 past = window[f"obs_{i}"]
                 window[f"obs_{i}"] = torch.where(started, past, x.unsqueeze(1).to(past.dtype))
         if self.history.rewards and reward is not None:
-            if limit := self.settings.clip_rewards:
-                reward = reward.sign() if limit is True else reward.clamp(-limit, limit)
-            reward = torch.where(memory["started"], reward, 0.0)
+            reward = torch.where(memory["started"], self.clipped(reward), 0.0)
             window["rewards"] = _shifted(window["rewards"], reward)
         return window
 

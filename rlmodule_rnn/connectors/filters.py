@@ -130,33 +130,3 @@ class NormalizeObservations(RunningFilter):
             episode.set_observations(new_data=nest_values(space, leaves), at_indices=-1)
             self.add_batch_item(batch, NORMALIZED, np.True_, episode)
         return batch
-
-
-class MergeFilter(ConnectorV2):
-    """Stands where RLlib looks for the filter when it merges the runners' states.
-
-    It hands the n-th state to the n-th connector, though stateless connectors have none.
-    """
-
-    def __init__(self, target: RunningFilter | None = None) -> None:
-        self._target = target
-        super().__init__()
-
-    def __call__(self, *, batch: Any, **kwargs: Any) -> Any:
-        return batch
-
-    def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (), {}
-
-    def merge_states(self, states: list[dict[str, Any]]) -> dict[str, Any]:
-        return (self._target or RunningFilter()).merge_states(states)
-
-
-def with_filters_merged(connectors: list[ConnectorV2]) -> list[ConnectorV2]:
-    """`connectors`, such that the statistics of several env runners reach our filters."""
-    result, states = list(connectors), 0
-    for connector in connectors:
-        if isinstance(connector, RunningFilter) and result[states] is not connector:
-            result.insert(states, MergeFilter(connector))
-        states += type(connector).get_state is not ConnectorV2.get_state
-    return result
