@@ -216,6 +216,6 @@ def test_name_tables_match_the_installed_packages():
     assert methods <= names.INHERITED_METHODS
     assert set(dir(legacy)) - set(dir(port)) == {"import_from_h5"}
     for name in ported.__all__:
-        if not name.startswith("Ported"):
+        if not name.startswith(("Ported", "BuiltIn")):
             owner = "ModelCatalog." if name in ("get_model_v2", "register_custom_model") else ""
             assert old_stack.replacement(f"ray.rllib.models.{owner}{name}") == name

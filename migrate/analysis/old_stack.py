@@ -83,7 +83,7 @@ def base_kind(dotted: str) -> Base | None:
     """What kind of model a class is that inherits from `dotted`, if it is one."""
     name = last_part(dotted)
     if dotted.startswith(f"{RUNTIME}."):
-        return Base.PORTED if name in _MODELS.values() else None
+        return Base.PORTED if name in (*_MODELS.values(), "BuiltInModel") else None
     if not dotted.startswith("ray.rllib.") or "RLModule" in name or ".core." in dotted:
         return None
     if name == "ModelV2":

@@ -1,6 +1,6 @@
 """What the code that `migrate` writes imports in place of RLlib's old stack."""
 
-from rlmodule_rnn.ported.catalog import get_model_v2, register_custom_model
+from rlmodule_rnn.ported.catalog import BuiltInModel, get_model_v2, register_custom_model
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS
 from rlmodule_rnn.ported.layers import (
     AppendBiasLayer,
@@ -26,6 +26,7 @@ from rlmodule_rnn.ported.views import ViewRequirement
 __all__ = [
     "MODEL_DEFAULTS",
     "AppendBiasLayer",
+    "BuiltInModel",
     "ComplexInputNetwork",
     "FullyConnectedNetwork",
     "PortedModule",

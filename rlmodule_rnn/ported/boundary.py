@@ -1,11 +1,9 @@
-"""Turns a new-stack batch into the calls of a legacy model, and its answers back."""
+"""Turns a new-stack batch into calls that a ported model can take, and its answers back."""
 
 from __future__ import annotations
 
 import copy
 import random
-import warnings
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,13 +15,15 @@ from torch import Tensor
 
 from rlmodule_rnn.connectors.history import HISTORY
 from rlmodule_rnn.modules.base import Batch, eval_mode, independent_copy
-from rlmodule_rnn.ported import views
+from rlmodule_rnn.ported import direct, views
 from rlmodule_rnn.ported.preprocessing import preprocess
 from rlmodule_rnn.ported.probe import agrees_at_once, announce, choose_unroll, private_randomness
-from rlmodule_rnn.ported.unroll import Outputs, Sequences, Unroll, at_once, step_by_step
+from rlmodule_rnn.ported.repair import repair, unusable
+from rlmodule_rnn.ported.unroll import Sequences, Unroll, at_once, step_by_step, values_of
 from rlmodule_rnn.spaces import leading_shape, leaf_spaces, nest_values
 
 _AUDIT_EVERY = 16
+_NOT_BY_STEP = {Columns.STATE_IN, Columns.STATE_OUT, Columns.NEXT_STATE_IN, Columns.SEQ_LENS}
 
 
 def state_as_dict(state: Any) -> dict[str, Tensor]:
@@ -56,7 +56,7 @@ def fix_random_initial_state(model: Any) -> None:
 
 
 class Boundary:
-    """What one ported module needs to know to call its legacy methods."""
+    """What one ported module needs to know to call its own methods."""
 
     def __init__(self, model: Any, spec: dict[str, Any], config: dict[str, Any]) -> None:
         self.name = type(model).__name__
@@ -65,6 +65,10 @@ class Boundary:
         self.raw_actions = bool(config["_disable_action_flattening"])
         self.logits_width = model.get_train_action_dist_cls().required_input_dim(self.action_space)
         self.initial_state = state_as_dict(model.initial_state_list())
+        self.is_direct = model._is_direct
+        if self.is_direct:
+            keys = direct.state_keys(model)
+            self.initial_state = dict(zip(keys, self.initial_state.values(), strict=True))
         #: The probe's choice for each sequence length.
         self.unrolls: dict[int, Unroll] = {}
         #: Whether that choice is held to real batches as they come.
@@ -75,6 +79,7 @@ class Boundary:
         self.views = {"obs": views.View("obs", (0,)), **views.DEFAULT_VIEWS, **declared}
         #: The columns that the model is known to read.
         self.read = {"obs"}
+        model._boundary = self  # The rehearsal needs it.
         if self._rehearse(model):
             self.views = {k: v for k, v in self.views.items() if k in declared or k in self.read}
 
@@ -106,16 +111,45 @@ class Boundary:
         window |= {f"actions_{i}": x for i, x in enumerate(actions)}
         batch = {Columns.OBS: nest_values(self.obs_space, zeros(self.obs_space)), HISTORY: window}
         state = [x[None] for x in self.initial_state.values()]
-        return Sequences(self._columns(batch), state, torch.ones(1, dtype=torch.long))
+        lengths = torch.ones(1, dtype=torch.long)
+        return Sequences(self._columns(batch), state, lengths, tuple(self.initial_state))
+
+    def values(self, model: Any, batch: Batch) -> Tensor:
+        """The values of `batch`, from a pass of their own."""
+        values = self._run(model, batch, with_values=True)[1]
+        if values is None:
+            missing = "compute_values" if self.is_direct else "value_function"
+            raise NotImplementedError(
+                f"{self.name} has no working `{missing}`, which PPO, APPO and IMPALA need. Add "
+                "one that returns a value for each step."
+            )
+        return values
+
+    def values_from(self, model: Any, batch: Batch, embeddings: Any) -> Tensor:
+        """The values that a direct `compute_values` makes of its own embeddings."""
+        compute = partial(type(model).compute_values, model, batch, embeddings)
+        values = values_of(compute, self.name, leading_shape(self.obs_space, batch[Columns.OBS]))
+        return self.values(model, batch) if values is None else values
 
     def run(self, model: Any, batch: Batch, with_values: bool) -> dict[str, Any]:
+        """An RLModule's outputs. Where values had to be computed, they are the embeddings."""
+        result, values = self._run(model, batch, with_values, keep_embeddings=self.is_direct)
+        if values is not None:
+            result[Columns.EMBEDDINGS] = {direct.VALUES: values} if self.is_direct else values
+        return result
+
+    def _run(
+        self, model: Any, batch: Batch, with_values: bool, keep_embeddings: bool = False
+    ) -> tuple[dict[str, Any], Tensor | None]:
         leading = leading_shape(self.obs_space, batch[Columns.OBS])
         inputs = self._sequences(batch, leading)
         steps = inputs.shape[1]
         inputs = inputs.without_padding()
         unroll = self._unroll_for(model, inputs, steps, with_values)
+        # Embeddings stand for the batch only if one call on all of it made them.
+        keep_embeddings = keep_embeddings and unroll is at_once and inputs.shape[1] == steps
         try:
-            outputs = unroll(model, inputs, with_values)
+            outputs = unroll(model, inputs, with_values and not keep_embeddings)
         except (IndexError, RuntimeError) as error:
             if unroll is not at_once or inputs.shape[1] == 1 or not inputs.state:
                 raise
@@ -125,23 +159,26 @@ class Boundary:
             announce(model, unroll, f"its pass over whole sequences failed ({error!r})")
         if outputs.logits.shape[-1] != self.logits_width:
             raise ValueError(
-                f"{self.name}.forward returned {outputs.logits.shape[-1]} numbers for each step, "
+                f"{self.name} returned {outputs.logits.shape[-1]} numbers for each step, "
                 f"but the action space {self.action_space} takes {self.logits_width}."
             )
-        if _unusable(outputs).any():
-            outputs = self._repair(model, batch, unroll, inputs, outputs)
+        if unusable(outputs).any():
+            if keep_embeddings and with_values:
+                return self._run(model, batch, with_values)
+            outputs = repair(model, batch, unroll, inputs, outputs)
 
         def padded(x: Tensor) -> Tensor:
             if x.shape[1] < steps:
                 x = torch.cat([x, x.new_zeros(len(x), steps - x.shape[1], *x.shape[2:])], dim=1)
             return x.reshape(*leading, *x.shape[2:])
 
-        result: dict[str, Any] = {Columns.ACTION_DIST_INPUTS: padded(outputs.logits)}
+        result = tree.map_structure(padded, outputs.extras) if outputs.extras else {}
+        result[Columns.ACTION_DIST_INPUTS] = padded(outputs.logits)
         if self.initial_state:
             result[Columns.STATE_OUT] = dict(zip(self.initial_state, outputs.state, strict=True))
-        if outputs.values is not None:
-            result[Columns.EMBEDDINGS] = padded(outputs.values)
-        return result
+        if keep_embeddings and outputs.embeddings is not None:
+            result[Columns.EMBEDDINGS] = outputs.embeddings
+        return result, None if outputs.values is None else padded(outputs.values)
 
     def _unroll_for(self, model: Any, inputs: Sequences, steps: int, with_values: bool) -> Unroll:
         if not self.initial_state or inputs.shape == (1, 1):
@@ -160,6 +197,8 @@ class Boundary:
 
     def _sequences(self, batch: Batch, leading: tuple[int, ...]) -> Sequences:
         used = {k: batch[k] for k in (Columns.OBS, HISTORY, *views.DEFAULT_VIEWS) if k in batch}
+        if self.is_direct:
+            used |= {k: batch[k] for k in batch.keys() - used if _is_by_step(k, batch[k], leading)}
         if len(leading) == 1:
             used = tree.map_structure(lambda x: x[:, None], used)
         rows, steps = (*leading, 1)[:2]
@@ -180,20 +219,20 @@ class Boundary:
                 lengths = (
                     torch.as_tensor(batch[Columns.SEQ_LENS], device=device).long().clamp(min=1)
                 )
-        return Sequences(self._columns(used), state, lengths)
+        return Sequences(self._columns(used), state, lengths, tuple(self.initial_state))
 
     def _columns(self, batch: Batch) -> dict[str, Any]:
-        columns = {}
+        columns = {k: v for k, v in batch.items() if k != HISTORY} if self.is_direct else {}
         for name, view in self.views.items():
             if view == views.View("obs", (0,)):
-                columns[name] = self._converted("obs", batch[Columns.OBS])
+                columns[name] = self._converted(name, "obs", batch[Columns.OBS])
             elif HISTORY in batch:
-                columns[name] = self._converted(view.column, self._past(view, batch))
+                columns[name] = self._converted(name, view.column, self._past(view, batch))
             elif name in batch and view == views.DEFAULT_VIEWS.get(name):
-                columns[name] = self._converted(view.column, batch[name])
+                columns[name] = self._converted(name, view.column, batch[name])
             elif name in self.read:
                 raise ValueError(
-                    f"{self.name} reads input_dict[{name!r}], which RLlib's new stack does not "
+                    f"{self.name} reads {name!r}, which RLlib's new stack does not "
                     "supply. Call `rlmodule_rnn.configure(config)` before building the algorithm."
                 )
         return columns
@@ -209,10 +248,11 @@ class Boundary:
         index = [shift - (view.column == "obs") for shift in view.shifts]
         return tree.map_structure(lambda x: x[:, :, index if len(index) > 1 else index[0]], past)
 
-    def _converted(self, column: str, value: Any) -> Any:
+    def _converted(self, name: str, column: str, value: Any) -> Any:
         wider = {torch.float64: torch.float32}
         if column == "obs":
-            if not self.raw_obs:
+            # A direct `_forward` preprocesses its observations itself.
+            if not self.raw_obs and not (self.is_direct and name == Columns.OBS):
                 return preprocess(value, self.obs_space)
         else:
             wider[torch.int32] = torch.int64
@@ -221,66 +261,9 @@ class Boundary:
             return views.flatten_actions(value, self.action_space)
         return value
 
-    def _repair(
-        self, model: Any, batch: Batch, unroll: Unroll, inputs: Sequences, outputs: Outputs
-    ) -> Outputs:
-        """Deal with steps on which no action is legal, or which gave NaN.
 
-        The new stack runs the model on an episode's final observation, whose mask may be all
-        zeros. No loss is taken there, but one NaN in the graph spoils every gradient.
-        """
-        rows, steps = inputs.shape
-        if Columns.LOSS_MASK in batch:
-            trained = batch[Columns.LOSS_MASK].bool().reshape(rows, -1)[:, :steps]
-            if trained.any():
-                outputs = _rerun_without(model, unroll, inputs, outputs, trained)
-            if _is_nan(outputs)[trained].any():
-                raise ValueError(
-                    f"{self.name} gave NaN on a step that is trained on. Look for NaN in the "
-                    "observations or the weights, and for a mask that allows no action."
-                )
-        elif _is_nan(outputs).any():
-            if not all(parameter.isfinite().all() for parameter in model.parameters()):
-                raise ValueError(f"{self.name} has NaN or infinite weights: training diverged.")
-            warnings.warn(
-                f"{self.name} gave NaN, so its action is random. That is harmless on an episode's "
-                "final observation; training on any other such step raises an error.",
-                stacklevel=2,
-            )
-            if torch.is_grad_enabled() and not _unusable(outputs).all():
-                outputs = _rerun_without(model, unroll, inputs, outputs, ~_unusable(outputs))
-        logits = outputs.logits.masked_fill(_unusable(outputs)[..., None], 0.0)
-        values = None if outputs.values is None else outputs.values.nan_to_num(0.0, 0.0, 0.0)
-        return replace(outputs, logits=logits, values=values)
-
-
-def _is_nan(outputs: Outputs) -> Tensor:
-    nan = outputs.logits.isnan().any(-1)
-    return nan if outputs.values is None else nan | ~outputs.values.isfinite()
-
-
-def _unusable(outputs: Outputs) -> Tensor:
-    return _is_nan(outputs) | outputs.logits.isneginf().all(-1)
-
-
-def _rerun_without(
-    model: Any, unroll: Unroll, inputs: Sequences, outputs: Outputs, trained: Tensor
-) -> Outputs:
-    """Run again with a trained step standing in for each unusable one that is not trained on."""
-    spoiled = _unusable(outputs) & ~trained
-    if not spoiled.any():
-        return outputs
-    donor = tuple(trained.nonzero()[0])
-
-    def swap(column: Tensor) -> Tensor:
-        column = column.clone()
-        column[spoiled] = column[donor].clone()
-        return column
-
-    swapped = replace(inputs, columns=tree.map_structure(swap, inputs.columns))
-    again = unroll(model, swapped, outputs.values is not None)
-    if outputs.values is None or again.values is None:
-        return again
-    # A truncated episode bootstraps from the value of its true final observation.
-    keep = spoiled & outputs.values.isfinite()
-    return replace(again, values=torch.where(keep, outputs.values.detach(), again.values))
+def _is_by_step(key: str, column: Any, leading: tuple[int, ...]) -> bool:
+    leaves = [] if key in _NOT_BY_STEP or isinstance(column, list) else tree.flatten(column)
+    return bool(leaves) and all(
+        isinstance(x, Tensor) and x.shape[: len(leading)] == leading for x in leaves
+    )

@@ -1,4 +1,4 @@
-"""The parts of `ModelCatalog` that models use to build other models."""
+"""What `ModelCatalog` built: RLlib's own models, and models inside other models."""
 
 from __future__ import annotations
 
@@ -7,13 +7,43 @@ from functools import partial
 from typing import Any
 
 from gymnasium import spaces
+from torch import Tensor
 
-from rlmodule_rnn.ported.defaults import refuse_wrappers
-from rlmodule_rnn.ported.module import PortedModule, call_with_options
+from rlmodule_rnn.ported.construction import call_with_options
+from rlmodule_rnn.ported.defaults import refuse_preprocessor, with_defaults
+from rlmodule_rnn.ported.memory import wrapper_for
+from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.networks import ComplexInputNetwork, FullyConnectedNetwork, VisionNetwork
 from rlmodule_rnn.spaces import leaf_spaces
 
 _registered: dict[str, type] = {}
+
+
+class BuiltInModel(PortedModule):
+    """The model that the old stack built for a `model` dict with no `custom_model`."""
+
+    def __init__(
+        self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: Any, name: str
+    ) -> None:
+        if custom := self._custom_model(model_config):
+            raise ValueError(
+                f"This model config names the custom model {custom!r}. Give its ported class as "
+                "`module_class`, or remove `custom_model` to get RLlib's own."
+            )
+        # The network's layers become this module's own, so that their keys are the old ones.
+        self._network = _default_class(obs_space)
+        self._network.__init__(self, obs_space, action_space, num_outputs, model_config, name)
+
+    def _custom_model(self, model_config: Any) -> Any:
+        # With an import path there, the constructor is given only the custom options.
+        given = getattr(self, "_rllib_arguments", {}).get("model_config") or model_config
+        return given.get("custom_model")
+
+    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+        return self._network.forward(self, input_dict, state, seq_lens)
+
+    def value_function(self) -> Tensor:
+        return self._network.value_function(self)
 
 
 def register_custom_model(model_name: str, model_class: type) -> None:
@@ -33,7 +63,7 @@ def get_model_v2(
     **model_kwargs: Any,
 ) -> PortedModule:
     """Build a nested model: the config's `custom_model`, or the default one for the space."""
-    refuse_wrappers(model_config, f"the nested model {name!r}")
+    refuse_preprocessor(model_config, f"the nested model {name!r}")
     if framework != "torch" or model_interface is not None:
         raise ValueError(
             "A ported model can nest only torch models, and without `model_interface`. Write a "
@@ -53,11 +83,16 @@ def get_model_v2(
                 "rlmodule_rnn.ported beside it."
             )
         chosen = _registered[chosen]
+    if wrapper := wrapper_for(model_config):
+        model = chosen(obs_space, action_space, None, model_config, name)
+        wrapper(model, num_outputs, with_defaults(model_config))
+        model.get_initial_state = model.initial_state_list
+        return model
     build = partial(chosen, obs_space, action_space, num_outputs, model_config, name)
     return call_with_options(build, options, **model_kwargs)
 
 
-def _default_class(space: Any) -> type[PortedModule]:
+def _default_class(space: Any) -> Any:
     rank = len(space.shape) if isinstance(space, spaces.Box) else None
     if rank == 3:
         return VisionNetwork

@@ -84,15 +84,7 @@ def with_defaults(model_config: Mapping[str, Any] | None) -> dict[str, Any]:
     return config
 
 
-def refuse_wrappers(config: Mapping[str, Any], owner: str) -> None:
-    """Refuse the settings with which the old stack built more than the class itself."""
-    for key in ("use_lstm", "use_attention"):
-        if config.get(key):
-            raise ValueError(
-                f"With `{key}` the old stack wrapped {owner} in a memory layer of its own, which "
-                f"the port does not have. Add that layer to the class, or remove `{key}` if the "
-                "class has its own memory."
-            )
+def refuse_preprocessor(config: Mapping[str, Any], owner: str) -> None:
     if config.get("custom_preprocessor"):
         raise ValueError(
             f"`custom_preprocessor` is not applied to {owner}. Move it into a "

@@ -2,71 +2,30 @@
 
 from __future__ import annotations
 
-import warnings
-from abc import ABCMeta
-from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
-from gymnasium import spaces
-from ray.rllib.core.columns import Columns
+import tree
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
-from rlmodule_rnn import _ray
-from rlmodule_rnn.distributions import ActionDistribution
 from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode
-from rlmodule_rnn.ported import preprocessing
-from rlmodule_rnn.ported.boundary import Boundary, fix_random_initial_state, state_as_dict
-from rlmodule_rnn.ported.defaults import copy_containers, refuse_wrappers, with_defaults
+from rlmodule_rnn.ported import construction, direct, preprocessing
+from rlmodule_rnn.ported.boundary import state_as_dict
+from rlmodule_rnn.ported.forms import has_direct_forward
 from rlmodule_rnn.ported.layers import add_time_dimension
-from rlmodule_rnn.ported.views import ViewRequirement, history_needed
-from rlmodule_rnn.spaces import leaf_spaces
+from rlmodule_rnn.ported.views import ViewRequirement
 
 T = TypeVar("T")
 
-_RLLIB_ARGUMENTS = {
-    "observation_space",
-    "action_space",
-    "inference_only",
-    "learner_only",
-    "model_config",
-    "catalog_class",
-}
 #: `migrate` puts this before a legacy attribute whose name an RLModule has too.
 _RENAMED = "legacy_"
 
 
-def call_with_options(build: Callable[..., T], options: Mapping[str, Any], **always: Any) -> T:
-    """Pass the custom options as keywords; like the old stack, all of them or else none."""
-    try:
-        return build(**{**always, **options})
-    except TypeError as error:
-        if not options or "__init__() got an unexpected " not in str(error):
-            raise
-    return build(**always)
-
-
-class _TwoConstructors(ABCMeta):
-    """Sends RLlib's arguments to the RLModule's constructor and the old five to the class's."""
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        _ray.reraise_setup_error(args)
-        module: Any = object.__new__(cls)  # type: ignore[arg-type]
-        if not args and "observation_space" in kwargs and kwargs.keys() <= _RLLIB_ARGUMENTS:
-            BaseModule.__init__(module, **kwargs)
-        else:
-            nn.Module.__init__(module)
-            # The model around this one was written against a list.
-            module.get_initial_state = module.initial_state_list
-            module.__init__(*args, **kwargs)
-            module.get_initial_state = module.initial_state_list  # It may have been assigned.
-        return module
-
-
-class PortedModule(BaseModule, metaclass=_TwoConstructors):
-    """A TorchRLModule that runs the `__init__`, `forward` and `value_function` of a legacy model.
+class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
+    """A TorchRLModule with the old stack's defaults, preprocessing and constructor arguments.
 
     Built by RLlib, it is an RLModule. Built with the old five arguments, as a part of another
     model, it is called the old way: `part(input_dict, state, seq_lens)`.
@@ -75,6 +34,9 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
     #: False where `nn.Module` came first among the bases, so `forward` got only the flat "obs".
     restores_observations = True
     model_config: Any
+    #: Whether the boundary calls the class's own `_forward`, with raw observations.
+    _is_direct = False
+    _has_time_axis = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -86,45 +48,46 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
                 cls.initial_state_list = vars(base)["get_initial_state"]  # type: ignore[method-assign]
                 break
 
-    # What the generated RLModule methods call.
+    # What the direct form calls.
+
+    @cached_property
+    def num_outputs(self) -> Any:
+        """The number of logits that the action distribution takes."""
+        return construction.logits_width(self)
+
+    def preprocess_obs(self, obs: Any) -> Any:
+        """Observations as the old stack gave them: discrete parts one-hot, nested parts float."""
+        obs = self._preprocessed(obs)
+        if self.legacy_model_config.get("_disable_preprocessor_api"):
+            return obs
+        if not self.restores_observations:
+            return obs
+        return preprocessing.restore_original_dimensions(obs, self.obs_space)
+
+    def flatten_obs(self, obs: Any) -> Any:
+        """Preprocessed observations as one vector for each step."""
+        obs, axes = self._preprocessed(obs), 1 + self._has_time_axis
+        if self.legacy_model_config.get("_disable_preprocessor_api"):
+            return obs
+        return obs.flatten(axes) if isinstance(obs, Tensor) and obs.ndim > axes + 1 else obs
+
+    def _preprocessed(self, obs: Any) -> Any:
+        # A part of a model, or a class under a wrapper, is given preprocessed ones.
+        if not self._is_direct or self._boundary.raw_obs:
+            return obs
+        return preprocessing.preprocess(obs, self.observation_space)
+
+    def fold_time(self, x: Any) -> Any:
+        """`[B, T, ...]` as `[B*T, ...]`, in any nesting. Without state there is no time axis."""
+        if not self._has_time_axis:
+            return x
+        return tree.map_structure(lambda leaf: leaf.flatten(0, 1), x)
+
+    # What the general form calls.
 
     def run_init(self) -> None:
         """Call `__init__` with the arguments that the old stack would have passed."""
-        name = type(self).__name__
-        self._rllib_arguments = super().get_ctor_args_and_kwargs()[1]
-        config = with_defaults(self.model_config)
-        max_seq_len = config["max_seq_len"]
-        refuse_wrappers(config, name)
-        self._choose_distribution(config)
-        obs_space = self.observation_space
-        if not config["_disable_preprocessor_api"]:
-            obs_space = preprocessing.processed_space(obs_space)
-            preprocessing.warn_about_key_order(self.observation_space)
-        num_outputs = self.get_train_action_dist_cls().required_input_dim(self.action_space)
-
-        given, options = copy_containers(config), config["custom_model_config"]
-        if isinstance(config["custom_model"], str) and "." in config["custom_model"]:
-            # A model named by its import path got the custom options as its whole config.
-            given, options = copy_containers(options), {}
-        arguments = (obs_space, self.action_space, num_outputs, given, "default_model")
-
-        def construct(**keywords: Any) -> None:
-            nn.Module.__init__(self)  # Forget the layers of a refused first attempt.
-            self._remember(*arguments)
-            self.__init__(*arguments, **keywords)  # type: ignore[misc]
-
-        call_with_options(construct, options)
-        if self.model_config.get("max_seq_len") != max_seq_len:
-            self.model_config = {**self.model_config, "max_seq_len": max_seq_len}
-        fix_random_initial_state(self)
-        self._boundary = Boundary(self, self._rllib_arguments, config)
-        self.history_length = history_needed(self._boundary.views)
-        if type(self).custom_loss is not PortedModule.custom_loss:
-            warnings.warn(
-                f"The new stack never calls {name}.custom_loss. Add that term in a Learner's "
-                "`compute_loss_for_module`, then delete or rename the method.",
-                stacklevel=2,
-            )
+        construction.build_as_rlmodule(self)
 
     def state_as_dict(self, state: list[Any]) -> dict[str, Tensor]:
         """A legacy state list as the dict that an RLModule has."""
@@ -140,28 +103,7 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
             return embeddings
         # The old stack took the values for its advantages from rollouts, in eval mode.
         with eval_mode(self):
-            outputs = self._boundary.run(self, batch, with_values=True)
-        if Columns.EMBEDDINGS not in outputs:
-            raise NotImplementedError(
-                f"{type(self).__name__} has no working `value_function`, which PPO, APPO and "
-                "IMPALA need. Add one that returns a value for each row of the last `forward`."
-            )
-        return outputs[Columns.EMBEDDINGS]
-
-    def _choose_distribution(self, config: Mapping[str, Any]) -> None:
-        if self.action_dist_cls is not None:  # type: ignore[has-type]
-            return
-        if custom := config["custom_action_dist"]:
-            message = (
-                f"The new stack cannot use the custom action distribution {custom!r}. Port it and "
-                "set `self.action_dist_cls` before `self.run_init()`, or remove "
-                "`custom_action_dist` to use the default one."
-            )
-            # Logits mean the same to any categorical; continuous outputs do not.
-            if any(isinstance(leaf, spaces.Box) for leaf in leaf_spaces(self.action_space)):
-                raise ValueError(message)
-            warnings.warn(message, stacklevel=3)
-        self.action_dist_cls = ActionDistribution.for_space(self.action_space, zero_based=True)
+            return self._boundary.values(self, batch)
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         # The legacy constructor may have edited or replaced the attributes.
@@ -179,6 +121,8 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
         return self.run_forward(batch)
 
     def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        if self._is_direct:
+            raise NotImplementedError(f"{type(self).__name__} does not define `compute_values`.")
         return self.run_value_function(batch, embeddings)
 
     # What legacy code expects of its base class.
@@ -243,7 +187,7 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith(_RENAMED) and isinstance(value, (nn.Module, nn.Parameter)):
             original = name.removeprefix(_RENAMED)
-            if original in _RLLIB_ARGUMENTS | {"config", "catalog"} or hasattr(
+            if original in construction.RLLIB_ARGUMENTS | {"config", "catalog"} or hasattr(
                 BaseModule, original
             ):
                 # A renamed layer keeps its key in `state_dict`, so that old weights load.
@@ -261,13 +205,21 @@ class PortedModule(BaseModule, metaclass=_TwoConstructors):
 
     def initial_state_list(self) -> list[Any]:
         """The legacy `get_initial_state`."""
+        own = type(self).get_initial_state
+        if has_direct_forward(type(self)) and own is not PortedModule.get_initial_state:
+            return list(own(self).values())
         return []
 
     def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+        if has_direct_forward(type(self)):
+            return direct.as_legacy_forward(self, input_dict, state, seq_lens)
         raise NotImplementedError(f"{type(self).__name__} does not define `forward`.")
 
     def value_function(self) -> Tensor:
-        raise NotImplementedError(f"{type(self).__name__} does not define `value_function`.")
+        cls = type(self)
+        if has_direct_forward(cls) and cls.compute_values is not PortedModule.compute_values:
+            return direct.as_legacy_value_function(self)
+        raise NotImplementedError(f"{cls.__name__} does not define `value_function`.")
 
     def custom_loss(self, policy_loss: T, loss_inputs: Any) -> T:
         return policy_loss

@@ -1,4 +1,4 @@
-"""Finds the fastest way to run a legacy model that still agrees with its rollouts.
+"""Finds the fastest way to run a ported model that still agrees with its rollouts.
 
 Reading the code cannot tell whether a batched pass scrambles rows or ignores time. So a copy of
 the model, with disturbed weights, is run both ways on real observations.
@@ -92,7 +92,8 @@ def _probe(model: Any, inputs: Sequences, steps: int) -> tuple[Unroll, str]:
         size, device = (_ROWS, max(lengths)), inputs.lengths.device
         rows = torch.randint(inputs.shape[0], size, generator=generator).to(device)
         time = (torch.rand(size, generator=generator).to(device) * inputs.lengths[rows]).long()
-        drawn = Sequences(inputs.select((rows, time)), state, torch.tensor(lengths, device=device))
+        columns, sizes = inputs.select((rows, time)), torch.tensor(lengths, device=device)
+        drawn = Sequences(columns, state, sizes, inputs.state_keys)
         return drawn.without_padding()
 
     # Unequal lengths leave each row in its own state, even if all observations are equal.

@@ -1,23 +1,28 @@
-"""Three ways to run a legacy `forward` over padded sequences, from fastest to safest."""
+"""Three ways to run a model over padded sequences, from fastest to safest."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
 import tree
+from ray.rllib.core.columns import Columns
 from torch import Tensor
 
+from rlmodule_rnn.ported import direct
 from rlmodule_rnn.ported.views import InputDict
 
 
 @dataclass(frozen=True)
 class Sequences:
-    columns: dict[str, Any]  #: What goes into `input_dict`, as `[B, T, ...]`.
+    columns: dict[str, Any]  #: What the model reads, as `[B, T, ...]`.
     state: list[Tensor]  #: Before each row's first step.
     lengths: Tensor  #: `[B]`, without the padding.
+    state_keys: tuple[str, ...]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -49,54 +54,87 @@ class Outputs:
     logits: Tensor  #: `[B, T, N]`
     values: Tensor | None  #: `[B, T]`
     state: list[Tensor]
+    #: Further outputs of a direct `_forward`, as `[B, T, ...]`.
+    extras: dict[str, Any] = field(default_factory=dict)
+    #: Laid out as the model likes, so they cannot be joined with those of another call.
+    embeddings: Any = None
 
 
 Unroll = Callable[[Any, Sequences, bool], Outputs]
 
 
 def at_once(model: Any, inputs: Sequences, with_values: bool, read: Any = None) -> Outputs:
-    """One call on `[B*T, ...]` rows, as the old stack trained. `read` collects the keys used."""
+    """One call on all steps, as the old stack trained. `read` collects the keys used."""
     rows, steps = inputs.shape
-    # Copies, because legacy code edits its inputs in place.
-    columns = tree.map_structure(
-        lambda x: x.clone(memory_format=torch.contiguous_format).flatten(0, 1), inputs.columns
-    )
-    state = [x.clone(memory_format=torch.contiguous_format) for x in inputs.state]
-    seq_lens = inputs.lengths.clone() if state else None
-    if state:
-        columns |= {f"state_in_{i}": x for i, x in enumerate(state)} | {"seq_lens": seq_lens}
-    input_dict = InputDict(columns, rows * steps, set() if read is None else read)
+    has_time_axis = model._is_direct and inputs.state
 
-    logits, state_out = model(input_dict, state, seq_lens)
+    def copied(x: Tensor) -> Tensor:
+        # Legacy code edits its inputs in place.
+        return x.clone(memory_format=torch.contiguous_format)
+
+    columns = tree.map_structure(
+        copied if has_time_axis else lambda x: copied(x).flatten(0, 1), inputs.columns
+    )
+    state = list(map(copied, inputs.state))
+    seq_lens = inputs.lengths.clone() if state else None
+    read = set() if read is None else read
+    extras: dict[str, Any] = {}
+    embeddings, value_function = None, model.value_function
+    if model._is_direct:
+        named = dict(zip(inputs.state_keys, state, strict=True))
+        batch, extras = direct.call_forward(model, columns, named, seq_lens, read)
+        logits, new = extras.pop(Columns.ACTION_DIST_INPUTS), extras.pop(Columns.STATE_OUT, {})
+        state_out = [new[key] for key in named]
+        embeddings = extras.pop(Columns.EMBEDDINGS, None)
+        value_function = partial(type(model).compute_values, model, batch, embeddings)
+    else:
+        if state:
+            columns |= {f"state_in_{i}": x for i, x in enumerate(state)} | {"seq_lens": seq_lens}
+        logits, state_out = model(InputDict(columns, rows * steps, read), state, seq_lens)
+
     name = type(model).__name__
     if logits.shape[:1] != (rows * steps,) and logits.numel() != rows * steps * logits.shape[-1]:
         raise ValueError(
-            f"{name}.forward returned shape {tuple(logits.shape)} for {rows * steps} observations. "
-            "It must return one row for each."
+            f"{name} returned logits of shape {tuple(logits.shape)} for {rows * steps} "
+            "observations. It must return one row for each."
         )
     return Outputs(
         logits.reshape(rows, steps, -1),
-        _values(model, rows, steps) if with_values else None,
+        values_of(value_function, name, (rows, steps)) if with_values else None,
         _shaped_like(inputs.state, state_out, name),
+        {key: _by_step(x, f"{name}'s output {key!r}", rows, steps) for key, x in extras.items()},
+        embeddings,
     )
 
 
-def _values(model: Any, rows: int, steps: int) -> Tensor | None:
+def values_of(compute: Callable[[], Any], name: str, shape: tuple[int, ...]) -> Tensor | None:
     try:
-        values = model.value_function()
+        values = compute()
     except NotImplementedError:
         return None
     if values is None:
         return None
     values = torch.as_tensor(values)
     if values.numel() == 1:
-        return values.reshape(1, 1).expand(rows, steps)
-    if values.numel() != rows * steps:
+        return values.reshape(()).expand(shape)
+    if values.numel() != math.prod(shape):
         raise ValueError(
-            f"{type(model).__name__}.value_function returned shape {tuple(values.shape)} for "
-            f"{rows * steps} observations. RLlib's learners take one value for each."
+            f"{name} returned values of shape {tuple(values.shape)} for {math.prod(shape)} "
+            "observations. RLlib's learners take one value for each."
         )
-    return values.reshape(rows, steps)
+    return values.reshape(shape)
+
+
+def _by_step(output: Any, what: str, rows: int, steps: int) -> Any:
+    def unfolded(x: Any) -> Tensor:
+        shape = tuple(x.shape) if isinstance(x, Tensor) else ()
+        if shape[:2] == (rows, steps):
+            return x
+        if shape[:1] != (rows * steps,):
+            raise ValueError(f"{what} must be a tensor with one entry for each step of the batch.")
+        return x.unflatten(0, (rows, steps))
+
+    return tree.map_structure(unfolded, output)
 
 
 def _shaped_like(state_in: list[Tensor], state_out: list[Any], name: str) -> list[Tensor]:
@@ -106,7 +144,7 @@ def _shaped_like(state_in: list[Tensor], state_out: list[Any], name: str) -> lis
     new = [torch.as_tensor(x) for x in state_out]
     if [x.squeeze().shape for x in new] != [x.squeeze().shape for x in state_in]:
         raise ValueError(
-            f"{name}.forward took state of shapes {[tuple(x.shape) for x in state_in]} and "
+            f"{name} took state of shapes {[tuple(x.shape) for x in state_in]} and "
             f"returned {[tuple(x.shape) for x in new]}. Return the same shapes, batch axis first."
         )
     return [x.reshape(old.shape) for x, old in zip(new, state_in, strict=True)]
@@ -115,8 +153,9 @@ def _shaped_like(state_in: list[Tensor], state_out: list[Any], name: str) -> lis
 def step_by_step(model: Any, inputs: Sequences, with_values: bool) -> Outputs:
     """One call for each step, on all rows, as in a rollout with several envs."""
     state, ones, steps = inputs.state, torch.ones_like(inputs.lengths), []
+    keys = inputs.state_keys
     for t in range(inputs.shape[1]):
-        step = Sequences(inputs.select((slice(None), slice(t, t + 1))), state, ones)
+        step = Sequences(inputs.select((slice(None), slice(t, t + 1))), state, ones, keys)
         steps.append(at_once(model, step, with_values))
         # A finished row repeats its last step, so it never reaches a state that no episode had.
         goes_on = inputs.lengths > t + 1
@@ -132,7 +171,8 @@ def row_by_row(model: Any, inputs: Sequences, with_values: bool) -> Outputs:
     rows = []
     for i in range(inputs.shape[0]):
         row = slice(i, i + 1)
-        alone = Sequences(inputs.select(row), [x[row] for x in inputs.state], inputs.lengths[row])
+        state = [x[row] for x in inputs.state]
+        alone = Sequences(inputs.select(row), state, inputs.lengths[row], inputs.state_keys)
         rows.append(step_by_step(model, alone, with_values))
     state = [torch.cat(parts) for parts in zip(*(row.state for row in rows), strict=True)]
     return _joined(rows, 0, state)
@@ -141,4 +181,5 @@ def row_by_row(model: Any, inputs: Sequences, with_values: bool) -> Outputs:
 def _joined(parts: list[Outputs], axis: int, state: list[Tensor]) -> Outputs:
     values = [part.values for part in parts if part.values is not None]
     logits = torch.cat([part.logits for part in parts], dim=axis)
-    return Outputs(logits, torch.cat(values, dim=axis) if values else None, state)
+    extras = tree.map_structure(lambda *xs: torch.cat(xs, dim=axis), *(p.extras for p in parts))
+    return Outputs(logits, torch.cat(values, dim=axis) if values else None, state, extras)

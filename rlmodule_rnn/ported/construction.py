@@ -1,0 +1,151 @@
+"""Builds a port with the arguments that the old stack gave its model."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABCMeta
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from gymnasium import spaces
+from torch import nn
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.distributions import ActionDistribution
+from rlmodule_rnn.modules.base import BaseModule
+from rlmodule_rnn.ported import direct, memory, preprocessing
+from rlmodule_rnn.ported.boundary import Boundary, fix_random_initial_state
+from rlmodule_rnn.ported.defaults import copy_containers, refuse_preprocessor, with_defaults
+from rlmodule_rnn.ported.forms import has_direct_forward, has_direct_setup
+from rlmodule_rnn.ported.views import history_needed
+from rlmodule_rnn.spaces import leaf_spaces
+
+T = TypeVar("T")
+
+RLLIB_ARGUMENTS = {
+    "observation_space",
+    "action_space",
+    "inference_only",
+    "learner_only",
+    "model_config",
+    "catalog_class",
+}
+_OLD_ARGUMENTS = ("obs_space", "action_space", "num_outputs", "model_config", "name")
+
+
+def call_with_options(build: Callable[..., T], options: Mapping[str, Any], **always: Any) -> T:
+    """Pass the custom options as keywords; like the old stack, all of them or else none."""
+    try:
+        return build(**{**always, **options})
+    except TypeError as error:
+        refusals = ("__init__() got an unexpected ", "setup() got an unexpected ")
+        if not options or not any(refusal in str(error) for refusal in refusals):
+            raise
+    return build(**always)
+
+
+class TwoConstructors(ABCMeta):
+    """Sends RLlib's arguments to the RLModule's constructor and the old five to the class's."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        _ray.reraise_setup_error(args)
+        module: Any = object.__new__(cls)  # type: ignore[arg-type]
+        if not args and "observation_space" in kwargs and kwargs.keys() <= RLLIB_ARGUMENTS:
+            if has_direct_setup(cls):
+                # RLlib calls `setup` with no arguments and nothing prepared.
+                module.setup = partial(build_as_rlmodule, module)
+            BaseModule.__init__(module, **kwargs)
+        else:
+            build_as_part(module, args, kwargs)
+        return module
+
+
+def build_as_part(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    nn.Module.__init__(module)
+    # The model around this one was written against a list.
+    module.get_initial_state = module.initial_state_list
+    if has_direct_setup(type(module)):
+        if "observation_space" in kwargs:
+            kwargs["obs_space"] = kwargs.pop("observation_space")
+        by_name = _OLD_ARGUMENTS[len(args) :]
+        if missing := [name for name in by_name if name not in kwargs]:
+            raise TypeError(f"As a part of a model, {type(module).__name__} also needs {missing}.")
+        module._remember(*args[:5], *map(kwargs.pop, by_name))
+        module.setup(*args[5:], **kwargs)
+    else:
+        module.__init__(*args, **kwargs)
+    module.get_initial_state = module.initial_state_list  # It may have been assigned.
+
+
+def build_as_rlmodule(module: Any) -> None:
+    vars(module).pop("setup", None)
+    cls = type(module)
+    module._rllib_arguments = BaseModule.get_ctor_args_and_kwargs(module)[1]
+    config = with_defaults(module.model_config)
+    refuse_preprocessor(config, cls.__name__)
+    obs_space = module.observation_space
+    if not config["_disable_preprocessor_api"]:
+        obs_space = preprocessing.processed_space(obs_space)
+        preprocessing.warn_about_key_order(module.observation_space)
+
+    given, options = copy_containers(config), config["custom_model_config"]
+    wrapper = memory.wrapper_for(config)
+    if isinstance(config["custom_model"], str) and "." in config["custom_model"]:
+        # A model named by its import path got the custom options as its whole config.
+        given, options, wrapper = copy_containers(options), {}, None
+
+    def construct(**keywords: Any) -> None:
+        nn.Module.__init__(module)  # Forget the layers of a refused first attempt.
+        width = None if wrapper or has_direct_setup(cls) else logits_width(module)
+        arguments = (obs_space, module.action_space, width, given, "default_model")
+        module._remember(*arguments)
+        if not has_direct_setup(cls):
+            module.__init__(*arguments, **keywords)
+            return
+        if not wrapper:
+            del module.num_outputs  # Worked out when asked for: `setup` may set the distribution.
+        module.setup(**keywords)
+
+    # The old wrappers passed no options on.
+    call_with_options(construct, {} if wrapper else options)
+    width = logits_width(module)
+    if wrapper:
+        wrapper(module, width, config)
+    if module.model_config.get("max_seq_len") != config["max_seq_len"]:
+        module.model_config = {**module.model_config, "max_seq_len": config["max_seq_len"]}
+    _connect(module, config, is_direct=has_direct_forward(cls) and not wrapper)
+
+
+def _connect(module: Any, config: dict[str, Any], is_direct: bool) -> None:
+    fix_random_initial_state(module)
+    module._is_direct = is_direct
+    boundary = Boundary(module, module._rllib_arguments, config)
+    module.history_length = history_needed(boundary.views)
+    if is_direct:
+        direct.guard(module)
+    elif has_direct_forward(type(module)):
+        direct.run_through_forward(module)
+    if sum("custom_loss" in vars(base) for base in type(module).__mro__) > 1:
+        warnings.warn(
+            f"The new stack never calls {type(module).__name__}.custom_loss. Add that term in a "
+            "Learner's `compute_loss_for_module`, then delete or rename the method.",
+            stacklevel=2,
+        )
+
+
+def logits_width(module: Any) -> int:
+    """Also settles the action distribution, unless `setup` has."""
+    if module.action_dist_cls is None:
+        if custom := with_defaults(module._rllib_arguments["model_config"])["custom_action_dist"]:
+            message = (
+                f"The new stack cannot use the custom action distribution {custom!r}. Port it and "
+                "set `self.action_dist_cls` at the top of `setup`, or remove `custom_action_dist` "
+                "to use the default one."
+            )
+            # Logits mean the same to any categorical; continuous outputs do not.
+            if any(isinstance(leaf, spaces.Box) for leaf in leaf_spaces(module.action_space)):
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)
+        module.action_dist_cls = ActionDistribution.for_space(module.action_space, zero_based=True)
+    return module.get_train_action_dist_cls().required_input_dim(module.action_space)

@@ -1,0 +1,148 @@
+"""Runs a `_forward` in the direct form with the safeguards that the general form has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+import tree
+from ray.rllib.core.columns import Columns
+from torch import Tensor
+
+from rlmodule_rnn.modules.base import Batch, eval_mode
+
+#: Under this key, finished values travel to `compute_values` in place of the embeddings.
+VALUES = "_values"
+
+
+class OwnBatch(dict[str, Any]):
+    """A checked copy of a batch, which notes the keys that are read."""
+
+    def __init__(self, columns: Mapping[str, Any], read: set[str]) -> None:
+        super().__init__(columns)
+        self.read = read
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.read.add(key)
+        return super().get(key, default)
+
+    def __missing__(self, key: str) -> Any:
+        raise KeyError(
+            f"The batch has no {key!r}. A ported model gets the observation, and through "
+            "`rlmodule_rnn.configure(config)` the earlier observations, actions and rewards that "
+            "`self.view_requirements` declares. Put anything else into the observation."
+        )
+
+
+def state_keys(model: Any) -> list[str]:
+    state = type(model).get_initial_state(model)
+    if not isinstance(state, Mapping) or any(isinstance(x, Mapping) for x in state.values()):
+        raise TypeError(
+            f"{type(model).__name__}.get_initial_state must return a flat dict of tensors."
+        )
+    return list(state)
+
+
+def call_forward(
+    model: Any, columns: Mapping[str, Any], state: dict[str, Tensor], seq_lens: Any, read: set[str]
+) -> tuple[OwnBatch, dict[str, Any]]:
+    """The class's own `_forward`. `columns` have a time axis only if there is state."""
+    batch = OwnBatch({**columns, Columns.STATE_IN: state, Columns.SEQ_LENS: seq_lens}, read)
+    vars(model)["_has_time_axis"] = bool(state)
+    outputs = dict(type(model)._forward(model, batch))
+    if state and outputs.get(Columns.STATE_OUT, {}).keys() != state.keys():
+        raise ValueError(
+            f"{type(model).__name__}._forward must return a dict with the keys {list(state)} "
+            f"under {Columns.STATE_OUT!r}, as `get_initial_state` does."
+        )
+    return batch, outputs
+
+
+def guard(model: Any) -> None:
+    """Send every call from outside through the boundary, which calls the class's own methods."""
+    model._forward = partial(_forward, model)
+    model.compute_values = partial(_compute_values, model)
+    model.get_initial_state = partial(_initial_state, model)
+
+
+def _forward(model: Any, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    if isinstance(batch, OwnBatch):
+        return type(model)._forward(model, batch, **kwargs)
+    return model._boundary.run(model, batch, torch.is_grad_enabled())
+
+
+def _compute_values(model: Any, batch: Batch, embeddings: Any = None) -> Tensor:
+    if isinstance(batch, OwnBatch):
+        return type(model).compute_values(model, batch, embeddings)
+    if isinstance(embeddings, dict) and VALUES in embeddings:
+        return embeddings[VALUES]
+    if embeddings is not None:
+        values = model._boundary.values_from(model, batch, embeddings)
+        if values.isfinite().all():
+            return values
+        return model._boundary.values(model, batch)  # Which repairs them or raises.
+    # The old stack took the values for its advantages from rollouts, in eval mode.
+    with eval_mode(model):
+        return model._boundary.values(model, batch)
+
+
+def _initial_state(model: Any) -> dict[str, Tensor]:
+    tensors = model.state_as_dict(model.initial_state_list()).values()
+    return dict(zip(model._boundary.initial_state, tensors, strict=True))
+
+
+def run_through_forward(model: Any) -> None:
+    """For a class under one of the old wrappers, whose `forward` is now the whole model's."""
+    model._forward = partial(_run_forward, model)
+    model.compute_values = partial(_run_value_function, model)
+    model.get_initial_state = partial(_initial_state, model)
+
+
+def _run_forward(model: Any, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    return model.run_forward(batch)
+
+
+def _run_value_function(model: Any, batch: Batch, embeddings: Any = None) -> Tensor:
+    return model.run_value_function(batch, embeddings)
+
+
+def as_legacy_forward(
+    model: Any, input_dict: Any, state: Any, seq_lens: Any
+) -> tuple[Tensor, list[Any]]:
+    """Answer the old call `part(input_dict, state, seq_lens)` with the class's `_forward`."""
+    columns = {
+        key: value
+        for key, value in dict.items(input_dict)
+        if key not in ("obs_flat", "seq_lens") and not key.startswith("state_in_")
+    }
+    if not isinstance(columns["obs"], Tensor):
+        columns["obs"] = input_dict.get("obs_flat", columns["obs"])
+    rows = len(tree.flatten(columns["obs"])[0])
+    keys = state_keys(model) if state else []
+    if keys:
+        shape = (len(state[0]), -1)
+        columns = tree.map_structure(
+            lambda x: x.unflatten(0, shape) if isinstance(x, Tensor) else x, columns
+        )
+    read = getattr(input_dict, "accessed_keys", set())
+    named = dict(zip(keys, state, strict=True)) if keys else {}
+    batch, outputs = call_forward(model, columns, named, seq_lens, read)
+    vars(model)["_last_call"] = batch, outputs.get(Columns.EMBEDDINGS)
+    logits = outputs[Columns.ACTION_DIST_INPUTS]
+    if not keys:
+        return logits, []
+    return logits.reshape(rows, -1), [outputs[Columns.STATE_OUT][key] for key in keys]
+
+
+def as_legacy_value_function(model: Any) -> Tensor:
+    if "_last_call" not in vars(model):
+        raise RuntimeError(f"Call {type(model).__name__} before its `value_function`.")
+    batch, embeddings = model._last_call
+    values = type(model).compute_values(model, batch, embeddings)
+    return values.reshape(-1) if batch[Columns.STATE_IN] else values

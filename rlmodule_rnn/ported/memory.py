@@ -1,0 +1,148 @@
+"""The layers that the old stack put on top of a model for `use_lstm` and `use_attention`."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlmodule_rnn.ported.gtrxl import GatedTransformer
+from rlmodule_rnn.ported.layers import SlimFC
+from rlmodule_rnn.ported.views import ViewRequirement
+from rlmodule_rnn.spaces import leaf_spaces, leaf_values
+
+
+def wrapper_for(config: Mapping[str, Any]) -> type[Memory] | None:
+    if config.get("use_lstm") and config.get("use_attention"):
+        raise ValueError("Set only one of `use_lstm` and `use_attention`.")
+    return (
+        LSTMMemory if config.get("use_lstm") else Attention if config.get("use_attention") else None
+    )
+
+
+class Memory(ABC):
+    """Takes over a model that was built without `num_outputs`, and so returns features.
+
+    The new layers become the model's own, under the names that old checkpoints have.
+    """
+
+    def __init__(self, model: Any, num_outputs: int | None, config: Mapping[str, Any]) -> None:
+        name = type(model).__name__
+        if model.initial_state_list():
+            raise ValueError(
+                f"{name} has state of its own, so it cannot go under `use_lstm` or "
+                "`use_attention`. Remove that key."
+            )
+        self.model, self.features = model, torch.empty(0)
+        self.action_space = model.action_space
+        self.past_actions, self.past_rewards = self.history(config)
+        is_nested = isinstance(self.action_space, (spaces.Dict, spaces.Tuple))
+        if self.past_actions and is_nested and not config.get("_disable_action_flattening"):
+            raise ValueError(
+                "Previous Dict or Tuple actions need `_disable_action_flattening=True`, as they "
+                "did on the old stack."
+            )
+        self.feature_width = int(model.num_outputs or math.prod(model.obs_space.shape))
+        width = self.feature_width + self.past_rewards
+        width += self.past_actions * int(spaces.flatdim(self.action_space))
+        width = self.add_core(width, config)
+        model._logits_branch = SlimFC(width, num_outputs)
+        model._value_branch = SlimFC(width, 1)
+        model.num_outputs = num_outputs
+        for column, count in (("actions", self.past_actions), ("rewards", self.past_rewards)):
+            if count:
+                view = ViewRequirement(column, shift=f"-{count}:-1")
+                model.view_requirements[f"prev_{column}"] = view
+        model.forward, model.value_function = self.forward, self.value_function
+        model.initial_state_list = self.initial_state
+
+    @abstractmethod
+    def history(self, config: Mapping[str, Any]) -> tuple[int, int]:
+        """How many earlier actions and rewards go in beside the features."""
+
+    @abstractmethod
+    def add_core(self, in_size: int, config: Mapping[str, Any]) -> int:
+        """Give the model its memory layer, and return the width of that layer's output."""
+
+    @abstractmethod
+    def initial_state(self) -> list[Tensor]: ...
+
+    @abstractmethod
+    def run_core(self, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]: ...
+
+    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
+        features, _ = type(self.model).forward(self.model, input_dict, [], None)
+        if features.shape[1:] != (self.feature_width,):
+            raise ValueError(
+                f"Under `use_lstm` or `use_attention`, {type(self.model).__name__} is built with "
+                f"`num_outputs=None` and must set `self.num_outputs` to the width of its output. "
+                f"It is {self.feature_width}, but the output has shape {tuple(features.shape)}."
+            )
+        parts, rows = [features], len(features)
+        if self.past_actions:
+            parts.append(self._encoded(input_dict["prev_actions"], rows).reshape(rows, -1))
+        if self.past_rewards:
+            parts.append(input_dict["prev_rewards"].reshape(rows, -1))
+        inputs = torch.cat([part.float() for part in parts], dim=1)
+        outputs, state = self.run_core(inputs.unflatten(0, (len(state[0]), -1)), state)
+        self.features = outputs.flatten(0, 1)
+        return self.model._logits_branch(self.features), state
+
+    def value_function(self) -> Tensor:
+        return self.model._value_branch(self.features).squeeze(1)
+
+    def _encoded(self, actions: Any, rows: int) -> Tensor:
+        """`[rows, steps, width]`. The old stack counted discrete actions from 0."""
+        parts, space = [], self.action_space
+        for leaf, x in zip(leaf_spaces(space), leaf_values(space, actions), strict=True):
+            x = x.reshape(rows, self.past_actions, -1)
+            if isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete)):
+                sizes = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
+                parts += [nn.functional.one_hot(x[..., i].long(), n) for i, n in enumerate(sizes)]
+            else:
+                parts.append(x)
+        return torch.cat([part.float() for part in parts], dim=2)
+
+
+class LSTMMemory(Memory):
+    def history(self, config: Mapping[str, Any]) -> tuple[int, int]:
+        if config.get("lstm_use_prev_action_reward") is True:
+            raise ValueError(
+                "Replace `lstm_use_prev_action_reward` with `lstm_use_prev_action` and "
+                "`lstm_use_prev_reward`, as Ray 1.1 did."
+            )
+        return int(bool(config["lstm_use_prev_action"])), int(bool(config["lstm_use_prev_reward"]))
+
+    def add_core(self, in_size: int, config: Mapping[str, Any]) -> int:
+        self.model.lstm = nn.LSTM(in_size, config["lstm_cell_size"], batch_first=True)
+        return config["lstm_cell_size"]
+
+    def initial_state(self) -> list[Tensor]:
+        lstm = self.model.lstm
+        return [lstm.weight_hh_l0.new_zeros(lstm.hidden_size) for _ in "hc"]
+
+    def run_core(self, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        outputs, (h, c) = self.model.lstm(x, (state[0][None], state[1][None]))
+        return outputs, [h[0], c[0]]
+
+
+class Attention(Memory):
+    def history(self, config: Mapping[str, Any]) -> tuple[int, int]:
+        return config["attention_use_n_prev_actions"], config["attention_use_n_prev_rewards"]
+
+    def add_core(self, in_size: int, config: Mapping[str, Any]) -> int:
+        self.model.gtrxl = GatedTransformer(in_size, config)
+        return config["attention_dim"]
+
+    def initial_state(self) -> list[Tensor]:
+        core = self.model.gtrxl
+        return [torch.zeros(core.state_shape) for _ in range(core.units)]
+
+    def run_core(self, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        return self.model.gtrxl(x, state)
