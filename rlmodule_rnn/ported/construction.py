@@ -107,8 +107,11 @@ def build_as_rlmodule(module: Any) -> None:
             del module.num_outputs  # Worked out when asked for: `setup` may set the distribution.
         module.setup(**keywords)
 
-    # The old wrappers passed no options on.
-    call_with_options(construct, {} if wrapper else options)
+    if wrapper:
+        with memory.explaining_missing_width(cls.__name__):
+            construct()  # The old wrappers passed no options on.
+    else:
+        call_with_options(construct, options)
     width = logits_width(module)
     if wrapper:
         wrapper(module, width, config)

@@ -12,6 +12,7 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from rlmodule_rnn.modules.base import Batch, eval_mode
+from rlmodule_rnn.ported.preprocessing import preprocess, restore_original_dimensions
 
 #: Under this key, finished values travel to `compute_values` in place of the embeddings.
 VALUES = "_values"
@@ -23,6 +24,8 @@ class OwnBatch(dict[str, Any]):
     def __init__(self, columns: Mapping[str, Any], read: set[str]) -> None:
         super().__init__(columns)
         self.read = read
+        #: Made once, so that an edit in place shows in later reads, as it did.
+        self.preprocessed: dict[str, Any] | None = None
 
     def __getitem__(self, key: str) -> Any:
         self.read.add(key)
@@ -40,6 +43,29 @@ class OwnBatch(dict[str, Any]):
         )
 
 
+def old_views(model: Any, obs: Any, leading_axes: int) -> dict[str, Any]:
+    """Preprocessed observations under the two keys that the old stack had for them."""
+    if model.legacy_model_config.get("_disable_preprocessor_api"):
+        return {"obs": obs, "obs_flat": obs}
+    is_deep = isinstance(obs, Tensor) and obs.ndim > leading_axes + 1
+    flat = obs.flatten(leading_axes) if is_deep else obs
+    if model.restores_observations:
+        obs = restore_original_dimensions(obs, model.obs_space)
+    return {"obs": obs, "obs_flat": flat}
+
+
+def preprocessed(model: Any, batch: Batch) -> dict[str, Any]:
+    if isinstance(batch, OwnBatch) and batch.preprocessed is not None:
+        return batch.preprocessed
+    obs = batch[Columns.OBS]
+    if not model.legacy_model_config.get("_disable_preprocessor_api"):
+        obs = preprocess(obs, model.observation_space)
+    views = old_views(model, obs, leading_axes=1 + model._has_time_axis)
+    if isinstance(batch, OwnBatch):
+        batch.preprocessed = views
+    return views
+
+
 def state_keys(model: Any) -> list[str]:
     state = type(model).get_initial_state(model)
     if not isinstance(state, Mapping) or any(isinstance(x, Mapping) for x in state.values()):
@@ -54,6 +80,8 @@ def call_forward(
 ) -> tuple[OwnBatch, dict[str, Any]]:
     """The class's own `_forward`. `columns` have a time axis only if there is state."""
     batch = OwnBatch({**columns, Columns.STATE_IN: state, Columns.SEQ_LENS: seq_lens}, read)
+    if not model._is_direct:
+        batch.preprocessed = dict(columns)  # The model around it has done that.
     vars(model)["_has_time_axis"] = bool(state)
     outputs = dict(type(model)._forward(model, batch))
     if state and outputs.get(Columns.STATE_OUT, {}).keys() != state.keys():
@@ -119,24 +147,22 @@ def as_legacy_forward(
     columns = {
         key: value
         for key, value in dict.items(input_dict)
-        if key not in ("obs_flat", "seq_lens") and not key.startswith("state_in_")
+        if key != "seq_lens" and not key.startswith("state_in_")
     }
-    if not isinstance(columns["obs"], Tensor):
-        columns["obs"] = input_dict.get("obs_flat", columns["obs"])
-    rows = len(tree.flatten(columns["obs"])[0])
     keys = state_keys(model) if state else []
     if keys:
         shape = (len(state[0]), -1)
         columns = tree.map_structure(
             lambda x: x.unflatten(0, shape) if isinstance(x, Tensor) else x, columns
         )
-    read = getattr(input_dict, "accessed_keys", set())
+    read: set[str] = getattr(input_dict, "accessed_keys", set())
     named = dict(zip(keys, state, strict=True)) if keys else {}
     batch, outputs = call_forward(model, columns, named, seq_lens, read)
     vars(model)["_last_call"] = batch, outputs.get(Columns.EMBEDDINGS)
     logits = outputs[Columns.ACTION_DIST_INPUTS]
     if not keys:
         return logits, []
+    rows = next(x for x in tree.flatten(columns) if isinstance(x, Tensor)).shape[:2].numel()
     return logits.reshape(rows, -1), [outputs[Columns.STATE_OUT][key] for key in keys]
 
 

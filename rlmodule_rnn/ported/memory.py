@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,22 @@ from rlmodule_rnn.spaces import leaf_spaces, leaf_values
 def wrapper_for(config: Mapping[str, Any]) -> type[Memory] | None:
     if config.get("use_lstm") and config.get("use_attention"):
         raise ValueError("Set only one of `use_lstm` and `use_attention`.")
-    return (
-        LSTMMemory if config.get("use_lstm") else Attention if config.get("use_attention") else None
-    )
+    if config.get("use_lstm"):
+        return LSTMMemory
+    return Attention if config.get("use_attention") else None
+
+
+@contextmanager
+def explaining_missing_width(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        if "NoneType" not in str(error):
+            raise
+        raise ValueError(
+            f"Under `use_lstm` or `use_attention`, {name} is built with `num_outputs=None`, as on "
+            "the old stack, and it failed on that. Make it return features then, or remove the key."
+        ) from error
 
 
 class Memory(ABC):
@@ -32,7 +46,7 @@ class Memory(ABC):
     The new layers become the model's own, under the names that old checkpoints have.
     """
 
-    def __init__(self, model: Any, num_outputs: int | None, config: Mapping[str, Any]) -> None:
+    def __init__(self, model: Any, num_outputs: Any, config: Mapping[str, Any]) -> None:
         name = type(model).__name__
         if model.initial_state_list():
             raise ValueError(

@@ -12,7 +12,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
 from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode
-from rlmodule_rnn.ported import construction, direct, preprocessing
+from rlmodule_rnn.ported import construction, direct
 from rlmodule_rnn.ported.boundary import state_as_dict
 from rlmodule_rnn.ported.forms import has_direct_forward
 from rlmodule_rnn.ported.layers import add_time_dimension
@@ -55,27 +55,13 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         """The number of logits that the action distribution takes."""
         return construction.logits_width(self)
 
-    def preprocess_obs(self, obs: Any) -> Any:
-        """Observations as the old stack gave them: discrete parts one-hot, nested parts float."""
-        obs = self._preprocessed(obs)
-        if self.legacy_model_config.get("_disable_preprocessor_api"):
-            return obs
-        if not self.restores_observations:
-            return obs
-        return preprocessing.restore_original_dimensions(obs, self.obs_space)
+    def obs_from(self, batch: Batch) -> Any:
+        """The old `input_dict["obs"]`: discrete parts are one-hot, nested parts float."""
+        return direct.preprocessed(self, batch)["obs"]
 
-    def flatten_obs(self, obs: Any) -> Any:
-        """Preprocessed observations as one vector for each step."""
-        obs, axes = self._preprocessed(obs), 1 + self._has_time_axis
-        if self.legacy_model_config.get("_disable_preprocessor_api"):
-            return obs
-        return obs.flatten(axes) if isinstance(obs, Tensor) and obs.ndim > axes + 1 else obs
-
-    def _preprocessed(self, obs: Any) -> Any:
-        # A part of a model, or a class under a wrapper, is given preprocessed ones.
-        if not self._is_direct or self._boundary.raw_obs:
-            return obs
-        return preprocessing.preprocess(obs, self.observation_space)
+    def flat_obs_from(self, batch: Batch) -> Any:
+        """The old `input_dict["obs_flat"]`: one vector for each step."""
+        return direct.preprocessed(self, batch)["obs_flat"]
 
     def fold_time(self, x: Any) -> Any:
         """`[B, T, ...]` as `[B*T, ...]`, in any nesting. Without state there is no time axis."""
@@ -166,13 +152,9 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         return self._call_forward(input_dict, *args, **kwargs)
 
     def _call_forward(self, input_dict: Any, state: Any = None, seq_lens: Any = None) -> Any:
-        obs = input_dict["obs"]
         inputs = input_dict.copy()
-        inputs["obs_flat"] = obs
-        if not self.legacy_model_config.get("_disable_preprocessor_api"):
-            inputs["obs"] = preprocessing.restore_original_dimensions(obs, self.obs_space)
-            if isinstance(obs, Tensor) and obs.ndim > 2:
-                inputs["obs_flat"] = obs.flatten(1)
+        for key, value in direct.old_views(self, input_dict["obs"], leading_axes=1).items():
+            inputs[key] = value
         if not state:
             state = []
             while (key := f"state_in_{len(state)}") in input_dict:

@@ -33,7 +33,21 @@ def _head(in_size: int, out_size: int) -> SlimFC:
     return SlimFC(in_size, out_size, normc_initializer(0.01))
 
 
-class FullyConnectedNetwork(PortedModule):
+class _Network(PortedModule):
+    """Lets a model in the direct form use the network without relying on its last call."""
+
+    def logits_and_embeddings(self, obs: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        """For rows of preprocessed observations. `values_from` takes the embeddings."""
+        logits, _ = self({"obs": obs}, [], None)
+        kept = ("_features", "_last_flat_in", "_value_out")
+        return logits, {key: x for key in kept if (x := vars(self).get(key)) is not None}
+
+    def values_from(self, embeddings: dict[str, Tensor]) -> Tensor:
+        self.__dict__.update(embeddings)
+        return self.value_function()
+
+
+class FullyConnectedNetwork(_Network):
     """Dense layers on the flat observation. Without `num_outputs` it returns the last of them."""
 
     def __init__(
@@ -94,7 +108,7 @@ def _convolutions(shape: Sequence[int], filters: Sequence[Any], activation: Any)
     return layers
 
 
-class VisionNetwork(PortedModule):
+class VisionNetwork(_Network):
     """Convolutions on channels-last images."""
 
     def __init__(
@@ -167,7 +181,7 @@ class VisionNetwork(PortedModule):
         return self._convs(obs.permute(0, 3, 1, 2)).squeeze((2, 3))
 
 
-class ComplexInputNetwork(PortedModule):
+class ComplexInputNetwork(_Network):
     """One network for each leaf of the observation, then dense layers on their concatenation."""
 
     def __init__(

@@ -93,7 +93,8 @@ def at_once(model: Any, inputs: Sequences, with_values: bool, read: Any = None) 
         logits, state_out = model(InputDict(columns, rows * steps, read), state, seq_lens)
 
     name = type(model).__name__
-    if logits.shape[:1] != (rows * steps,) and logits.numel() != rows * steps * logits.shape[-1]:
+    by_step = logits.shape[:1] == (rows * steps,) or logits.shape[:2] == (rows, steps)
+    if not by_step and logits.numel() != rows * steps * logits.shape[-1]:
         raise ValueError(
             f"{name} returned logits of shape {tuple(logits.shape)} for {rows * steps} "
             "observations. It must return one row for each."
