@@ -15,6 +15,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from rlmodule_rnn import _ray
 from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
 from rlmodule_rnn.connectors.turns import TWO_LEARNERS
+from rlmodule_rnn.fast.switch import switch_off, switch_on
 from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.options import Options, refuse_ignored_switches
@@ -25,11 +26,15 @@ Config = TypeVar("Config", bound=AlgorithmConfig)
 _OLD_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 
 
-def configure(config: Config) -> Config:
+def configure(config: Config, *, fast: bool = True) -> Config:
     """Add what the modules on `config` need, and refuse a set-up that would train wrongly.
 
     Call it last. It changes `config` and returns it; a second call changes nothing.
     With any module, RLlib's own too, it applies `observation_filter` and `clip_rewards`.
+
+    Args:
+        fast: Sample and learn with less overhead, to the same updates. False leaves RLlib's own
+            env runner, connectors and learner in place.
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(
@@ -66,6 +71,10 @@ def configure(config: Config) -> Config:
     _clip_rewards_in_evaluation(config, in_rollouts, needs)
     if has_own_modules:
         config.learners(learner_connector=TrainingConnectors.after(in_training, needs))
+    if fast and has_own_modules:
+        switch_on(config)
+    else:
+        switch_off(config)
     return config
 
 

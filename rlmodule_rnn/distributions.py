@@ -18,10 +18,17 @@ from gymnasium import spaces
 from ray.rllib.core.distribution.distribution import Distribution
 from torch import Tensor
 
+from rlmodule_rnn.eager import is_plain_array
 from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 
 # Its exponential is zero, yet sums and products of it stay finite.
 _MIN_LOG_PROB = -1e9
+# The floor keeps Gumbel noise finite, so that it can never lift an illegal action.
+_MIN_NOISE = 1e-30
+# Half the lowest float32, so that subtracting a logit from it does not overflow.
+_MIN_LOGIT = -1.7e38
+#: Up to this many, NumPy is done before torch has started.
+_FEW_LOGITS = 4096
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -35,16 +42,30 @@ class _Part(Protocol):
     def kl(self, other: Any) -> Tensor: ...
 
 
+def _log_probs(logits: Tensor) -> Tensor:
+    return logits.clamp(min=torch.finfo(logits.dtype).min).log_softmax(-1).clamp(min=_MIN_LOG_PROB)
+
+
+def _draw(log_probs: Tensor) -> Tensor:
+    noise = torch.empty_like(log_probs).exponential_().clamp_(min=_MIN_NOISE).log_()
+    return (log_probs - noise).argmax(-1)
+
+
+def _entropy(log_probs: Tensor) -> Tensor:
+    return -(log_probs.exp() * log_probs).sum(-1)
+
+
+def _kl(ours: Tensor, theirs: Tensor) -> Tensor:
+    return (ours.exp() * (ours - theirs)).sum(-1)
+
+
 class _Categoricals:
     """Independent choices, one for each element of an action of the given shape."""
 
     def __init__(
         self, inputs: Tensor, sizes: list[int], starts: list[int], shape: tuple[int, ...]
     ) -> None:
-        finite = inputs.clamp(min=torch.finfo(inputs.dtype).min)
-        self.log_probs = [
-            logits.log_softmax(-1).clamp(min=_MIN_LOG_PROB) for logits in finite.split(sizes, -1)
-        ]
+        self.log_probs = [_log_probs(logits) for logits in inputs.split(sizes, -1)]
         self.starts = starts
         self.batch_shape = inputs.shape[:-1]
         self.shape = shape
@@ -54,12 +75,7 @@ class _Categoricals:
         return torch.stack(picked, dim=-1).reshape(self.batch_shape + self.shape)
 
     def sample(self) -> Tensor:
-        def gumbel_max(log_probs: Tensor) -> Tensor:
-            # The floor keeps the noise finite, so it can never lift an illegal action.
-            noise = torch.empty_like(log_probs).exponential_().clamp_(min=1e-30)
-            return (log_probs - noise.log()).argmax(-1)
-
-        return self._actions(gumbel_max)
+        return self._actions(_draw)
 
     def mode(self) -> Tensor:
         return self._actions(lambda log_probs: log_probs.argmax(-1))
@@ -74,12 +90,68 @@ class _Categoricals:
         return torch.cat(picked, dim=-1).sum(-1)
 
     def entropy(self) -> Tensor:
-        log_probs = torch.cat(self.log_probs, dim=-1)
-        return -(log_probs.exp() * log_probs).sum(-1)
+        return _entropy(torch.cat(self.log_probs, dim=-1))
 
     def kl(self, other: _Categoricals) -> Tensor:
-        ours, theirs = torch.cat(self.log_probs, dim=-1), torch.cat(other.log_probs, dim=-1)
-        return (ours.exp() * (ours - theirs)).sum(-1)
+        return _kl(torch.cat(self.log_probs, dim=-1), torch.cat(other.log_probs, dim=-1))
+
+
+class _Categorical:
+    """One choice: the same as `_Categoricals`, in half the operations, and in NumPy for a step."""
+
+    def __init__(self, inputs: Tensor, start: int) -> None:
+        self.inputs, self.start = inputs, start
+        self._is_small = is_plain_array(inputs) and 0 < inputs.numel() <= _FEW_LOGITS
+        self._tensor: Tensor | None = None
+        self._array: np.ndarray | None = None
+
+    @property
+    def log_probs(self) -> Tensor:
+        if self._tensor is None:
+            self._tensor = _log_probs(self.inputs)
+        return self._tensor
+
+    def _rows(self) -> np.ndarray:
+        """`log_probs`, as a matrix."""
+        if self._array is None:
+            logits = self.inputs.numpy()
+            logits = np.maximum(logits.reshape(-1, logits.shape[-1]), _MIN_LOGIT)
+            shifted = logits - np.maximum.reduce(logits, 1, keepdims=True)
+            shifted -= np.log(np.add.reduce(np.exp(shifted), 1, keepdims=True))
+            self._array = np.maximum(shifted, _MIN_LOG_PROB)
+        return self._array
+
+    def _best(self, scores: np.ndarray) -> Tensor:
+        return torch.from_numpy((scores.argmax(1) + self.start).reshape(self.inputs.shape[:-1]))
+
+    def sample(self) -> Tensor:
+        if not self._is_small:
+            return _draw(self.log_probs) + self.start
+        rows = self._rows()
+        noise = torch.from_numpy(np.empty_like(rows)).exponential_().numpy()
+        return self._best(rows - np.log(np.maximum(noise, _MIN_NOISE)))
+
+    def mode(self) -> Tensor:
+        if not self._is_small:
+            return self.log_probs.argmax(-1) + self.start
+        return self._best(self.inputs.numpy().reshape(-1, self.inputs.shape[-1]))
+
+    def logp(self, value: Tensor) -> Tensor:
+        *batch_shape, size = self.inputs.shape
+        # Zero padding is outside a space whose `start` is not zero.
+        if self._is_small and is_plain_array(value):
+            rows = self._rows()
+            chosen = value.numpy().reshape(len(rows)).astype(np.int64) - self.start
+            picked = rows[np.arange(len(rows)), np.minimum(np.maximum(chosen, 0), size - 1)]
+            return torch.from_numpy(picked.reshape(batch_shape))
+        index = (value.long().reshape(*batch_shape, 1) - self.start).clamp(0, size - 1)
+        return self.log_probs.gather(-1, index).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return _entropy(self.log_probs)
+
+    def kl(self, other: _Categorical) -> Tensor:
+        return _kl(self.log_probs, other.log_probs)
 
 
 class _Gaussian:
@@ -125,7 +197,7 @@ def _categorical_head(sizes: Any, starts: Any, shape: tuple[int, ...]) -> Head:
 def head_for(leaf: spaces.Space, zero_based: bool = False) -> Head:
     """The head of a leaf space. `zero_based` ignores `start`, as the old stack did."""
     if isinstance(leaf, spaces.Discrete):
-        return _categorical_head(leaf.n, 0 if zero_based else leaf.start, ())
+        return Head(int(leaf.n), partial(_Categorical, start=0 if zero_based else int(leaf.start)))
     if isinstance(leaf, spaces.MultiDiscrete):
         return _categorical_head(leaf.nvec, 0 if zero_based else leaf.start, leaf.shape)
     if isinstance(leaf, spaces.MultiBinary):
@@ -164,7 +236,8 @@ class ActionDistribution(Distribution):
     def from_logits(cls, logits: Tensor, **kwargs: Any) -> ActionDistribution:
         if logits.dtype in (torch.float16, torch.bfloat16):
             logits = logits.float()
-        inputs = logits.split([head.width for head in cls.heads], dim=-1)
+        widths = [head.width for head in cls.heads]
+        inputs = [logits] if widths == [logits.shape[-1]] else logits.split(widths, dim=-1)
         return cls([head.build(x) for head, x in zip(cls.heads, inputs, strict=True)])
 
     def to_deterministic(self) -> ActionDistribution:
@@ -172,7 +245,7 @@ class ActionDistribution(Distribution):
 
     def sample(self, **kwargs: Any) -> Any:
         drawn = [part.mode() if self.greedy else part.sample() for part in self.parts]
-        return nest_values(self.space, [action.detach() for action in drawn])
+        return nest_values(self.space, [x.detach() if x.requires_grad else x for x in drawn])
 
     def rsample(self, **kwargs: Any) -> Any:
         if not all(isinstance(part, _Gaussian) for part in self.parts):

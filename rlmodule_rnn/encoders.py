@@ -41,7 +41,7 @@ def _compress(x: Tensor) -> Tensor:
     return torch.asinh(x)
 
 
-class _OneHot(nn.Module):
+class OneHot(nn.Module):
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
         super().__init__()
         self.space, self.size = space, int(spaces.flatdim(space))
@@ -50,20 +50,22 @@ class _OneHot(nn.Module):
         return one_hot(self.space, x).to(dtype)
 
 
-class _Numbers(nn.Module):
+class Numbers(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.rank, self.count = len(shape), math.prod(shape)
         self.size = self.count + (self.count >= _WIDE)
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        x = _compress(x.reshape(*x.shape[: x.ndim - self.rank], self.count).float())
+        if self.rank != 1:
+            x = x.reshape(*x.shape[: x.ndim - self.rank], self.count)
+        x = _compress(x.float())
         if self.count >= _WIDE:
             # Thousands of inputs of one sign move a unit all the same way at each update, until
             # it no longer depends on any of them.
             mean = x.mean(-1, keepdim=True)
             x = torch.cat([_compress(x - mean), mean], dim=-1)
-        return x.to(dtype)
+        return x if x.dtype == dtype else x.to(dtype)
 
 
 class _Image(nn.Module):
@@ -97,13 +99,13 @@ def _default_filters(side: int) -> list[tuple[int, int, int]]:
     return [(min(16 << i, 64), 3, 2) for i in range(depth)]
 
 
-def _part_for(leaf: spaces.Space, options: Options) -> _OneHot | _Numbers | _Image:
+def _part_for(leaf: spaces.Space, options: Options) -> OneHot | Numbers | _Image:
     if isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete)):
-        return _OneHot(leaf)
+        return OneHot(leaf)
     if isinstance(leaf, spaces.Box) and is_image(leaf, options):
         return _Image(leaf, options.conv_filters)
     if isinstance(leaf, (spaces.Box, spaces.MultiBinary)):
-        return _Numbers(leaf.shape)
+        return Numbers(leaf.shape)
     raise ValueError(
         f"There is no encoder for the space {leaf}. Use Box, Discrete, MultiDiscrete or "
         "MultiBinary, alone or in a Dict or Tuple; pad what varies in length."

@@ -18,7 +18,7 @@ from rlmodule_rnn.spaces import leaf_spaces, leaf_values
 Path = tuple[Any, ...]
 
 _NESTED = (spaces.Dict, spaces.Tuple)
-_ILLEGAL = torch.finfo(torch.float32).min
+ILLEGAL = torch.finfo(torch.float32).min
 
 
 def find_key(space: spaces.Space, key: str) -> Path | None:
@@ -180,4 +180,4 @@ class ActionMask(nn.Module):
             counts = logits.new_zeros(*logits.shape[:-1], self.choices)
             counts.index_add_(-1, self.choice_of_logit, legal.to(counts.dtype))
             any_legal = counts[..., self.choice_of_logit] > 0
-        return logits.masked_fill(any_legal & ~legal, _ILLEGAL)
+        return logits.masked_fill(any_legal & ~legal, ILLEGAL)

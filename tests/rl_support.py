@@ -20,6 +20,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rlmodule_rnn import recurrent_spec
+from rlmodule_rnn.fast.switch import LEARNERS
 from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 
 BOX = spaces.Box(-1, 1, (4,))
@@ -72,6 +73,8 @@ class NoiseEnv(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
         self.left = self.np_random.integers(2, 13)
         return self.observe(False), {}
 
@@ -128,6 +131,12 @@ class AuditedAPPO(_Audited, APPOTorchLearner):
 
 class AuditedIMPALA(_Audited, IMPALATorchLearner):
     pass
+
+
+def with_fast_learner(config):
+    """`configure` leaves the audited learner alone, since it is not RLlib's."""
+    fast = LEARNERS[config.get_default_learner_class()]
+    return config.learners(learner_class=type("AuditedFast", (_Audited, fast), {}))
 
 
 def small_config(algorithm, spec, obs_space=BOX, action_space=THREE, lr=0.0):
@@ -201,6 +210,8 @@ class ManyAgents(MultiAgentEnv):
         self.observation_spaces = dict.fromkeys(self.agents, config["spaces"][0])
         self.action_spaces = dict.fromkeys(self.agents, config["spaces"][1])
         self.random = np.random.default_rng(0)
+        for seed, game in enumerate(self.games.values()):
+            game.reset(seed=seed)
 
     def to_act(self):
         if self.order == "together" or (self.order == "together at first" and self.t == 0):

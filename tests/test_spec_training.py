@@ -15,7 +15,15 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from rl_support import BOX, CueAndMask, batch_for, on_learners, small_config, train_and_check
+from rl_support import (
+    BOX,
+    CueAndMask,
+    batch_for,
+    on_learners,
+    small_config,
+    train_and_check,
+    with_fast_learner,
+)
 from support import ROOT
 
 from rlmodule_rnn import configure, recurrent_spec
@@ -103,14 +111,16 @@ def test_remote_runners_evaluation_and_two_learners():
     config.env_runners(num_env_runners=2).learners(num_learners=2).training(train_batch_size=138)
     config.evaluation(evaluation_interval=1, evaluation_num_env_runners=1, evaluation_duration=2)
     # An illegal action must fail the test, not restart a runner.
-    train_and_check(configure(config.fault_tolerance(restart_failed_env_runners=False)))
+    config.fault_tolerance(restart_failed_env_runners=False)
+    train_and_check(with_fast_learner(configure(config)))
 
 
 @pytest.mark.parametrize("algorithm", ["APPO", "IMPALA"])
 def test_remote_runner_and_remote_learner(algorithm):
     config = config_for(algorithm, "mingru", prev_reward=True, normalize_observations=True)
     config.env_runners(num_env_runners=1).learners(num_learners=1)
-    train_and_check(configure(config.fault_tolerance(restart_failed_env_runners=False)))
+    config.fault_tolerance(restart_failed_env_runners=False)
+    train_and_check(with_fast_learner(configure(config)))
 
 
 def test_flattened_mask_stops_the_build_with_remote_runners():

@@ -8,6 +8,7 @@ episode carries its own past, wherever it was cut and however long its agent wai
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
+from rlmodule_rnn.nests import map_leaves, put_rows
 from rlmodule_rnn.spaces import leaf_spaces, leaf_values
 
 #: A dict of arrays `[n, ...]`, oldest first: `obs_<leaf>`, `actions_<leaf>` and `rewards`.
@@ -61,16 +63,19 @@ def _start_window(module: Any, first_obs: Any) -> Window:
 
 def _step(module: Any, episode: Any, index: int) -> dict[str, Any]:
     """What one step adds to a window. A negative index counts from the last action."""
+    obs = episode.get_observations(index - 1 if index < 0 else index)
+    return _entries(module, obs, episode.get_actions(index), episode.get_rewards(index))
+
+
+def _entries(module: Any, obs: Any, action: Any, reward: Any) -> dict[str, Any]:
     length = module.history_length
     step: dict[str, Any] = {}
     if length.obs:
-        obs = episode.get_observations(index - 1 if index < 0 else index)
         step |= {f"obs_{i}": x for i, x in enumerate(leaf_values(module.observation_space, obs))}
     if length.actions:
-        action = leaf_values(module.action_space, episode.get_actions(index))
-        step |= {f"actions_{i}": x for i, x in enumerate(action)}
+        step |= {f"actions_{i}": x for i, x in enumerate(leaf_values(module.action_space, action))}
     if length.rewards:
-        step["rewards"] = episode.get_rewards(index)
+        step["rewards"] = reward
     return step
 
 
@@ -88,9 +93,26 @@ def latest_window(module: Any, episode: Any) -> Window:
     return _advance(episode.get_extra_model_outputs(HISTORY, -1), _step(module, episode, -1))
 
 
+def next_windows(
+    module: Any, windows: Window, step: tuple[Any, Any, Any], new_obs: Any, restarted: list[int]
+) -> Window:
+    """`latest_window` for all envs at once. `step` has their observations, actions and rewards."""
+    entries = _entries(module, *step)
+    windows = {
+        key: np.concatenate([past[:, 1:], np.asarray(entries[key], past.dtype)[:, None]], axis=1)
+        for key, past in windows.items()
+    }
+    for row in restarted:
+        put_rows(windows, [row], _start_window(module, map_leaves(itemgetter(row), new_obs)))
+    return windows
+
+
 class _HistoryConnector(ConnectorV2):
     def _readers(self, rl_module: Any, episodes: Any, stepped_only: bool) -> list[tuple[Any, Any]]:
         if rl_module is None:
+            return []
+        modules = rl_module.values() if isinstance(rl_module, MultiRLModule) else [rl_module]
+        if not any(getattr(module.unwrapped(), "history_length", None) for module in modules):
             return []
         pairs = [
             (module_of(rl_module, episode), episode)

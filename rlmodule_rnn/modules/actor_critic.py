@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-import tree
+import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import InferenceOnlyAPI
 from torch import Tensor
 
 from rlmodule_rnn.connectors.filters import NORMALIZED
 from rlmodule_rnn.distributions import ActionDistribution
+from rlmodule_rnn.eager import is_plain_array, layers_run_plainly
 from rlmodule_rnn.masks import ActionMask
 from rlmodule_rnn.modules.base import BaseModule, Batch
 from rlmodule_rnn.modules.heads import PolicyHead, dense_head
 from rlmodule_rnn.modules.inputs import Inputs
+from rlmodule_rnn.modules.numpy_step import run_head, run_mask, run_trunk
 from rlmodule_rnn.modules.trunk import Trunk
+from rlmodule_rnn.nests import map_leaves, with_precision
 from rlmodule_rnn.options import Options
 from rlmodule_rnn.spaces import leading_shape
 
@@ -34,6 +37,7 @@ class RecurrentActorCritic(BaseModule, InferenceOnlyAPI):
         self.action_dist_cls = ActionDistribution.for_space(self.action_space)
 
         self.actor = Trunk(self.inputs.leaves, options)
+        self._has_state = self.actor.has_state
         self.critic = None if options.vf_share_layers else Trunk(self.inputs.leaves, options)
         self.pi = PolicyHead(self.action_space, options)
         self.vf = dense_head(options, 1)
@@ -42,42 +46,67 @@ class RecurrentActorCritic(BaseModule, InferenceOnlyAPI):
 
     def get_non_inference_attributes(self) -> list[str]:
         # A critic with memory runs in rollouts too, because training starts from its state.
-        return ["vf"] if self.actor.has_state or self.options.vf_share_layers else ["vf", "critic"]
+        return ["vf"] if self._has_state or self.options.vf_share_layers else ["vf", "critic"]
+
+    def drop_critic(self) -> None:
+        """Keep only what acting needs, for good. The state then has no entry for the critic."""
+        self.inference_only, self.critic = True, None
+        if hasattr(self, "vf"):
+            del self.vf
 
     def get_initial_state(self) -> dict[str, Any]:
-        if not self.actor.has_state:
+        if not self._has_state:
             return {}
         trunks = {"actor": self.actor, "critic": self.critic}
         state = {name: trunk.core.initial_state() for name, trunk in trunks.items() if trunk}
-        return tree.map_structure(lambda x: x.detach().clone(), state)
+        return map_leaves(lambda x: x.detach().clone(), state)
 
-    def _run(self, name: str, batch: Batch) -> tuple[Tensor, Any]:
-        trunk: Trunk = getattr(self, name)
-        axes = len(leading_shape(self.observation_space, batch[Columns.OBS]))
-        if trunk.has_state and Columns.STATE_IN not in batch:
+    def _read(self, batch: Batch) -> tuple[list[Tensor], Any, tuple[int, ...]]:
+        """The trunks' inputs, their states, and the batch's leading axes."""
+        leading = leading_shape(self.observation_space, batch[Columns.OBS])
+        if self._has_state and Columns.STATE_IN not in batch:
             raise ValueError(
                 f"This module has state, so the batch needs {Columns.STATE_IN!r}: the dict from "
                 "`get_initial_state()` with a batch axis, then each step's `state_out`."
             )
-        state = batch[Columns.STATE_IN][name] if trunk.has_state else {}
-        return trunk(self.inputs.values(batch, axes), state, like=self.pi.layers[0].weight)
+        states = batch[Columns.STATE_IN] if self._has_state else {"actor": {}, "critic": {}}
+        return self.inputs.values(batch, len(leading)), states, leading
 
     def _forward(self, batch: Batch, *, with_values: bool = False, **kwargs: Any) -> dict[str, Any]:
-        features, actor_state = self._run("actor", batch)
+        (values, states, leading), dtype = self._read(batch), self.pi.dtype
+        is_one_step = not with_values and leading[1:] in ((), (1,))
+        if is_one_step and dtype is torch.float32 and all(map(is_plain_array, values)):
+            if layers_run_plainly():
+                return self._step(batch, values, states, has_time=len(leading) == 2)
+        features, actor_state = self.actor(values, states["actor"], dtype)
         logits = self.pi(features)
-        if self.mask is not None:
-            logits = self.mask(logits, batch[Columns.OBS][self.inputs.mask_key])
+        if (key := self.inputs.mask_key) and self.mask is not None:
+            logits = self.mask(logits, batch[Columns.OBS][key])
         outputs, state = {Columns.ACTION_DIST_INPUTS: logits}, {"actor": actor_state}
-        if not self.options.vf_share_layers and (with_values or self.actor.has_state):
-            features, state["critic"] = self._run("critic", batch)
+        if (with_values or self._has_state) and self.critic is not None:
+            features, state["critic"] = self.critic(values, states["critic"], dtype)
         if with_values:
             # Here and not in `compute_values`, since DDP tracks only what this pass uses.
             outputs[Columns.EMBEDDINGS] = self.vf(features).squeeze(-1).float()
-        if self.actor.has_state:
+        if self._has_state:
             # NumPy, in which RLlib stores it, has no bfloat16.
-            outputs[Columns.STATE_OUT] = tree.map_structure(
-                lambda x: x.float() if x.is_floating_point() else x, state
-            )
+            outputs[Columns.STATE_OUT] = with_precision(state, torch.float32)
+        return outputs
+
+    def _step(self, batch: Batch, values: list[Tensor], states: Any, has_time: bool) -> Any:
+        """`_forward` for a rollout on the CPU, in a third of the time."""
+        arrays = [x.numpy()[:, 0] if has_time else x.numpy() for x in values]
+        features, actor_state = run_trunk(self.actor, arrays, states["actor"])
+        logits = run_head(self.pi, features)
+        if (key := self.inputs.mask_key) and self.mask is not None:
+            logits = run_mask(self.mask, logits, batch[Columns.OBS][key])
+        logits = logits[:, None] if has_time else logits
+        outputs: dict[str, Any] = {Columns.ACTION_DIST_INPUTS: torch.from_numpy(logits)}
+        if self._has_state:
+            state = {"actor": actor_state}
+            if self.critic is not None:
+                state["critic"] = run_trunk(self.critic, arrays, states["critic"])[1]
+            outputs[Columns.STATE_OUT] = with_precision(state, torch.float32)
         return outputs
 
     def _forward_train(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
@@ -95,5 +124,7 @@ class RecurrentActorCritic(BaseModule, InferenceOnlyAPI):
             return embeddings
         if self.inference_only:
             raise RuntimeError("This copy has no value head. Build it with `inference_only=False`.")
-        features, _ = self._run("actor" if self.options.vf_share_layers else "critic", batch)
+        values, states, _ = self._read(batch)
+        name = "actor" if self.options.vf_share_layers else "critic"
+        features, _ = getattr(self, name)(values, states[name], self.pi.dtype)
         return self.vf(features).squeeze(-1).float()

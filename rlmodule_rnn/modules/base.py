@@ -80,6 +80,22 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
     def check_rollout_batch(self, batch: Batch) -> None:
         """Raise if a connector that the module relies on has not run."""
 
+    def forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        if not self._stays_in_eval_mode():
+            return super().forward_inference(batch, **kwargs)
+        return self._forward_inference(batch, **kwargs)
+
+    def forward_exploration(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        if not self._stays_in_eval_mode():
+            return super().forward_exploration(batch, **kwargs)
+        return self._forward_exploration(batch, **kwargs)
+
+    def _stays_in_eval_mode(self) -> bool:
+        """A copy that never trains need not visit each layer twice at every step."""
+        if self.inference_only and self.training:
+            self.eval()
+        return bool(self.inference_only)
+
     def _forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         self.check_rollout_batch(batch)
         with torch.no_grad():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from rlmodule_rnn.spaces import leaf_spaces
 
 _LOG_STD_LIMIT = 20.0
 # Far above the value that a mask writes, so a legal action always beats an illegal one.
-_LOGIT_LIMIT = 1e30
+LOGIT_LIMIT = 1e30
 
 
 def dense_head(options: Options, outputs: int) -> nn.Sequential:
@@ -53,6 +54,11 @@ class PolicyHead(nn.Module):
         order = self.is_log_std.int().argsort(stable=True).argsort()
         self.register_buffer("order", order, persistent=False)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        first: Any = next(iter(self.layers))
+        return first.weight.dtype
+
     def forward(self, features: Tensor) -> Tensor:
         outputs = self.layers(features).float()
         if self.log_std is not None:
@@ -62,4 +68,4 @@ class PolicyHead(nn.Module):
             outputs = torch.where(
                 self.is_log_std, outputs.clamp(-_LOG_STD_LIMIT, _LOG_STD_LIMIT), outputs
             )
-        return outputs.clamp(-_LOGIT_LIMIT, _LOGIT_LIMIT)
+        return outputs.clamp(-LOGIT_LIMIT, LOGIT_LIMIT)

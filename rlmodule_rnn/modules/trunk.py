@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import tree
 from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlmodule_rnn.encoders import Encoder
+from rlmodule_rnn.nests import with_precision
 from rlmodule_rnn.options import Options
 
 
@@ -22,18 +24,22 @@ class Trunk(nn.Module):
         self.has_state = bool(tree.flatten(self.core.initial_state()))
         self._is_checked = False
 
-    def forward(self, values: Sequence[Tensor], state: Any, like: Tensor) -> tuple[Tensor, Any]:
-        """`like` gives the precision; RLlib hands over float32 whatever the module's is."""
-        x = self.encoder(values, like.dtype)
-        state = tree.map_structure(
-            lambda s: s.to(like.dtype) if s.is_floating_point() else s, state
-        )
+    def forward(
+        self, values: Sequence[Tensor], state: Any, dtype: torch.dtype
+    ) -> tuple[Tensor, Any]:
+        """`dtype` is the module's precision; RLlib hands over float32 whatever that is."""
+        x = self.encoder(values, dtype)
         has_time = x.ndim == 3
-        x = x if has_time else x[:, None]
+        y, state = self.remember(x if has_time else x[:, None], state, dtype)
+        return y if has_time else y[:, 0], state
+
+    def remember(self, x: Tensor, state: Any, dtype: torch.dtype) -> tuple[Tensor, Any]:
+        """The core's part, on encoded steps `[B, T, F]`."""
+        state = with_precision(state, dtype)
         y, new_state = self.core(x, state)
         if not self._is_checked:
             self._check(x, state, y, new_state)
-        return y if has_time else y[:, 0], new_state
+        return y, new_state
 
     def _check(self, x: Tensor, state: Any, y: Tensor, new_state: Any) -> None:
         name, expected = type(self.core).__name__, (*x.shape[:2], self.width)

@@ -1,0 +1,117 @@
+"""RLlib's learners, with less work around each gradient step.
+
+Algorithm checkpoints name these classes by their module path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+import torch
+from ray.rllib.algorithms.appo.torch.appo_torch_learner import APPOTorchLearner
+from ray.rllib.algorithms.impala.torch.impala_torch_learner import IMPALATorchLearner
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.core.columns import Columns
+from torch import Tensor
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.fast.minibatches import holds_only_tensors, minibatches
+from rlmodule_rnn.fast.stand_in import Notices, StandIn, with_stand_ins
+from rlmodule_rnn.fast.train_batch import AddBootstrapSteps, BuildTrainBatch, EstimateAdvantages
+
+
+class _FastBatches(_ray.LearnerHooks):
+    config: Any
+    stand_ins: ClassVar[tuple[type[StandIn], ...]] = (AddBootstrapSteps, BuildTrainBatch)
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._notices = Notices()
+        reason = _ray.misfit()
+        if self.config.torch_compile_learner:
+            reason = "`torch_compile_learner` is set"
+        if reason:
+            self._notices.gives_way("learning", reason)
+        self.is_fast = not reason
+
+    def pipeline_to_run(self, pipeline: Any) -> Any:
+        return with_stand_ins(pipeline, self.stand_ins, self.config.is_multi_agent, self._notices)
+
+
+class FastIMPALALearner(_FastBatches, IMPALATorchLearner):
+    pass
+
+
+class FastAPPOLearner(_FastBatches, APPOTorchLearner):
+    pass
+
+
+class FastPPOLearner(_FastBatches, PPOTorchLearner):
+    stand_ins = (*_FastBatches.stand_ins, EstimateAdvantages)
+
+    def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
+        parameters = self.get_parameters(self.module[module_id])
+        if not self.is_fast or not all(
+            p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters
+        ):
+            # On a GPU, torch's default already updates all parameters at once.
+            return super().configure_optimizers_for_module(module_id, config)
+        self.register_optimizer(
+            module_id=module_id,
+            optimizer=torch.optim.Adam(parameters, fused=True),
+            params=parameters,
+            lr_or_lr_schedule=config.lr,
+        )
+
+    def minibatches_to_run(self, plan: _ray.MinibatchPlan) -> Iterable[Any] | None:
+        if holds_only_tensors(plan.batch):
+            return self._reporting_the_last(plan)
+        self._notices.gives_way("minibatches and the loss", "a column is not a tensor")
+        return None
+
+    def _reporting_the_last(self, plan: _ray.MinibatchPlan) -> Iterator[Any]:
+        """RLlib reports only the last minibatch's loss, and there its own code runs."""
+        try:
+            for number, minibatch in enumerate(minibatches(plan), start=1):
+                self.is_reported = number == plan.count
+                yield minibatch
+        finally:
+            self.is_reported = True
+
+    def compute_loss_for_module(
+        self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
+    ) -> Tensor:
+        if self.is_reported:
+            return super().compute_loss_for_module(
+                module_id=module_id, config=config, batch=batch, fwd_out=fwd_out
+            )
+        module = self.module[module_id].unwrapped()
+        policy = module.get_train_action_dist_cls().from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
+        ratio = (policy.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
+        clipped = ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
+        advantages = batch[Columns.ADVANTAGES]
+        loss = -torch.minimum(advantages * ratio, advantages * clipped)
+        if config.use_critic:
+            values = module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))
+            errors = (values - batch[Columns.VALUE_TARGETS]).square()
+            loss = loss + config.vf_loss_coeff * errors.clamp(0, config.vf_clip_param)
+        if bonus := self.entropy_coeff_schedulers_per_module[module_id].get_current_value():
+            loss = loss - bonus * policy.entropy()
+        if config.use_kl_loss:
+            behaviour = module.get_exploration_action_dist_cls().from_logits(
+                batch[Columns.ACTION_DIST_INPUTS]
+            )
+            loss = loss + self.curr_kl_coeffs_per_module[module_id] * behaviour.kl(policy)
+        return (loss[batch[Columns.LOSS_MASK]] if Columns.LOSS_MASK in batch else loss).mean()
+
+    def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
+        sums = [gradient.sum() for gradient in gradients_dict.values()] if self.is_fast else []
+        if not sums or not torch.stack(sums).isfinite().all():
+            return super().apply_gradients(gradients_dict)
+        # All are finite, so the setting changes nothing but to spare two checks of each element.
+        setting, self.config.torch_skip_nan_gradients = self.config.torch_skip_nan_gradients, True
+        try:
+            super().apply_gradients(gradients_dict)
+        finally:
+            self.config.torch_skip_nan_gradients = setting

@@ -1,0 +1,111 @@
+"""RLlib's env runners, with less work around each step.
+
+Algorithm checkpoints name these classes by their module path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.fast.lockstep import Lockstep, reader_of_episodes
+from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
+from rlmodule_rnn.fast.stand_in import Notices, with_stand_ins
+from rlmodule_rnn.modules.base import BaseModule
+from rlmodule_rnn.nests import stack
+
+_EVENTS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
+
+
+def _to_numpy(episodes: Iterable[Any]) -> None:
+    for episode in episodes:
+        for own in getattr(episode, "agent_episodes", {None: episode}).values():
+            if len(own) and not own.is_numpy:
+                _ray.finalize_buffers(own, stack)
+        episode.to_numpy()
+
+
+class _FastRunner(_ray.RunnerHooks):
+    config: Any
+    episodes_to_numpy: bool
+
+    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+        if config.is_multi_agent != isinstance(self, MultiAgentEnvRunner) or config.output:
+            raise ValueError(
+                "`multi_agent(...)` or `output` was set after `configure`, which had already "
+                "chosen the env runner. Call `configure(config)` last."
+            )
+        self._notices = Notices()
+        #: Episodes that are over, and are still lists.
+        self._ended: list[Any] = []
+        super().__init__(config=config, **kwargs)  # type: ignore[call-arg]
+
+    def around_sampling(
+        self, sample: Callable[[], list[Any]], request: dict[str, Any]
+    ) -> list[Any]:
+        if reason := _ray.misfit():
+            self._notices.gives_way("sampling", reason)
+            return sample()
+        pipelines, converts = (self.env_to_module, self.module_to_env), self.episodes_to_numpy
+        self.env_to_module, self.module_to_env = [
+            with_stand_ins(pipeline, [kind], self.config.is_multi_agent, self._notices)
+            for pipeline, kind in zip(pipelines, (GatherInputs, ScatterOutputs), strict=True)
+        ]
+        self.episodes_to_numpy, self.watches_endings = False, converts
+        self.unheard_events = frozenset(e for e in _EVENTS if not self._has_listener(e))
+        try:
+            episodes = self._in_lockstep(request, converts)
+            if episodes is None:
+                episodes = sample()
+        finally:
+            (self.env_to_module, self.module_to_env), self.episodes_to_numpy = pipelines, converts
+            self.unheard_events, self.watches_endings = frozenset(), False
+            self._ended.clear()
+        if converts:
+            _to_numpy(episodes)
+        return episodes
+
+    def _in_lockstep(self, request: dict[str, Any], as_numpy: bool) -> list[Any] | None:
+        """None where RLlib's loop must run."""
+        return None
+
+    def _has_listener(self, event: str) -> bool:
+        silent = getattr(RLlibCallback, event)
+        return bool(getattr(self.config, f"callbacks_{event}")) or any(
+            getattr(getattr(callback, event), "__func__", None) is not silent
+            for callback in self.callback_objects
+        )
+
+    def episode_ended(self, episode: Any) -> None:
+        self._ended.append(episode)
+
+    def before_env_step(self) -> None:
+        # Not sooner, since connectors still read them; not later, since lists take more memory.
+        if self._ended:
+            _to_numpy(self._ended)
+            self._ended.clear()
+
+
+class FastEnvRunner(_FastRunner, SingleAgentEnvRunner):
+    def _in_lockstep(self, request: dict[str, Any], as_numpy: bool) -> list[Any] | None:
+        wanted = request.get("num_timesteps")
+        if not wanted or request.get("random_actions") or not isinstance(self.module, BaseModule):
+            return None
+        connectors = [*self.env_to_module.connectors, *self.module_to_env.connectors]
+        heard = [event for event in _EVENTS if event not in self.unheard_events]
+        reader = f"a callback's {heard[0]}" if heard else reader_of_episodes(connectors)
+        if reader or not {GatherInputs, ScatterOutputs} <= set(map(type, connectors)):
+            reason = f"{reader or 'a pipeline'} needs the episodes while they run"
+            self._notices.gives_way("the sampling loop", reason)
+            return None
+        lockstep = Lockstep(self, connectors, request["explore"])
+        return lockstep.sample(wanted, request.get("force_reset", False), as_numpy)
+
+
+class FastMultiAgentEnvRunner(_FastRunner, MultiAgentEnvRunner):
+    pass

@@ -1,0 +1,89 @@
+"""How a fast part takes the place of RLlib's connectors, and gives it back."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from ray.rllib.connectors.common.agent_to_module_mapping import AgentToModuleMapping
+from ray.rllib.connectors.common.module_to_agent_unmapping import ModuleToAgentUnmapping
+
+logger = logging.getLogger("rlmodule_rnn")
+
+_ONLY_WITH_MANY_AGENTS = (AgentToModuleMapping, ModuleToAgentUnmapping)
+
+
+class Unsupported(Exception):
+    """Says why RLlib's own connectors must do this. Raised before anything has been changed."""
+
+
+class Notices:
+    """Logs each reason once."""
+
+    def __init__(self) -> None:
+        self._given: set[tuple[str, str]] = set()
+
+    def gives_way(self, part: str, reason: object) -> None:
+        if (part, str(reason)) not in self._given:
+            self._given.add((part, str(reason)))
+            logger.warning("The fast path leaves %s to RLlib: %s.", part, reason)
+
+
+class StandIn:
+    """Does the work of a run of RLlib's default connectors, or calls them where it cannot."""
+
+    #: What it does, for the log.
+    job: ClassVar[str]
+    replaces: ClassVar[tuple[type, ...]]
+
+    def __init__(self, originals: Sequence[Any], notices: Notices) -> None:
+        self.originals, self.notices = originals, notices
+        # A pipeline asks its last connector for these.
+        self.observation_space = originals[-1].observation_space
+        self.action_space = originals[-1].action_space
+
+    def run(self, rl_module: Any, batch: Any, episodes: Any, shared_data: Any, explore: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, *, batch: Any, **given: Any) -> Any:
+        try:
+            return self.run(
+                given["rl_module"], batch, given["episodes"], given["shared_data"], given["explore"]
+            )
+        except Unsupported as reason:
+            self.notices.gives_way(self.job, reason)
+        for connector in self.originals:
+            batch = connector(batch=batch, **given)
+        return batch
+
+
+def with_stand_ins(
+    pipeline: Any, kinds: Sequence[type[StandIn]], multi_agent: bool, notices: Notices
+) -> Any:
+    """A copy of `pipeline` that shares all its other connectors, and so their state.
+
+    The pipeline itself stays as RLlib built it, for checkpoints and for users who edit it.
+    """
+    connectors = list(pipeline.connectors)
+    for kind in kinds:
+        wanted = [c for c in kind.replaces if multi_agent or c not in _ONLY_WITH_MANY_AGENTS]
+        types, count = list(map(type, connectors)), len(wanted)
+        start = next((i for i in range(len(types)) if types[i : i + count] == wanted), None)
+        if start is None:
+            notices.gives_way(
+                kind.job, "its default connectors are missing, or others come between them"
+            )
+        else:
+            connectors[start : start + count] = [kind(connectors[start : start + count], notices)]
+    result = copy.copy(pipeline)
+    result.connectors = connectors
+    return result
+
+
+def episode_key(episode: Any) -> tuple[Any, ...]:
+    """Where a column of an unfinished batch has the items of a single agent's episode."""
+    if episode.agent_id is None:
+        return (episode.id_,)
+    return episode.multi_agent_episode_id, episode.agent_id, episode.module_id

@@ -1,0 +1,47 @@
+"""Puts the fast env runner and learner on a config, or takes them off."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.fast.learners import FastAPPOLearner, FastIMPALALearner, FastPPOLearner
+from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
+from rlmodule_rnn.fast.stand_in import Notices
+
+_RUNNERS = (FastEnvRunner, FastMultiAgentEnvRunner)
+#: RLlib's learner -> its fast subclass.
+LEARNERS = {
+    fast.__bases__[-1]: fast for fast in (FastPPOLearner, FastAPPOLearner, FastIMPALALearner)
+}
+
+
+def switch_off(config: Any) -> None:
+    if config.env_runner_cls in _RUNNERS:
+        config.env_runners(env_runner_cls=None)
+    if _ray.chosen_learner(config) in LEARNERS.values():
+        config.learners(learner_class=None)
+
+
+def switch_on(config: Any) -> None:
+    switch_off(config)
+    notices, evaluation = Notices(), config.evaluation_config
+    if reason := _ray.misfit():
+        return notices.gives_way("everything", reason)
+    if config.output or (isinstance(evaluation, dict) and evaluation.get("output")):
+        notices.gives_way("sampling", "`output` records the episodes")
+    elif config.env_runner_cls not in (None, SingleAgentEnvRunner, MultiAgentEnvRunner):
+        notices.gives_way("sampling", "the config has an `env_runner_cls` of its own")
+    else:
+        runner = FastMultiAgentEnvRunner if config.is_multi_agent else FastEnvRunner
+        config.env_runners(env_runner_cls=runner)
+
+    learner = config.learner_class
+    if isinstance(learner, type) and learner in LEARNERS:
+        config.learners(learner_class=LEARNERS[learner])
+    else:
+        name = getattr(learner, "__name__", learner)
+        notices.gives_way("learning", f"there is no fast form of the learner {name}")
