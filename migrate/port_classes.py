@@ -10,6 +10,7 @@ from typing import Any
 
 from migrate import codes
 from migrate.analysis.class_plan import classes_to_rewrite, plan_class
+from migrate.analysis.forms import form_of
 from migrate.analysis.import_plan import plan_imports
 from migrate.analysis.models import Models, Status
 from migrate.analysis.reach import imported_sources
@@ -20,6 +21,7 @@ from migrate.errors import MigrateError
 from migrate.project.classes import Class
 from migrate.project.index import Project, import_bindings
 from migrate.project.source import Source
+from migrate.rewrite.direct.simplify import simplify
 from migrate.rewrite.emitter import rewrite, why_not_rewritable
 
 #: Wraps a list to show progress under a label.
@@ -34,7 +36,7 @@ class ClassResult:
     #: "ported", "already ported" or "not ported"
     status: str
     code: str | None = None
-    #: "direct" or "general", for a ported class.
+    #: "direct", "mixed" or "general", for a ported class.
     form: str | None = None
     #: What kept it from the direct form.
     obstacles: tuple[str, ...] = ()
@@ -49,17 +51,22 @@ class Ports:
     #: The classes that this run ported, as they were before.
     ported: list[Class]
     findings: list[Finding]
+    #: (file, qualified name) -> what kept the class from the direct form.
+    obstacles: dict[tuple[Path, str], tuple[str, ...]]
 
     def results(self, final: Models) -> list[ClassResult]:
         """One result for each model, with its line in `final`."""
-        fresh = {(cls.source.path, cls.qualname) for cls in self.ported}
+        fresh = set(map(_key, self.ported))
         results = []
         for model in final.inside():
             path, name = model.cls.source.path, model.cls.qualname
             status = "ported" if (path, name) in fresh else "already ported"
             code = model.refusal.code if model.refusal else None
             status = status if model.status is Status.PORTED else "not ported"
-            results.append(ClassResult(path, model.cls.node.lineno, name, status, code))
+            form = form_of(model.cls) if model.status is Status.PORTED else None
+            obstacles = self.obstacles.get((path, name), ())
+            line = model.cls.node.lineno
+            results.append(ClassResult(path, line, name, status, code, form, obstacles))
         return results
 
 
@@ -74,7 +81,23 @@ def port_classes(project: Project, enabled: Callable[[str], bool], progress: Pro
     for path in contents:
         check_output(project, after, path)
     models_after = Models(after, why_not_rewritable) if contents else models
-    return Ports(contents, models_after, ported, findings)
+    obstacles = {}
+    if ported and enabled(codes.DIRECT_FORM):
+        names = set(map(_key, ported))
+        general = [model.cls for model in models_after.inside(Status.PORTED)]
+        simplified = simplify(models_after, [c for c in general if _key(c) in names])
+        obstacles = simplified.obstacles
+        if simplified.contents:
+            contents |= simplified.contents
+            after = after.with_contents(simplified.contents)
+            for path in simplified.contents:
+                check_output(project, after, path)
+            models_after = Models(after, why_not_rewritable)
+    return Ports(contents, models_after, ported, findings, obstacles)
+
+
+def _key(cls: Class) -> tuple[Path, str]:
+    return cls.source.path, cls.qualname
 
 
 def _rewrite_all(

@@ -49,7 +49,7 @@ def plan_imports(swaps: Swaps, source: Source) -> ImportPlan:
     if swaps.enabled(codes.NUMPY):
         _mend_numpy(swaps, source, plan)
     first_use = min((ref.line for ref in references if ref in swaps.by_reference), default=None)
-    plan.insert_at = _insertion_line(source, first_use)
+    plan.insert_at = insertion_line(source, first_use)
     return plan
 
 
@@ -149,7 +149,7 @@ def imported_name(project: Project, source: Source, binding: Binding) -> str:
     return external
 
 
-def _insertion_line(source: Source, first_use: int | None) -> int:
+def insertion_line(source: Source, first_use: int | None) -> int:
     """After the last import of Ray that precedes the first use, or else the last import at all."""
     body = [node for node in source.tree.body if first_use is None or not _reaches(node, first_use)]
     imports = [node for node in body if isinstance(node, (ast.Import, ast.ImportFrom))]

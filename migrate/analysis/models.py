@@ -9,6 +9,7 @@ from enum import Enum
 
 from migrate import codes
 from migrate.analysis import old_stack
+from migrate.analysis.forms import ignored_method
 from migrate.analysis.left_behind import is_left_behind
 from migrate.analysis.names import (
     CONSTRUCTOR_ARGUMENTS,
@@ -111,6 +112,9 @@ class Models:
         if early := _read_before_set(cls):
             message = f"{cls.name} reads self.{early.attr} before the base constructor has set it"
             yield Finding(path, early.lineno, codes.BROKEN_CONSTRUCTOR, message)
+        if found := ignored_method(cls):
+            message = f"{cls.name}.{found[0]} is for the old stack, but {found[1].name} is not"
+            yield Finding(path, cls.node.lineno, codes.PARENT_IS_DIRECT, message)
         for keyword in cls.node.keywords:
             if keyword.arg == "metaclass" and (dotted(keyword.value) or ("",))[-1] != "ABCMeta":
                 message = f"{cls.name} has a metaclass of its own"

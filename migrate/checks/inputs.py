@@ -1,4 +1,4 @@
-"""What `forward` reads from `input_dict`, and whether a port gets it."""
+"""What a model reads from its input, and whether a port gets it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
                 message = f"{owner.name} asks for the state of several earlier steps"
                 yield Finding(owner.source.path, call.lineno, codes.UNSUPPLIED_INPUT, message)
 
-    methods = methods_run_by(cls, "forward")
+    methods = methods_run_by(cls, "forward", "_forward")
     accesses = [(owner, *access) for owner, method in methods for access in _accesses(method)]
     written = {key for _, key, _, is_write in accesses if is_write}
     seen = set()
@@ -36,7 +36,7 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
         if owner not in own or is_write or key in seen or _ALWAYS_THERE.fullmatch(key):
             continue
         seen.add(key)
-        path, message = owner.source.path, f"{owner.name} reads input_dict[{key!r}]"
+        path, message = owner.source.path, f"{owner.name} reads {key!r}"
         if key == "is_training":
             yield Finding(path, line, codes.IS_TRAINING, f"{owner.name} reads is_training")
         elif declared.get(key, key in _ON_REQUEST):
@@ -58,7 +58,7 @@ def _column(node: ast.AST | None) -> str | None:
 def _accesses(method: Function) -> Iterator[tuple[str, int, bool]]:
     """(key, line, whether it is written)"""
     names = parameters(method)
-    batch = tuple(names[1:2]) if method.name == "forward" else ("input_dict",)
+    batch = tuple(names[1:2]) if method.name in ("forward", "_forward") else ("input_dict",)
     for node in ast.walk(method):
         if isinstance(node, ast.Subscript) and dotted(node.value) == batch:
             if key := _column(node.slice):

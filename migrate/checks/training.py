@@ -8,12 +8,18 @@ from collections.abc import Iterator
 
 from migrate import codes
 from migrate.analysis import old_stack
+from migrate.analysis.forms import direct_owner
 from migrate.analysis.models import Models
 from migrate.analysis.names import RENAME_PREFIX, RLMODULE_NAMES
 from migrate.codes import Finding
 from migrate.project.classes import UNKNOWN, Class, attributes_of_self, parameters
 from migrate.project.scopes import Function
 
+#: What RLlib calls, in either form.
+ENTRIES = (
+    *("__init__", "forward", "forward_rnn", "value_function"),
+    *("setup", "_forward", "compute_values"),
+)
 _CENTRAL_CRITIC = re.compile(r"(central|joint|global)\w*_(value|vf|critic)|centrali[sz]ed_v")
 
 
@@ -35,10 +41,7 @@ def methods_run_by(cls: Class, *entries: str) -> list[tuple[Class, Function]]:
 
 
 def check(models: Models, cls: Class) -> Iterator[Finding]:
-    called = {
-        m.name
-        for _, m in methods_run_by(cls, "__init__", "forward", "value_function", "compute_values")
-    }
+    called = {method.name for _, method in methods_run_by(cls, *ENTRIES)}
     for owner in own_classes(models, cls):
         path = owner.source.path
         for name, method in owner.methods.items():
@@ -56,8 +59,9 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
                 yield Finding(path, owner.node.lineno, codes.RENAMED, message)
     # A base class may leave the value function to its subclasses.
     if not any(map(_has_values, [cls, *cls.descendants()])):
-        stub = cls.methods.get("value_function")
-        message = f"{cls.name} has no value_function that returns a value"
+        name = "compute_values" if direct_owner(cls, "_forward") else "value_function"
+        stub = cls.methods.get(name)
+        message = f"{cls.name} has no {name} that returns a value"
         yield Finding(cls.source.path, (stub or cls.node).lineno, codes.NO_VALUE_FUNCTION, message)
 
 
@@ -74,7 +78,7 @@ def _returns_first_argument(method: Function) -> bool:
 def _has_values(cls: Class) -> bool:
     found = cls.find_method("compute_values")
     if found and "run_value_function" not in ast.unparse(found[1]):
-        return True
+        return bool(_returns(found[1]))
     if found := cls.find_method("value_function"):
         return bool(_returns(found[1]))
     assigned = any("value_function" in owner.defined_names for owner in cls.ancestry)

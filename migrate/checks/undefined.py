@@ -10,7 +10,7 @@ from migrate import codes
 from migrate.analysis import old_stack
 from migrate.analysis.models import Models
 from migrate.analysis.names import INHERITED_METHODS, RLMODULE_NAMES
-from migrate.checks.training import methods_run_by
+from migrate.checks.training import ENTRIES, methods_run_by
 from migrate.codes import Finding
 from migrate.project.classes import Class, attributes_of_self
 from migrate.project.index import Project
@@ -70,8 +70,6 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
 
 
 def _run_attributes(cls: Class) -> Iterator[ast.Attribute]:
-    for owner, method in methods_run_by(
-        cls, "__init__", "forward", "forward_rnn", "value_function"
-    ):
+    for owner, method in methods_run_by(cls, *ENTRIES):
         if owner is cls:
             yield from attributes_of_self(method)

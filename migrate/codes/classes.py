@@ -107,6 +107,15 @@ NOT_A_MODULE = rule(
     "`TorchModelV2` refuses a subclass that is not also an `nn.Module`.",
     "Add `nn.Module` to the bases and call `nn.Module.__init__(self)` first.",
 )
+PARENT_IS_DIRECT = rule(
+    "M111",
+    Level.MANUAL,
+    "parent has no old methods left",
+    "The parent was ported earlier, to the direct form, and no longer calls `__init__`, `forward` "
+    "or `value_function`.",
+    "Run `migrate undo` on the parent, then migrate both together. Or override `setup`, `_forward` "
+    "and `compute_values` instead.",
+)
 
 CUSTOM_LOSS = rule(
     "M201",

@@ -25,7 +25,7 @@ from migrate.rewrite.rlmodule_methods import AddRLModuleMethods
 
 
 @contextmanager
-def _room_to_recurse() -> Iterator[None]:
+def room_to_recurse() -> Iterator[None]:
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + 12 * MAX_DEPTH)
     try:
@@ -35,10 +35,10 @@ def _room_to_recurse() -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def _parse(source: Source) -> cst.Module:
+def parse(source: Source) -> cst.Module:
     source.check_depth()
     try:
-        with _room_to_recurse():
+        with room_to_recurse():
             module = cst.parse_module(source.text)
             faithful = source.encode(module.code) == source.data
     except RecursionError:
@@ -56,7 +56,7 @@ def _parse(source: Source) -> cst.Module:
 
 def why_not_rewritable(source: Source) -> Finding | None:
     try:
-        _parse(source)
+        parse(source)
     except UnreadableSource as error:
         return error.finding
     return None
@@ -81,8 +81,8 @@ class _Together(cst.CSTTransformer):
 
 
 def rewrite(source: Source, classes: Sequence[ClassPlan], imports: ImportPlan, gym: bool) -> bytes:
-    module = _parse(source)
-    with _room_to_recurse():
+    module = parse(source)
+    with room_to_recurse():
         positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
         line_of: Callable[[cst.CSTNode], int] = lambda node: positions[node].start.line  # noqa: E731
         plans = {plan.line: plan for plan in classes}

@@ -6,7 +6,7 @@ import libcst as cst
 
 from migrate.rewrite.class_pass import ClassPass
 
-_HEADING = "# RLlib calls the methods below, which run the ones above."
+HEADING = "# RLlib calls the methods below, which run the ones above."
 _SETUP = "def setup(self):\n    self.run_init()"
 _STATE = "def get_initial_state(self):\n    return self.state_as_dict(self.initial_state_list())"
 _FORWARD = "def _forward(self, batch, **kwargs):\n    return self.run_forward(batch)"
@@ -46,7 +46,7 @@ class AddRLModuleMethods(ClassPass):
             )
             block = cst.IndentedBlock([line])
         assert isinstance(block, cst.IndentedBlock)
-        heading = [cst.EmptyLine(comment=cst.Comment(_HEADING)), blank]
+        heading = [cst.EmptyLine(comment=cst.Comment(HEADING)), blank]
         added[0] = added[0].with_changes(
             leading_lines=[*block.footer, blank, *(heading if plan.adds_rlmodule_methods else [])]
         )

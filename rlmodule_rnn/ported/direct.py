@@ -76,12 +76,17 @@ def state_keys(model: Any) -> list[str]:
 
 
 def call_forward(
-    model: Any, columns: Mapping[str, Any], state: dict[str, Tensor], seq_lens: Any, read: set[str]
+    model: Any,
+    columns: Mapping[str, Any],
+    state: dict[str, Tensor],
+    seq_lens: Any,
+    read: set[str],
+    is_preprocessed: bool = False,
 ) -> tuple[OwnBatch, dict[str, Any]]:
     """The class's own `_forward`. `columns` have a time axis only if there is state."""
     batch = OwnBatch({**columns, Columns.STATE_IN: state, Columns.SEQ_LENS: seq_lens}, read)
-    if not model._is_direct:
-        batch.preprocessed = dict(columns)  # The model around it has done that.
+    if is_preprocessed:
+        batch.preprocessed = dict(columns)
     vars(model)["_has_time_axis"] = bool(state)
     outputs = dict(type(model)._forward(model, batch))
     if state and outputs.get(Columns.STATE_OUT, {}).keys() != state.keys():
@@ -157,7 +162,7 @@ def as_legacy_forward(
         )
     read: set[str] = getattr(input_dict, "accessed_keys", set())
     named = dict(zip(keys, state, strict=True)) if keys else {}
-    batch, outputs = call_forward(model, columns, named, seq_lens, read)
+    batch, outputs = call_forward(model, columns, named, seq_lens, read, is_preprocessed=True)
     vars(model)["_last_call"] = batch, outputs.get(Columns.EMBEDDINGS)
     logits = outputs[Columns.ACTION_DIST_INPUTS]
     if not keys:

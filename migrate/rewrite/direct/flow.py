@@ -1,0 +1,54 @@
+"""Whether an attribute of `self` is always assigned before a method uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import libcst as cst
+
+from migrate.rewrite.direct.tree import Tree
+
+
+def is_assigned_first(tree: Tree, attribute: str, needed_on_return: bool) -> bool:
+    """If not, a value from an earlier call could be read, and the attribute is real state."""
+    uses = tree.attributes(attribute)
+    holds = not any(map(tree.runs_later, uses))
+
+    def inside(node: Any) -> list[cst.Attribute]:
+        return [use for use in uses if use is node or node in tree.around(use)]
+
+    def read(node: Any, assigned: bool) -> None:
+        nonlocal holds
+        holds &= assigned or not any(map(tree.is_read, inside(node)))
+
+    def after(statements: Iterable[Any], assigned: bool) -> bool:
+        """True also where the statements never run to their end."""
+        nonlocal holds
+        for statement in statements:
+            if isinstance(statement, cst.If):
+                read(statement.test, assigned)
+                other = statement.orelse
+                rest = [other] if isinstance(other, cst.If) else other.body.body if other else []
+                assigned = all([after(statement.body.body, assigned), after(rest, assigned)])
+            elif isinstance(statement, cst.With):
+                for item in statement.items:
+                    read(item, assigned)
+                assigned = after(statement.body.body, assigned)
+            elif isinstance(statement, cst.SimpleStatementLine):
+                assigned = after(statement.body, assigned)
+            elif isinstance(statement, cst.BaseSmallStatement):
+                read(statement, assigned)
+                is_return = isinstance(statement, cst.Return)
+                holds &= assigned or not (is_return and needed_on_return)
+                is_set = isinstance(statement, cst.Assign) or getattr(statement, "value", None)
+                assigned |= is_return or isinstance(statement, cst.Raise)
+                assigned |= bool(is_set) and any(map(tree.is_store, inside(statement)))
+            else:  # A loop or a `try`, of which any part may be skipped.
+                read(statement, assigned)
+                leaves = any(statement in tree.around(node) for node in tree.returns())
+                holds &= assigned or not (leaves and needed_on_return)
+        return assigned
+
+    after(tree.root.body.body, False)
+    return holds

@@ -1,0 +1,111 @@
+"""Drops the imports that only the old form needed, and adds those of the new one."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+
+import libcst as cst
+
+from migrate.analysis.import_plan import Import, ImportPlan, insertion_line
+from migrate.analysis.old_stack import RUNTIME
+from migrate.analysis.swaps import Swaps
+from migrate.project.index import import_bindings
+from migrate.project.scopes import statements
+from migrate.project.source import Source
+from migrate.rewrite.comments import comments_in
+from migrate.rewrite.direct.tree import Tree, dotted, only
+from migrate.rewrite.imports import EditImports
+
+
+def _names_used(tree: ast.AST) -> set[str]:
+    used = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            used.add(node.id)
+        elif isinstance(node, (ast.arg, ast.AnnAssign, ast.FunctionDef)):
+            annotation = getattr(node, "annotation", None) or getattr(node, "returns", None)
+            texts = ast.walk(annotation) if annotation else ()
+            for text in (x.value for x in texts if isinstance(x, ast.Constant)):
+                used.update(re.findall(r"\w+", str(text)))
+    return used
+
+
+def with_imports(
+    swaps: Swaps, source: Source, module: cst.Module, needed: Iterable[tuple[str, str]]
+) -> cst.Module:
+    """`module` is `source` with simplified classes, and still has the imports of `source`."""
+    used = _names_used(ast.parse(module.code))
+    dead = _names_used(source.tree) - used
+    first_class = min(n.lineno for n in ast.walk(source.tree) if isinstance(n, ast.ClassDef))
+    ours = [n.lineno for n in source.tree.body if getattr(n, "module", None) == RUNTIME]
+    plan = ImportPlan(
+        add={Import(home, name, name) for home, name in needed if name in used},
+        insert_at=ours[0]
+        if ours and ours[0] < first_class
+        else insertion_line(source, first_class),
+    )
+    for binding in import_bindings(source):
+        if binding.name in dead and binding.scope is source.scope and binding.alias:
+            # Importing one of the user's own files may do more than bind a name.
+            is_external = swaps.project.resolve_binding(source, binding).external
+            if is_external and not swaps.is_exported(source, binding):
+                plan.drop.add((binding.line, binding.alias.name, binding.alias.asname))
+    lines = _lines(source.tree, module)
+    module = _join_existing(module, plan, lines, first_class)
+    return module.visit(_TopLevelImports(plan, lines.__getitem__))
+
+
+def _join_existing(
+    module: cst.Module, plan: ImportPlan, lines: dict[cst.CSTNode, int], first_class: int
+) -> cst.Module:
+    """Moves each name that is to be added into a line that imports from its module."""
+    body = list(module.body)
+    for i, line in enumerate(module.body):
+        node = only(line)
+        if not isinstance(node, cst.ImportFrom) or isinstance(node.names, cst.ImportStar):
+            continue
+        new = sorted(x for x in plan.add if x.module == dotted(node.module) and not node.relative)
+        if new and lines[line] < first_class:
+            plan.add -= set(new)
+            names = list(node.names)
+            for entry in new:
+                names = _with_name(names, entry.name)
+            joined = node.with_changes(names=names)
+            body[i] = line.with_changes(body=[joined])
+            lines |= {joined: lines[node], body[i]: lines[line]}
+    return module.with_changes(body=body)
+
+
+def _with_name(names: list[cst.ImportAlias], name: str) -> list[cst.ImportAlias]:
+    """The commas, which hold the layout, stay in place; the last one stays last."""
+    at = sum(alias.evaluated_name < name for alias in names)
+    aliases = [*names[:at], cst.ImportAlias(cst.Name(name)), *names[at:]]
+    is_plain = len(names) > 1 and not any(comments_in(names[0]))
+    commas = [alias.comma for alias in names]
+    commas.insert(min(at, len(names) - 1), commas[0] if is_plain else cst.MaybeSentinel.DEFAULT)
+    return [alias.with_changes(comma=comma) for alias, comma in zip(aliases, commas, strict=True)]
+
+
+class _TopLevelImports(EditImports):
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        return not isinstance(node, (cst.ClassDef, cst.FunctionDef, cst.BaseExpression))
+
+
+def _lines(tree: ast.Module, module: cst.Module) -> dict[cst.CSTNode, int]:
+    """The lines in `tree` of the module's own statements and imports, paired up by their order."""
+    lines: dict[cst.CSTNode, int] = {}
+    remaining = iter(tree.body)
+    for statement in module.body:
+        count = len(statement.body) if isinstance(statement, cst.SimpleStatementLine) else 1
+        lines[statement] = [next(remaining) for _ in range(count)][0].lineno  # noqa: RUF015
+    found = (node for node, _ in statements(tree) if isinstance(node, (ast.Import, ast.ImportFrom)))
+    inside = Tree(module, shallow=True)
+    imports = [
+        node
+        for node in inside.nodes
+        if isinstance(node, (cst.Import, cst.ImportFrom))
+        and not any(isinstance(outer, cst.ClassDef) for outer in inside.around(node))
+    ]
+    return lines | {new: old.lineno for new, old in zip(imports, found, strict=True)}
