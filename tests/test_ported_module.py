@@ -146,8 +146,8 @@ def test_what_is_dropped_is_never_dropped_silently():
 
 def test_window_of_states_is_refused():
     class Transformer(ported("recurrent.Cell")):
-        def __init__(self, *args):
-            super().__init__(*args)
+        def setup(self):
+            super().setup()
             self.view_requirements["state_in_0"] = ViewRequirement("state_out_0", shift="-5:-1")
 
     with pytest.raises(ValueError, match="state of several earlier steps"):

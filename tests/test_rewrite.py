@@ -49,7 +49,7 @@ def test_base_is_found_under_any_spelling(project, header, spelling):
     write(project, {"net.py": TORCH + header + "\n" + CLASS.replace("TorchModelV2", spelling)})
     assert migrate(".").classes == {"Net": "ported"}
     executed(project / "net.py")
-    assert "ray.rllib" not in (project / "net.py").read_text()
+    assert "ray.rllib" not in (project / "net.py").read_text().replace("ray.rllib.core", "")
 
 
 def test_lookalikes_are_left_alone(project):
@@ -173,7 +173,7 @@ from ray.rllib.utils.annotations import override
     assert (project / "net.py").read_text().endswith(kept)
     namespace = executed(project / "net.py")
     assert namespace["Q"].forward(None).__module__ == "ray.rllib.models.torch.misc"
-    assert "PortedSlimFC(obs_space" in (project / "net.py").read_text()
+    assert "PortedSlimFC(self.obs_space" in (project / "net.py").read_text()
 
 
 def test_local_names_that_hide_an_import_are_not_rewritten(project):

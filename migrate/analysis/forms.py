@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from migrate.analysis.old_stack import RUNTIME
 from migrate.project.classes import Class, attributes_of_self
 
 #: An RLModule method -> what it calls in the general form, and the legacy methods behind that.
@@ -13,7 +14,8 @@ _HALVES = {
 
 def direct_owner(cls: Class, name: str) -> Class | None:
     """The nearest class that does the work of `name` itself."""
-    owners = [owner for owner in cls.ancestry if name in owner.methods]
+    ported = (c for c in cls.ancestry if any(x.startswith(RUNTIME) for x in c.externals))
+    owners = [owner for owner in ported if name in owner.methods]
     used = {node.attr for owner in owners for node in attributes_of_self(owner.methods[name])}
     return owners[0] if owners and _HALVES[name][0] not in used else None
 

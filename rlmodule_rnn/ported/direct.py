@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -99,9 +99,7 @@ def call_forward(
 
 def guard(model: Any) -> None:
     """Send every call from outside through the boundary, which calls the class's own methods."""
-    model._forward = partial(_forward, model)
-    model.compute_values = partial(_compute_values, model)
-    model.get_initial_state = partial(_initial_state, model)
+    _override(model, _forward=_forward, compute_values=_compute_values)
 
 
 def _forward(model: Any, batch: Batch, **kwargs: Any) -> dict[str, Any]:
@@ -132,9 +130,13 @@ def _initial_state(model: Any) -> dict[str, Tensor]:
 
 def run_through_forward(model: Any) -> None:
     """For a class under one of the old wrappers, whose `forward` is now the whole model's."""
-    model._forward = partial(_run_forward, model)
-    model.compute_values = partial(_run_value_function, model)
-    model.get_initial_state = partial(_initial_state, model)
+    _override(model, _forward=_run_forward, compute_values=_run_value_function)
+
+
+def _override(model: Any, **methods: Callable[..., Any]) -> None:
+    # Not through `setattr`: a renamed layer may still be registered under one of these names.
+    for name, method in {**methods, "get_initial_state": _initial_state}.items():
+        vars(model)[name] = partial(method, model)
 
 
 def _run_forward(model: Any, batch: Batch, **kwargs: Any) -> dict[str, Any]:
