@@ -54,11 +54,17 @@ def test_links(name):
 def test_code_runs_on_the_demo_project(project):
     shutil.copytree(ROOT / "examples/legacy_project", project, dirs_exist_ok=True)
     shutil.copy(ROOT / "examples/loopback.py", project)
-    run("./models")
+    scout = project / "models/scout.py"
+    example, before, after = code_in("README.md")
+    assert scout.read_text().endswith("\n" + before)
+    run("./models", "--ignore", "M005")
     (shown,) = code_in("ported-models.md")
-    assert shown[shown.index("    def setup") :] in (project / "models/scout.py").read_text()
+    assert shown[shown.index("    def setup") :] in scout.read_text()
+    run("undo", "./models")
+    run("./models")
+    assert scout.read_text().endswith("\n" + after)
     start = "import loopback, ray\nray.init(num_cpus=4, include_dashboard=False)\n"
-    blocks = [*code_in("README.md"), "algo.stop()", *code_in("migrating.md"), *code_in("doctor.md")]
+    blocks = [example, "algo.stop()", *code_in("migrating.md"), *code_in("doctor.md")]
     # One short iteration is enough to show that the lines work.
     script = "\n".join(blocks).replace(
         "PPOConfig()", "PPOConfig().training(train_batch_size=256, num_epochs=1)"

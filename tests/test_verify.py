@@ -15,7 +15,7 @@ FAULTS = {
     "dropped mask": (
         "masked",
         "MaskedLstm",
-        ' + torch.log(input_dict["obs"]["action_mask"])',
+        ' + torch.log(self.fold_time(self.obs_from(batch))["action_mask"])',
         "",
         "logits",
     ),
@@ -36,12 +36,18 @@ FAULTS = {
         "on a padded batch",
     ),
     "stale value": (
+        "recurrent",
+        "Tutorial",
+        VALUES,
+        '        return self.value_function()[:1].expand(batch["obs"].shape[:2])',
+        "values in rollouts",
+    ),
+    "time axis scrambled in the direct form": (
         "masked",
         "MaskedLstm",
-        VALUES,
-        '        shape = batch["obs"]["action_mask"].shape[:2]\n'
-        "        return self.value_function()[:1].expand(shape)",
-        "values in rollouts",
+        "features = y.reshape(-1, 8)",
+        "features = y.transpose(0, 1).reshape(-1, 8)",
+        "on whole sequences",
     ),
     "zeroed initial state": (
         "recurrent",
@@ -119,7 +125,7 @@ def test_planted_fault_is_different(zoo, tmp_path, fault):
 def test_difference_names_the_place_and_the_size(project):
     write(project, {"net.py": MODEL})
     migrate(".")
-    edit(project / "net.py", "self._out[:, 0]", "self._out[:, 0] + 0.5")
+    edit(project / "net.py", "embeddings[:, 0]", "embeddings[:, 0] + 0.5")
     result = run("verify", ".")
     assert "values in rollouts: off by up to 0.5, first in episode 1 at step 0" in result.out
 

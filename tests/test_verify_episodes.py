@@ -91,8 +91,8 @@ def verdict(name, env, *flags):
 def test_wrong_first_previous_action_is_caught(ported):
     right = verdict("Recaller", "envs:Walk")
     assert (right["status"], right["ran_with"]["real_episodes"]) == ("equivalent", True)
-    at_the_start_only = 'before[0] = before[0] + (input_dict["prev_rewards"] == 0)[:, None]\n        x = torch.cat([input_dict["obs"]'
-    edit(ported / "views.py", 'x = torch.cat([input_dict["obs"]', at_the_start_only)
+    at_the_start_only = "before[0] = before[0] + (before[1] == 0)\n        x = torch.cat([self.fold"
+    edit(ported / "views.py", "x = torch.cat([self.fold", at_the_start_only)
     wrong = verdict("Recaller", "envs:Walk")
     assert wrong["status"] == "different"
     assert "first in episode 1 at step 0" in wrong["reasons"][0]
@@ -138,7 +138,7 @@ def test_env_with_gyms_old_interface_is_played(ported):
 
 
 def test_report_says_what_was_not_shown(project):
-    branch = '        if self.model_config["free_log_std"]:\n            state = [1]\n        return self._out[:, 1:]'
+    branch = '        if self.model_config["free_log_std"]:\n            self.head.eval()\n        return self._out[:, 1:]'
     source = MODEL.replace("        return self._out[:, 1:]", branch).replace(
         "self._out[:, 0]", "self._out[:, 0] * 0"
     )
@@ -150,7 +150,7 @@ def test_report_says_what_was_not_shown(project):
         },
     )
     out = run(".", "--verify", "--model-config", "c.json").out
-    line = (project / "net.py").read_text().splitlines().index("            state = [1]") + 1
+    line = (project / "net.py").read_text().splitlines().index("            self.head.eval()") + 1
     for words in (
         f"Branches that never ran: net.py:{line}.",
         "Methods that never ran: central_value_function.",

@@ -7,7 +7,7 @@ PORT = rule(
     Level.REWRITE,
     "port the class",
     "The class becomes a `PortedModule` and gains the RLModule methods. Old layers and helpers "
-    "come from `rlmodule_rnn.ported`, and `get_initial_state` becomes `initial_state_list`.",
+    "come from `rlmodule_rnn.ported`.",
 )
 GYM = rule(
     "M002",
@@ -131,7 +131,7 @@ ACTION_DISTRIBUTION = rule(
     "custom action distribution",
     "The new stack has another distribution interface and ignores `custom_action_dist`.",
     "Remove it if it equals the default. Otherwise port it to RLlib's `Distribution`, splitting on "
-    "the last axis, and set `self.action_dist_cls` in `setup` before `self.run_init()`.",
+    "the last axis, and set `self.action_dist_cls` at the top of `setup`.",
 )
 CENTRAL_CRITIC = rule(
     "M203",

@@ -137,4 +137,4 @@ class ModuleSubject(Subject):
         if slow := {
             way.__name__.replace("_", " ") for way in unrolls.values() if way is not at_once
         }:
-            yield self.finding(codes.UNROLLED, f"sequences are run {min(slow)}", r"def forward")
+            yield self.finding(codes.UNROLLED, f"sequences are run {min(slow)}", r"def _?forward")

@@ -19,6 +19,8 @@ from migrate.project.index import Project, import_bindings
 from migrate.project.source import Source
 from migrate.project.store import Revision, Store, stores_around
 
+BUILT_IN = "BuiltInModel"
+
 
 @dataclass(frozen=True)
 class Target:
@@ -56,6 +58,15 @@ def find_targets(path: Path, legacy: Path | None, exclude: list[str]) -> list[Ta
             "--legacy names the same place as PATH. Leave it out to use the kept originals."
         )
     return list(_side_by_side(path, legacy, exclude))
+
+
+def built_in_target(shown: Path) -> Target:
+    """RLlib's own model for a config, against `BuiltInModel`. Its module exists only in the jobs."""
+    file = (shown if shown.is_dir() else shown.parent) / "_built_in_model.py"
+    legacy = b"from torch import nn\nclass BuiltInModel(nn.Module):\n    is_built_in = True\n"
+    ported = b"from rlmodule_rnn.ported import BuiltInModel\n"
+    folders = [str(file.parent)]
+    return Target(shown, BUILT_IN, None, file.stem, folders, {file: legacy}, {file: ported})
 
 
 def surroundings(path: Path, exclude: list[str]) -> Project:

@@ -7,6 +7,7 @@ import functools
 import inspect
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -53,15 +54,39 @@ def build_model(cls: type, obs_space: Any, action_space: Any, given: dict[str, A
     if "." in str(given.get("custom_model") or ""):
         # The catalog's way with an import path, which here may not be importable.
         return cls(obs_space, action_space, width, config["custom_model_config"], "default_model")
-    config["custom_model"] = cls
-    return ModelCatalog.get_model_v2(obs_space, action_space, width, config, framework="torch")
+    config["custom_model"] = None if getattr(cls, "is_built_in", False) else cls
+    build_lstm = torch.nn.LSTM.__init__
+
+    def with_int_size(self: Any, input_size: Any, *args: Any, **kwargs: Any) -> None:
+        # `lstm_use_prev_action` makes it a NumPy integer, which only older torch takes.
+        build_lstm(self, int(input_size), *args, **kwargs)
+
+    with mock.patch.object(torch.nn.LSTM, "__init__", with_int_size):
+        return ModelCatalog.get_model_v2(obs_space, action_space, width, config, framework="torch")
 
 
 def call(model: Any, inputs: dict[str, Any], state: list[torch.Tensor], seq_lens: Any) -> Any:
     """Logits, values or None, and the new state."""
     batch = SampleBatch(tree.map_structure(torch.clone, inputs))
-    logits, state_out = model(batch, [x.clone() for x in state], seq_lens)
-    return logits, _values(model), state_out if state else []
+    copies = [x.clone() for x in state]
+    for window in copies if _attends(model) else ():
+        # Old training passes let gradients reach earlier steps of a sequence. A loop of single
+        # steps does the same only if the attention layer cannot detach its memory.
+        window.detach = window.clone  # type: ignore[method-assign]
+    logits, state_out = model(batch, copies, seq_lens)
+    return logits, _values(model), _next_state(model, state, state_out) if state else []
+
+
+def _attends(model: Any) -> bool:
+    return any(base.__name__ == "AttentionWrapper" for base in type(model).__mro__)
+
+
+def _next_state(model: Any, state_in: list[torch.Tensor], state_out: list[Any]) -> list[Any]:
+    """With `use_attention`, the old sampler built each window from the steps before."""
+    if not _attends(model):
+        return state_out
+    latest = [torch.as_tensor(x).reshape(len(state_in[0]), -1, x.shape[-1]) for x in state_out]
+    return [torch.cat([old, new], 1)[:, new.shape[1] :] for old, new in zip(state_in, latest)]
 
 
 def _values(model: Any) -> Any:
@@ -154,7 +179,10 @@ class _RecordingPolicy(TorchPolicy):
         )
         logits = np.array(extra["action_dist_inputs"]).reshape(-1)
         action = tree.map_structure(lambda x: np.array(x[0]), actions)
-        new_state = [np.array(x[0]) for x in state_out] if state_in else []
+        if _attends(self.model):  # A window of one step arrives without its axis.
+            state_in = [x.reshape(1, -1, x.shape[-1]) for x in state_in]
+        new = _next_state(self.model, state_in, state_out) if state_in else []
+        new_state = [to_numpy(x[0]) for x in new]
         steps.append(Step(inputs, state_in, logits, self._value, new_state, action))
         return actions, state_out, extra
 
