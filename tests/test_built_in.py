@@ -1,5 +1,7 @@
 """`BuiltInModel`, `use_lstm` and `use_attention` against the models that RLlib's old stack builds."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.models.catalog import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.preprocessors import get_preprocessor
+from support import MODEL, migrate, write
 
 from rlmodule_rnn.connectors.history import HISTORY
 from rlmodule_rnn.ported import BuiltInModel, get_model_v2, unroll
@@ -170,3 +173,18 @@ def test_a_nested_model_gets_its_lstm():
 def test_refusals(actions, config, message):
     with pytest.raises(ValueError, match=message):
         build(BOX, actions, config)
+
+
+@pytest.mark.parametrize(
+    "memory",
+    [
+        {"use_lstm": True, "lstm_use_prev_action": True, "lstm_use_prev_reward": True},
+        {"use_attention": True, "attention_memory_inference": 5, "attention_use_n_prev_actions": 2},
+    ],
+)
+def test_a_wrapped_class_verifies_through_both_samplers(project, memory):
+    source = MODEL.replace("num_outputs + 1)", "6)\n        self.num_outputs = 5")
+    write(project, {"net.py": source, "model.json": json.dumps(memory)})
+    result = migrate(".", "--verify", "--env", "CartPole-v1", "--model-config", "model.json")
+    assert (result.verdicts["Net"]["status"], result.status) == ("equivalent", 0)
+    assert not any("not compared" in note for note in result.verdicts["Net"]["notes"])

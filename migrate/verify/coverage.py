@@ -11,6 +11,8 @@ from types import FrameType
 from typing import Any
 
 _MOST = 8
+#: `PortedModule` makes this pass itself, before it calls `compute_values`.
+_DONE_BY_THE_BASE = "embeddings = self._forward(batch)[Columns.EMBEDDINGS]"
 
 
 class Coverage:
@@ -76,6 +78,7 @@ def _does_something(block: list[ast.stmt]) -> bool:
     inert = (ast.Raise, ast.Pass, ast.Assert)
     return not all(
         isinstance(s, inert)
+        or ast.unparse(s) == _DONE_BY_THE_BASE
         or (isinstance(getattr(s, "value", 0), ast.Constant) and isinstance(s, ast.Expr))
         for s in block
     )

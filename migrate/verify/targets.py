@@ -61,7 +61,7 @@ def find_targets(path: Path, legacy: Path | None, exclude: list[str]) -> list[Ta
 
 
 def built_in_target(shown: Path) -> Target:
-    """RLlib's own model for a config, against `BuiltInModel`. Its module exists only in the jobs."""
+    """RLlib's own model for a config, against `BuiltInModel`, in a module made up for it."""
     file = (shown if shown.is_dir() else shown.parent) / "_built_in_model.py"
     legacy = b"from torch import nn\nclass BuiltInModel(nn.Module):\n    is_built_in = True\n"
     ported = b"from rlmodule_rnn.ported import BuiltInModel\n"
