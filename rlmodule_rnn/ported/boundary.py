@@ -15,6 +15,7 @@ from torch import Tensor
 
 from rlmodule_rnn.connectors.history import HISTORY
 from rlmodule_rnn.modules.base import Batch, eval_mode, independent_copy
+from rlmodule_rnn.nests import map_leaves
 from rlmodule_rnn.ported import direct, views
 from rlmodule_rnn.ported.preprocessing import preprocess
 from rlmodule_rnn.ported.probe import agrees_at_once, announce, choose_unroll, private_randomness
@@ -76,7 +77,7 @@ class Boundary:
         self._calls = 0
 
         declared = views.declared_views(model.view_requirements)
-        self.views = {"obs": views.View("obs", (0,)), **views.DEFAULT_VIEWS, **declared}
+        self.views = {"obs": views.PRESENT, **views.DEFAULT_VIEWS, **declared}
         #: The columns that the model is known to read.
         self.read = {"obs"}
         model._boundary = self  # The rehearsal needs it.
@@ -170,9 +171,9 @@ class Boundary:
         def padded(x: Tensor) -> Tensor:
             if x.shape[1] < steps:
                 x = torch.cat([x, x.new_zeros(len(x), steps - x.shape[1], *x.shape[2:])], dim=1)
-            return x.reshape(*leading, *x.shape[2:])
+            return x if len(leading) == 2 else x.reshape(*leading, *x.shape[2:])
 
-        result = tree.map_structure(padded, outputs.extras) if outputs.extras else {}
+        result = map_leaves(padded, outputs.extras)
         result[Columns.ACTION_DIST_INPUTS] = padded(outputs.logits)
         if self.initial_state:
             result[Columns.STATE_OUT] = dict(zip(self.initial_state, outputs.state, strict=True))
@@ -200,7 +201,7 @@ class Boundary:
         if self.is_direct:
             used |= {k: batch[k] for k in batch.keys() - used if _is_by_step(k, batch[k], leading)}
         if len(leading) == 1:
-            used = tree.map_structure(lambda x: x[:, None], used)
+            used = map_leaves(lambda x: x[:, None], used)
         rows, steps = (*leading, 1)[:2]
         device = tree.flatten(used)[0].device
         lengths = torch.full((rows,), steps, device=device)
@@ -224,7 +225,7 @@ class Boundary:
     def _columns(self, batch: Batch) -> dict[str, Any]:
         columns = {k: v for k, v in batch.items() if k != HISTORY} if self.is_direct else {}
         for name, view in self.views.items():
-            if view == views.View("obs", (0,)):
+            if view == views.PRESENT:
                 columns[name] = self._converted(name, "obs", batch[Columns.OBS])
             elif HISTORY in batch:
                 columns[name] = self._converted(name, view.column, self._past(view, batch))
@@ -246,7 +247,7 @@ class Boundary:
         else:
             past = views.history_with_present(window, batch[Columns.OBS], self.obs_space)
         index = [shift - (view.column == "obs") for shift in view.shifts]
-        return tree.map_structure(lambda x: x[:, :, index if len(index) > 1 else index[0]], past)
+        return map_leaves(lambda x: x[:, :, index if len(index) > 1 else index[0]], past)
 
     def _converted(self, name: str, column: str, value: Any) -> Any:
         wider = {torch.float64: torch.float32}
@@ -256,14 +257,16 @@ class Boundary:
                 return preprocess(value, self.obs_space)
         else:
             wider[torch.int32] = torch.int64
-        value = tree.map_structure(lambda x: x.to(wider.get(x.dtype, x.dtype)), value)
+        value = map_leaves(lambda x: x.to(wider[x.dtype]) if x.dtype in wider else x, value)
         if column == "actions" and not self.raw_actions:
             return views.flatten_actions(value, self.action_space)
         return value
 
 
 def _is_by_step(key: str, column: Any, leading: tuple[int, ...]) -> bool:
-    leaves = [] if key in _NOT_BY_STEP or isinstance(column, list) else tree.flatten(column)
+    if key in _NOT_BY_STEP or isinstance(column, list):
+        return False
+    leaves = [column] if isinstance(column, Tensor) else tree.flatten(column)
     return bool(leaves) and all(
         isinstance(x, Tensor) and x.shape[: len(leading)] == leading for x in leaves
     )

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
-import tree
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
 from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode
+from rlmodule_rnn.nests import map_leaves
 from rlmodule_rnn.ported import construction, direct
 from rlmodule_rnn.ported.boundary import state_as_dict
 from rlmodule_rnn.ported.forms import has_direct_forward
@@ -67,7 +67,7 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         """`[B, T, ...]` as `[B*T, ...]`, in any nesting. Without state there is no time axis."""
         if not self._has_time_axis:
             return x
-        return tree.map_structure(lambda leaf: leaf.flatten(0, 1), x)
+        return map_leaves(lambda leaf: leaf.flatten(0, 1), x)
 
     # What the general form calls.
 

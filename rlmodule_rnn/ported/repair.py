@@ -54,7 +54,9 @@ def _is_nan(outputs: Outputs) -> Tensor:
 
 
 def unusable(outputs: Outputs) -> Tensor:
-    return _is_nan(outputs) | outputs.logits.isneginf().all(-1)
+    # The largest logit is NaN if any is, and -inf if no action is legal.
+    bad = ~(outputs.logits.detach().amax(-1) > -torch.inf)
+    return bad if outputs.values is None else bad | ~outputs.values.isfinite()
 
 
 def _rerun_without(

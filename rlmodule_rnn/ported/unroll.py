@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ import tree
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
+from rlmodule_rnn.nests import map_leaves
 from rlmodule_rnn.ported import direct
 from rlmodule_rnn.ported.views import InputDict
 
@@ -24,13 +25,13 @@ class Sequences:
     lengths: Tensor  #: `[B]`, without the padding.
     state_keys: tuple[str, ...]
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
-        rows, steps = tree.flatten(self.columns)[0].shape[:2]
+        rows, steps = tree.flatten(self.columns[Columns.OBS])[0].shape[:2]
         return rows, steps
 
     def select(self, index: Any) -> dict[str, Any]:
-        return tree.map_structure(lambda column: column[index], self.columns)
+        return map_leaves(lambda column: column[index], self.columns)
 
     def without_padding(self) -> Sequences:
         """Cut to the longest row, as the old stack did, and repeat last steps to fill the rest.
@@ -44,9 +45,12 @@ class Sequences:
         time = torch.arange(int(self.lengths.max()), device=device).minimum(
             self.lengths[:, None] - 1
         )
-        return replace(
-            self, columns=self.select((torch.arange(rows, device=device)[:, None], time))
-        )
+        flat = (time + steps * torch.arange(rows, device=device)[:, None]).flatten()
+
+        def filled(column: Tensor) -> Tensor:
+            return column.flatten(0, 1).index_select(0, flat).unflatten(0, time.shape)
+
+        return replace(self, columns=map_leaves(filled, self.columns))
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ def at_once(model: Any, inputs: Sequences, with_values: bool, read: Any = None) 
         # Legacy code edits its inputs in place.
         return x.clone(memory_format=torch.contiguous_format)
 
-    columns = tree.map_structure(
+    columns = map_leaves(
         copied if has_time_axis else lambda x: copied(x).flatten(0, 1), inputs.columns
     )
     state = list(map(copied, inputs.state))
@@ -143,6 +147,8 @@ def _shaped_like(state_in: list[Tensor], state_out: list[Any], name: str) -> lis
     if not state_in:
         return []
     new = [torch.as_tensor(x) for x in state_out]
+    if [x.shape for x in new] == [x.shape for x in state_in]:
+        return new
     if [x.squeeze().shape for x in new] != [x.squeeze().shape for x in state_in]:
         raise ValueError(
             f"{name} took state of shapes {[tuple(x.shape) for x in state_in]} and "
@@ -182,5 +188,6 @@ def row_by_row(model: Any, inputs: Sequences, with_values: bool) -> Outputs:
 def _joined(parts: list[Outputs], axis: int, state: list[Tensor]) -> Outputs:
     values = [part.values for part in parts if part.values is not None]
     logits = torch.cat([part.logits for part in parts], dim=axis)
-    extras = tree.map_structure(lambda *xs: torch.cat(xs, dim=axis), *(p.extras for p in parts))
-    return Outputs(logits, torch.cat(values, dim=axis) if values else None, state, extras)
+    extras = [part.extras for part in parts]
+    joined = tree.map_structure(lambda *xs: torch.cat(xs, dim=axis), *extras) if extras[0] else {}
+    return Outputs(logits, torch.cat(values, dim=axis) if values else None, state, joined)

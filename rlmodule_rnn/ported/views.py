@@ -48,6 +48,7 @@ class View:
     shifts: tuple[int, ...]
 
 
+PRESENT = View("obs", (0,))
 #: Every legacy model could read these without asking.
 DEFAULT_VIEWS = {"prev_actions": View("actions", (-1,)), "prev_rewards": View("rewards", (-1,))}
 
