@@ -39,6 +39,10 @@ ModelConfig = Annotated[
     Path | None, Option(metavar="FILE", help="The old `model` dict, as JSON, YAML or TOML.")
 ]
 Classes = Annotated[list[str] | None, Option("--class", metavar="NAME", help="Only this class.")]
+Checkpoint = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="An old checkpoint, whose spaces, config and weights to use."),
+]
 Timeout = Annotated[
     float | None, Option(min=0.1, help="Seconds for each side of each class; 120 if not set.")
 ]
@@ -101,6 +105,8 @@ def port(
     Other commands, each with its own --help:
       migrate verify PATH    run both versions and compare their outputs
       migrate doctor PATH    say why a model would learn badly
+      migrate checkpoint OLD NEW
+                             carry trained weights over
       migrate undo PATH      restore the originals
       migrate explain CODE   say what a code means
 
@@ -161,11 +167,15 @@ def port(
 
 
 def _settings(
-    path: Path, env: str | None, model_config: Path | None, timeout: float | None = None
+    path: Path,
+    env: str | None,
+    model_config: Path | None,
+    timeout: float | None = None,
+    checkpoint: Path | None = None,
 ) -> Settings:
     from migrate.verify.settings import load_settings
 
-    return load_settings(path, env, model_config, timeout)
+    return load_settings(path, env, model_config, timeout, checkpoint)
 
 
 @other_app.command("verify")
@@ -177,6 +187,7 @@ def verify_command(
     classes: Classes = None,
     env: Env = None,
     model_config: ModelConfig = None,
+    checkpoint: Checkpoint = None,
     legacy_python: Annotated[
         str | None, Option(metavar="EXE", help="Record the old side with this Python and its Ray.")
     ] = None,
@@ -195,7 +206,7 @@ def verify_command(
 
     with _reporting(output) as report:
         path = checked_path(path)
-        settings = _settings(path, env, model_config, timeout)
+        settings = _settings(path, env, model_config, timeout, checkpoint)
         if legacy_python and not shutil.which(legacy_python):
             raise MigrateError(
                 f"--legacy-python {legacy_python} is not a program. Give the `python` of the "
@@ -223,6 +234,7 @@ def doctor(
     classes: Classes = None,
     env: Env = None,
     model_config: ModelConfig = None,
+    checkpoint: Checkpoint = None,
     timeout: Timeout = None,
     output: FormatOption = Format.TEXT,
     exclude: Exclude = None,
@@ -236,12 +248,45 @@ def doctor(
 
     with _reporting(output) as report:
         path = checked_path(path)
-        settings = _settings(path, env, model_config, timeout)
+        settings = _settings(path, env, model_config, timeout, checkpoint)
         examined, findings = examine(path, classes or [], exclude or [], settings, progress)
         report.examinations(examined, findings)
     problems = any(finding.rule.level is Level.MANUAL for finding in findings)
     healthy = not problems and {one.status for one in examined} - {ABSTRACT} == {HEALTHY}
     raise typer.Exit(report.close(DONE if healthy else WORK_LEFT))
+
+
+@other_app.command("checkpoint")
+def checkpoint_command(
+    old: Annotated[Path, Argument(metavar="OLD", help="An algorithm's or policy's checkpoint.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="The folder to write.")],
+    module: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]pkg.mod:Class", help="The ported class; NAME is a policy or model."),
+    ] = None,
+    policy: Annotated[list[str] | None, Option(metavar="ID", help="Only this policy.")] = None,
+    env: Annotated[
+        str | None, Option(metavar="ID|pkg.mod:Class", help="For the spaces, before Ray 1.5.")
+    ] = None,
+    model_config: Annotated[
+        Path | None, Option(metavar="FILE", help="Settings in place of the checkpoint's.")
+    ] = None,
+    max_size: Annotated[float, Option(metavar="GB", min=0, help="The largest file to read.")] = 4,
+    timeout: Annotated[float, Option(min=0.1, help="Seconds for building the modules.")] = 120,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Convert a checkpoint of the old stack, without running anything in it.
+
+    NEW/<policy id> is a plain RLModule checkpoint, with the filter and optimizer beside it.
+    """
+    from migrate.checkpoint.run import Request, convert_checkpoint
+    from migrate.verify.settings import read_config_file
+
+    with _reporting(output) as report:
+        given = read_config_file(model_config) if model_config else {}
+        request = Request(old, new, module or [], policy or [], env, given, max_size, timeout)
+        is_done = convert_checkpoint(request, report)
+    raise typer.Exit(report.close(DONE if is_done else WORK_LEFT))
 
 
 @other_app.command()

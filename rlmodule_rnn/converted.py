@@ -24,6 +24,8 @@ class Converted:
     clip_actions: bool = False
     #: True for the sign of the reward, or a bound.
     clip_rewards: bool | float | None = None
+    #: Whether rollouts showed the model clipped rewards, which they did only with connectors.
+    clipped_in_rollouts: bool = False
     iteration: int = 0
     env_steps: int = 0
     kl_coeff: float | None = None

@@ -8,15 +8,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
 from migrate import codes
+from migrate.checkpoint.weights import load_strictly
 from migrate.codes import Finding
 from migrate.doctor.checks import examine
 from migrate.doctor.legacy_subject import LegacySubject
 from migrate.doctor.module_subject import ModuleSubject
 from migrate.doctor.subject import LENGTHS, Subject, one_line, place_of_error
-from migrate.verify import recording
+from migrate.verify import recording, tagged
 from migrate.verify.child import is_out_of_memory
 from migrate.verify.legacy import old_names
 from migrate.verify.legacy.spaces import NoSpaces, choose_spaces
@@ -42,8 +44,15 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
 
 def _examine(cls: type, job: dict[str, Any], loader: Loader) -> tuple[list[Finding], list[str]]:
     settings = job["settings"]
+    settings["model_config"] = tagged.untag(settings["model_config"], gymnasium.spaces)
 
     def subject_in(env: Any, lengths: list[int] = LENGTHS) -> Subject:
+        subject = fresh_subject_in(env, lengths)
+        if "checkpoint" in settings:
+            load_strictly(subject.model, recording.load(settings["checkpoint"])["weights"])
+        return subject
+
+    def fresh_subject_in(env: Any, lengths: list[int]) -> Subject:
         seed_everything(0)
         if not issubclass(cls, RLModule):
             return LegacySubject(old_names.as_nn_module(cls), env, settings, lengths)
@@ -79,6 +88,8 @@ def _examine(cls: type, job: dict[str, Any], loader: Loader) -> tuple[list[Findi
         notes = [f"{source}: {obs} -> {actions}; {len(subject.steps)} {kind} steps", *chosen.notes]
         notes += [f"The first attempt raised {loader.explain(error)}." for error in errors[:1]]
         return examine(subject), notes
+    if "checkpoint" in settings:
+        raise errors[0]  # It may be the checkpoint of another class.
     return [_failure(cls, errors[0], job)], []
 
 

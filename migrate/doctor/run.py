@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from migrate import codes
 from migrate.analysis import old_stack
 from migrate.analysis.models import Models, Status
 from migrate.analysis.reach import Reach
+from migrate.checkpoint.for_checks import Attempt, Job, run_with_policy
 from migrate.checks import training, undefined, unported
 from migrate.codes import Finding, Level
 from migrate.errors import MigrateError
@@ -101,13 +103,13 @@ def _patients(
 
 
 def _examine_one(
-    models: Models, target: Target, cls: Class | None, job: dict[str, Any]
-) -> tuple[Examination, list[Finding]]:
+    models: Models, target: Target, cls: Class | None, job: Job, policies: dict[str, Job]
+) -> tuple[Examination, list[Finding], Attempt | None]:
     is_legacy = cls is not None and models.status(cls) in (Status.PORTABLE, Status.REFUSED)
     task = {"task": "migrate.doctor.job:run", "is_legacy": is_legacy, "path": str(target.path)}
-    result: dict[str, Any] = (
-        {"error": target.obstacle} if target.obstacle else run_job(job | task, job["timeout"])
-    )
+    run = partial(run_job, timeout=job["timeout"])
+    attempt = None if target.obstacle else run_with_policy(job | task, policies, run)
+    result: dict[str, Any] = attempt.result if attempt else {"error": target.obstacle}
     findings = list(_by_reading(models, cls)) if cls else []
     findings += [Finding(**f | {"path": Path(f["path"])}) for f in result.get("findings", [])]
     findings = [finding for finding in findings if not is_accepted(models.project, finding)]
@@ -119,8 +121,9 @@ def _examine_one(
         status, notes = ABSTRACT, ["Its code is examined in its subclasses."]
     else:
         status = NOT_CHECKED if "error" in result else HEALTHY
+    notes = [attempt.note, *notes] if attempt and attempt.note else notes
     found = sorted({finding.code for finding in findings})
-    return Examination(target.path, target.qualname, status, found, notes), findings
+    return Examination(target.path, target.qualname, status, found, notes), findings, attempt
 
 
 def examine(
@@ -134,11 +137,15 @@ def examine(
         raise MigrateError(
             f"There is no model or RLModule in {path}. Name one with --class pkg.mod:Class."
         )
-    examined = []
+    examined, is_checkpoint_used = [], False
     with tempfile.TemporaryDirectory(prefix="migrate-") as scratch:
+        policies = settings.policies(Path(scratch))
         for target, cls in progress(patients, "Examining"):
             job = job_for(target, target.ported, settings, Path(scratch))
-            examination, own = _examine_one(models, target, cls, job)
+            examination, own, attempt = _examine_one(models, target, cls, job, policies)
+            is_checkpoint_used |= attempt is not None and not attempt.misfit
             examined.append(examination)
             findings.update(own)
+    if policies and not is_checkpoint_used:
+        examined = [replace(e, status=NOT_CHECKED) if e.status == HEALTHY else e for e in examined]
     return examined, sorted(findings)

@@ -107,11 +107,11 @@ def decode_space(entry: dict[str, Any], spaces: Any) -> Any:
     if kind == "Box":
         return spaces.Box(entry["low"], entry["high"], entry["low"].shape, entry["low"].dtype)
     if kind == "MultiDiscrete":
-        return spaces.MultiDiscrete(
-            entry["nvec"], start=entry["start"] + np.zeros_like(entry["nvec"])
-        )
+        start = entry["start"] + np.zeros_like(entry["nvec"])
+        # Old gyms have no `start`.
+        return spaces.MultiDiscrete(entry["nvec"], **({"start": start} if start.any() else {}))
     if kind == "Discrete":
-        return spaces.Discrete(entry["n"], start=entry["start"])
+        return spaces.Discrete(entry["n"], **({"start": entry["start"]} if entry["start"] else {}))
     return spaces.MultiBinary(entry["n"])
 
 

@@ -16,7 +16,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from migrate.verify import recording
+from migrate.verify import recording, tagged
 from migrate.verify.passes import seed_everything
 from rlmodule_rnn import configure
 from rlmodule_rnn.modules.base import BaseModule
@@ -78,7 +78,8 @@ class Replay:
     def __init__(self, cls: type, recorded: dict[str, Any], connectors: Any = None) -> None:
         settings = recorded["settings"]
         self.env = env = _ReplayEnv(recorded)
-        model_config = {**settings["model_config"], "custom_action_dist": None}
+        model_config = tagged.untag(settings["model_config"], gymnasium.spaces)
+        model_config["custom_action_dist"] = None
         # PPO's own default for this differs from the old stack's general one.
         model_config.setdefault("vf_share_layers", True)
         model_config.setdefault("max_seq_len", 20)

@@ -7,9 +7,11 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from migrate.checkpoint.for_checks import Attempt, Job, run_with_policy
 from migrate.errors import MigrateError
 from migrate.port import Progress
 from migrate.project.store import digest
@@ -85,6 +87,7 @@ def verify(
     """`tests` is a folder in which to leave a test for each class that proved equivalent."""
     with tempfile.TemporaryDirectory(prefix="migrate-") as folder:
         scratch = Path(folder)
+        policies = settings.policies(scratch)
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
         try:
             futures = []
@@ -93,11 +96,12 @@ def verify(
                 old["python"] = legacy_python
                 new = job_for(target, target.ported, settings, scratch)
                 futures.append(
-                    pool.submit(_verify_one, target, old, new, scratch / f"{number}.npz")
+                    pool.submit(_verify_one, target, old, new, policies, scratch / f"{number}.npz")
                 )
-            results = [future.result() for future in progress(futures, "Verifying")]
+            attempts = [future.result() for future in progress(futures, "Verifying")]
         finally:
             pool.shutdown(cancel_futures=True)
+        results = _unless_checkpoint_unused(attempts)
         for number, (target, (verdict, _)) in enumerate(zip(targets, results, strict=True)):
             if tests and verdict.status == EQUIVALENT:
                 written = emit_test(tests, target, scratch / f"{number}.npz", verdict.ran_with)
@@ -112,6 +116,19 @@ def verify(
     return verdicts
 
 
+def _unless_checkpoint_unused(
+    attempts: list[tuple[Verdict, Attempt | None]],
+) -> list[tuple[Verdict, bool]]:
+    """Each verdict, and whether its class is abstract. Some class must take a checkpoint."""
+    is_used = any(attempt and not attempt.misfit for _, attempt in attempts)
+    results = []
+    for verdict, attempt in attempts:
+        if attempt and attempt.misfit and not is_used:
+            verdict = Verdict(verdict.path, verdict.name, NOT_CHECKED, [attempt.misfit])
+        results.append((verdict, bool(attempt and attempt.result.get("abstract"))))
+    return results
+
+
 def _through_heirs(verdict: Verdict, heirs: list[Verdict]) -> Verdict:
     """An abstract base has no outputs of its own; its code runs in its subclasses."""
     equal = [heir.name for heir in heirs if heir.status == EQUIVALENT]
@@ -122,31 +139,34 @@ def _through_heirs(verdict: Verdict, heirs: list[Verdict]) -> Verdict:
 
 
 def _verify_one(
-    target: Target, legacy: dict[str, Any], ported: dict[str, Any], recording: Path
-) -> tuple[Verdict, bool]:
-    """The verdict, and whether the class is abstract."""
+    target: Target, legacy: Job, ported: Job, policies: dict[str, Job], recording: Path
+) -> tuple[Verdict, Attempt | None]:
+    """The verdict, and how the legacy class ran."""
 
     def not_checked(reason: str) -> Verdict:
         return Verdict(target.path, target.qualname, NOT_CHECKED, [reason])
 
     if target.obstacle:
-        return not_checked(target.obstacle), False
+        return not_checked(target.obstacle), None
     task = {"task": "migrate.verify.legacy.record:record", "recording": str(recording)}
-    old = run_job({**legacy, **task}, legacy["timeout"], legacy["python"])
+    run = partial(run_job, timeout=legacy["timeout"], python=legacy["python"])
+    attempt = run_with_policy(legacy | task, policies, run)
+    old = attempt.result
     if "error" in old:
-        return not_checked(f"legacy side: {old['error']}"), old.get("abstract", False)
+        return not_checked(f"legacy side: {old['error']}"), attempt
     task |= {"task": "migrate.verify.ported:check", "legacy_failures": old["failures"]}
     new = run_job({**ported, **task}, ported["timeout"])
     if "error" in new:
-        return not_checked(f"ported side: {new['error']}"), False
+        return not_checked(f"ported side: {new['error']}"), attempt
     differences, problems, notes = (
         new.pop(key, []) for key in ("differences", "problems", "notes")
     )
     ran_with = {
         **new,
-        **{key: legacy["settings"].get(key) for key in ("model_config", "connectors")},
+        **{key: attempt.settings.get(key) for key in ("model_config", "connectors")},
     }
     status = DIFFERENT if differences else EQUIVALENT
-    return Verdict(
-        target.path, target.qualname, status, differences, problems, notes, ran_with
-    ), False
+    if attempt.note:
+        notes.insert(0, attempt.note)
+    verdict = Verdict(target.path, target.qualname, status, differences, problems, notes, ran_with)
+    return verdict, attempt

@@ -72,7 +72,7 @@ def _yaml(text: str) -> Any:
     return yaml.load(text, _YamlLoader)
 
 
-def _from_config_file(path: Path) -> dict[str, Any]:
+def read_config_file(path: Path) -> dict[str, Any]:
     """The old `model` dict itself, or a whole config or Tune experiment."""
     content = _read(path)
     for experiment in (content, *content.values()):
@@ -101,7 +101,7 @@ def _checked(table: Any, place: str, folder: Path) -> dict[str, Any]:
     if (_SPACES[0] in settings) != (_SPACES[1] in settings):
         raise MigrateError(f"{place} needs both observation_space and action_space, or neither.")
     if isinstance(settings.get("model_config"), str):
-        settings = {**_from_config_file(folder / settings.pop("model_config")), **settings}
+        settings = {**read_config_file(folder / settings.pop("model_config")), **settings}
     return settings
 
 
@@ -112,6 +112,15 @@ class Settings:
     general: dict[str, Any]
     by_class: dict[str, dict[str, Any]]
     flags: dict[str, Any]
+    checkpoint: Path | None = None
+
+    def policies(self, scratch: Path) -> dict[str, dict[str, Any]]:
+        """What each of the checkpoint's policies puts in place of a class's settings."""
+        if self.checkpoint is None:
+            return {}
+        from migrate.checkpoint.for_checks import policy_settings
+
+        return policy_settings(self.checkpoint.resolve(), self.flags, scratch)
 
     def for_class(self, qualname: str) -> dict[str, Any]:
         merged: dict[str, Any] = dict(_DEFAULTS)
@@ -132,9 +141,13 @@ class Settings:
 
 
 def load_settings(
-    path: Path, env: str | None, model_config: Path | None, timeout: float | None
+    path: Path,
+    env: str | None,
+    model_config: Path | None,
+    timeout: float | None,
+    checkpoint: Path | None = None,
 ) -> Settings:
-    flags = _from_config_file(model_config) if model_config else {}
+    flags = read_config_file(model_config) if model_config else {}
     flags |= {
         key: value for key, value in (("env", env), ("timeout", timeout)) if value is not None
     }
@@ -148,5 +161,5 @@ def load_settings(
                 name: _checked(own, f"{place}, class {name}", folder)
                 for name, own in classes.items()
             }
-            return Settings(folder, _checked(table, place, folder), by_class, flags)
-    return Settings(None, {}, {}, flags)
+            return Settings(folder, _checked(table, place, folder), by_class, flags, checkpoint)
+    return Settings(None, {}, {}, flags, checkpoint)

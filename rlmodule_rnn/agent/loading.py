@@ -87,7 +87,8 @@ def _converted(folder: Path) -> Step:
     module, rest = saved.module_in(folder), Converted.read(folder)
     space = _space_of(module)
     scaling = Scaling(space) if rest.statistics is None else FlatScaling(space, rest.statistics)
-    settings = EnvSettings(rest.normalize_actions, rest.clip_actions, rest.clip_rewards)
+    limit = rest.clip_rewards if rest.clipped_in_rollouts else None
+    settings = EnvSettings(rest.normalize_actions, rest.clip_actions, limit)
     return Step(module, scaling, settings)
 
 

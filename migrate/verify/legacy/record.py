@@ -10,7 +10,8 @@ import numpy as np
 import ray
 import torch
 
-from migrate.verify import recording
+from migrate.checkpoint.weights import load_strictly
+from migrate.verify import recording, tagged
 from migrate.verify.child import CannotCheck, is_out_of_memory
 from migrate.verify.legacy import old_names
 from migrate.verify.legacy.batches import record_passes
@@ -19,6 +20,7 @@ from migrate.verify.legacy.spaces import NoSpaces, choose_spaces
 from migrate.verify.loader import Loader, TrainingBlocked
 from migrate.verify.made_up import MadeUpEnv
 from migrate.verify.passes import cut_into_rows, disturb, seed_everything, to_numpy
+from migrate.verify.tape import gym
 
 _MADE_UP_LENGTHS = [18, 7, 3]
 _REAL_LENGTHS = [200, 50, 7]
@@ -42,7 +44,7 @@ class _Recorder:
     def __init__(self, cls: type, job: dict[str, Any], loader: Loader) -> None:
         self.original, self.cls = cls, old_names.as_nn_module(cls)
         self.settings, self.loader = job["settings"], loader
-        self.config = self.settings["model_config"]
+        self.config = tagged.untag(self.settings["model_config"], gym.spaces)
         self.notes: list[str] = []
 
     def _sampler(self) -> Sampler:
@@ -90,7 +92,7 @@ class _Recorder:
             return {
                 "class": self.original.__name__,
                 "ray": ray.__version__,
-                "settings": self.settings,
+                "settings": {k: v for k, v in self.settings.items() if k != "checkpoint"},
                 "spaces": encoded,
                 "origin": chosen.origin,
                 "real_episodes": played is env,
@@ -108,7 +110,11 @@ class _Recorder:
         lazy = any("Uninitialized" in type(p).__name__ for p in sampler.model.parameters())
         if lazy or list(trial.model.state_dict()) != list(sampler.model.state_dict()):
             sampler.play(env, [1])  # Its first forward pass makes layers.
-        weights = disturb(sampler.model, strength)
+        if "checkpoint" in self.settings:
+            load_strictly(sampler.model, recording.load(self.settings["checkpoint"])["weights"])
+            weights = {key: value.clone() for key, value in sampler.model.state_dict().items()}
+        else:
+            weights = disturb(sampler.model, strength)
         return sampler, weights, sampler.play(env, lengths)
 
     def _results(self, sampler: Sampler, weights: dict[str, Any], tape: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from migrate.verify import recording
 from migrate.verify.child import CannotCheck
 from migrate.verify.legacy import envs, guess
 from migrate.verify.loader import Loader
@@ -48,11 +49,11 @@ def choose_spaces(
     cls: type, settings: dict[str, Any], loader: Loader, attempt: Callable[[Any], Any]
 ) -> Chosen:
     """`attempt` raises if the class cannot act in an env."""
+    saved = recording.load(settings["checkpoint"])["spaces"] if "checkpoint" in settings else []
+    if saved:
+        return _of_checkpoint(saved, settings, loader)
     if settings.get("env"):
-        try:
-            env = envs.make_env(settings["env"], settings.get("env_config", {}))
-        except Exception as error:
-            raise CannotCheck(f"the env cannot be made: {loader.explain(error)}") from None
+        env = _env(settings, loader)
         obs_space, action_space = envs.spaces_of(env)
         if envs.is_multi_agent(env):
             note = "The env has several agents, so made-up episodes in the first one's spaces ran."
@@ -72,6 +73,30 @@ def choose_spaces(
     except Exception as error:
         raise NoSpaces from error
     return Chosen(obs_space, action_space, "generic")
+
+
+def _env(settings: dict[str, Any], loader: Loader) -> Any:
+    try:
+        return envs.make_env(settings["env"], settings.get("env_config", {}))
+    except Exception as error:
+        raise CannotCheck(f"the env cannot be made: {loader.explain(error)}") from None
+
+
+def _of_checkpoint(saved: list[Any], settings: dict[str, Any], loader: Loader) -> Chosen:
+    obs_space, action_space = (recording.decode_space(entry, gym.spaces) for entry in saved)
+    chosen = Chosen(obs_space, action_space, "the checkpoint")
+    if settings.get("env"):
+        env = _env(settings, loader)
+        ours, its = (
+            list(map(recording.describe_space, pair))
+            for pair in ((obs_space, action_space), envs.spaces_of(env))
+        )
+        if ours == its and not envs.is_multi_agent(env):
+            chosen.env = env
+        else:
+            reason = "several agents" if envs.is_multi_agent(env) else "other spaces"
+            chosen.notes.append(f"{settings['env']} has {reason}, so made-up episodes ran.")
+    return chosen
 
 
 def _class_trees(cls: type, loader: Loader) -> list[ast.ClassDef]:

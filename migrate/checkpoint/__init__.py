@@ -1,0 +1,1 @@
+"""Reads checkpoints of the old stack without running them, and converts them."""

@@ -1,0 +1,129 @@
+"""The job that builds each module and writes it. It runs the user's class, in a child process."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+
+from migrate.checkpoint.policies import Arrays, OldPolicy, read_checkpoint
+from migrate.checkpoint.weights import load_strictly
+from migrate.verify import recording, tagged
+from migrate.verify.child import CannotCheck, is_out_of_memory
+from migrate.verify.legacy import envs
+from migrate.verify.loader import Loader, TrainingBlocked
+from rlmodule_rnn.connectors.filters import Moments
+from rlmodule_rnn.converted import Converted
+from rlmodule_rnn.ported import BuiltInModel
+from rlmodule_rnn.ported.preprocessing import processed_space
+
+
+def run(job: dict[str, Any]) -> dict[str, Any]:
+    old = read_checkpoint(Path(job["old"]), job["given"], job["only"], job["max_size"])
+    loader, results = Loader(job["sources"]), []
+    with loader.active(job["search_paths"]):
+        for name, policy in old.policies.items():
+            try:
+                cls = _class_named(job["modules"][name], loader)
+                spaces = policy.spaces or _spaces_of(job["env"], job["given"])
+                results.append(
+                    {"policy": name, **convert(policy, cls, spaces, Path(job["new"], name))}
+                )
+            except (Exception, TrainingBlocked) as error:
+                cause = loader.explain(error)
+                if is_out_of_memory(error):
+                    cause = "its spaces and config describe a model far larger than its weights"
+                return {"error": f"Policy {name!r}: {cause}"}
+    for result in results if loader.scripts else ():
+        result["problems"].append(
+            f"Importing {Path(loader.scripts[0]).name} starts training, and loading the checkpoint "
+            'imports it. Put its training under `if __name__ == "__main__":`.'
+        )
+    return {"policies": results}
+
+
+def _class_named(reference: str | None, loader: Loader) -> type:
+    if reference is None:
+        return BuiltInModel
+    try:
+        cls = loader.load(*reference.split(":"))
+    except ModuleNotFoundError as error:
+        raise CannotCheck(
+            f"--module {reference} cannot be imported ({error}). Run the command from the folder "
+            "that your code is imported from, or set PYTHONPATH"
+        ) from None
+    if loader.failures:
+        raise CannotCheck(f"importing {reference} fails: {loader.failures[0].error}")
+    if not (isinstance(cls, type) and issubclass(cls, RLModule)):
+        raise CannotCheck(f"{reference} is not an RLModule. Port it first, with `migrate PATH`")
+    return cls
+
+
+def _spaces_of(env: str, given: dict[str, Any]) -> tuple[Any, Any]:
+    made = envs.make_env(env, given.get("env_config", {}))
+    obs_space, action_space = (
+        recording.decode_space(recording.encode_space(space), gymnasium.spaces)
+        for space in envs.spaces_of(made)
+    )
+    return obs_space, action_space
+
+
+def convert(policy: OldPolicy, cls: type, spaces: tuple[Any, Any], folder: Path) -> dict[str, Any]:
+    """Write one policy, and say what was carried over."""
+    obs_space, action_space = spaces
+    statistics = policy.statistics and Moments(**policy.statistics)
+    if statistics:
+        obs_space = processed_space(obs_space)  # What the filter hands to the module.
+        if statistics.mean.shape != obs_space.shape:
+            raise CannotCheck(
+                f"its filter's statistics have the shape {statistics.mean.shape}, but its flat "
+                f"observations have {obs_space.shape}"
+            )
+    model_config = tagged.untag(policy.model_config, gymnasium.spaces)
+    module = RLModuleSpec(cls, obs_space, action_space, model_config=model_config).build()
+    load_strictly(module, policy.weights)
+    optimizer, problems = _optimizer_by_name(module, policy), list(policy.problems)
+    if policy.optimizer and not optimizer:
+        problems.append(
+            "The optimizer did not cover the model's parameters in their order, so training will "
+            "resume with a fresh one. Expect a dip, or lower `lr` at first."
+        )
+    if custom := model_config.get("custom_action_dist"):
+        problems.append(
+            f"The custom action distribution {custom!r} is not carried over. Check that the class "
+            "sets a port of it as `action_dist_cls`, or that the default one will do."
+        )
+    module.save_to_path(folder)
+    rest = Converted(
+        **policy.env_settings, **policy.progress, statistics=statistics or None, optimizer=optimizer
+    )
+    rest.write(folder)
+    return {
+        "module": cls.__name__,
+        "observation_space": recording.describe_space(spaces[0]),
+        "action_space": recording.describe_space(action_space),
+        "weights": len(policy.weights),
+        "filter_count": statistics.count if statistics else None,
+        "optimizer": bool(optimizer),
+        "iteration": rest.iteration,
+        "problems": problems,
+    }
+
+
+def _optimizer_by_name(module: Any, policy: OldPolicy) -> dict[str, Arrays]:
+    """Its positions follow the old weights' order, less buffers and repeats of shared layers."""
+    own = module.state_dict(keep_vars=True)
+    names = {id(parameter): name for name, parameter in module.named_parameters()}
+    ordered = list(dict.fromkeys(names[i] for k in policy.weights if (i := id(own[k])) in names))
+    if len(ordered) != len(policy.optimizer):
+        return {}
+    by_name = {name: kept for name, kept in zip(ordered, policy.optimizer, strict=True) if kept}
+    fits = all(
+        np.shape(value) in ((), tuple(own[name].shape))
+        for name, kept in by_name.items()
+        for value in kept.values()
+    )
+    return by_name if fits else {}

@@ -1,0 +1,95 @@
+"""Works out the config that a policy ran with, in today's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from migrate.checkpoint.pickles import Opaque
+from migrate.checkpoint.values import Decoder, Unsupported, fields
+from migrate.errors import MigrateError
+
+#: What RLlib puts under a key that it has retired.
+_DEPRECATED = -1
+_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
+_OPTIONS = ("custom_model_config", "custom_options")
+
+
+def overlaid(base: Mapping[Any, Any], own: Mapping[Any, Any]) -> dict[Any, Any]:
+    """An algorithm's config under that of one policy, as RLlib merged them."""
+    models = [fields(config.get("model")) for config in (base, own)]
+    options = {k: fields(models[0].get(k)) | fields(models[1].get(k)) for k in _OPTIONS}
+    return {**base, **own, "model": models[0] | models[1] | {k: v for k, v in options.items() if v}}
+
+
+def model_config(
+    config: Mapping[Any, Any], given: Mapping[str, Any], decoder: Decoder, weights: Collection[str]
+) -> dict[str, Any]:
+    """`given` is the user's own, and wins."""
+    stored = dict(fields(config.get("model")))
+    if isinstance(custom := stored.get("custom_model"), Opaque):
+        # The class itself. A dot in the name would mean an import path, which is built otherwise.
+        stored["custom_model"] = _class_name(custom)
+    model = _decoded(stored, given, decoder, "model")
+    model |= {key: True for key in _SWITCHES if config.get(key) is True}
+    if config.get("preprocessor_pref", "") is None:
+        model["_disable_preprocessor_api"] = True
+    if model.pop("lstm_use_prev_action_reward", False) is True:
+        model |= {"lstm_use_prev_action": True, "lstm_use_prev_reward": True}
+    if model.get("custom_options") == _DEPRECATED:
+        del model["custom_options"]
+    # A config from beside the checkpoint lacks its algorithm's default, which the weights show.
+    if not isinstance(shared := config.get("vf_share_layers"), bool):
+        layers = " ".join(weights)
+        shared = "_value_branch." in layers and "_value_branch_separate" not in layers
+    model.setdefault("vf_share_layers", shared)
+    return model
+
+
+def _class_name(cls: Opaque) -> str:
+    names = [x for x in cls.args or () if isinstance(x, str)]  # One from the training script.
+    return (names[0] if names else cls.short_name).replace(".", "_")
+
+
+def _decoded(
+    stored: Mapping[Any, Any], given: Mapping[str, Any], decoder: Decoder, place: str
+) -> dict[str, Any]:
+    result = dict(given)
+    for key, value in stored.items():
+        inner = f"{place}[{decoder.plain(key)!r}]"
+        if key in _OPTIONS and isinstance(value, dict) and place == "model":
+            result[key] = _decoded(value, given.get(key) or {}, decoder, inner)
+            continue
+        try:
+            decoded = decoder.plain(value)
+            if place != "model" and _names_code({key: decoded}):
+                raise Unsupported("the import path of a nested model")
+        except Unsupported as what:
+            if key not in given:
+                raise MigrateError(
+                    f"{inner} is {what}, and no code is taken from a checkpoint. Give that key in "
+                    "--model-config FILE: a plain value, or null to leave it to the class."
+                ) from None
+            if given[key] is None:
+                del result[key]
+        else:
+            result.setdefault(key, decoded)
+    return result
+
+
+def _names_code(value: Any) -> bool:
+    """`get_model_v2` would import and call such a name."""
+    if isinstance(value, dict):
+        name = value.get("custom_model")
+        return (isinstance(name, str) and "." in name) or any(map(_names_code, value.values()))
+    return isinstance(value, (list, tuple)) and any(map(_names_code, value))
+
+
+def env_settings(config: Mapping[Any, Any], decoder: Decoder, before_1_5: bool) -> dict[str, Any]:
+    """A config that was saved beside the checkpoint lacks the defaults of its day."""
+    limit = decoder.plain(config.get("clip_rewards"))
+    return {
+        "normalize_actions": bool(config.get("normalize_actions", not before_1_5)),
+        "clip_actions": bool(config.get("clip_actions", before_1_5)),
+        "clip_rewards": limit if limit is None or isinstance(limit, bool) else float(limit),
+    }
