@@ -40,7 +40,7 @@ def nest_values(space: spaces.Space, leaves: Iterable[Any]) -> Any:
 
 def leading_shape(space: spaces.Space, value: Any) -> tuple[int, ...]:
     """The batch and time axes that `value` has in front of the shape of `space`."""
-    found = set()
+    found = {}
     for leaf, tensor in zip(leaf_spaces(space), leaf_values(space, value), strict=True):
         cut = tensor.ndim - len(leaf.shape)
         if cut < 1 or tuple(tensor.shape[cut:]) != leaf.shape:
@@ -48,10 +48,11 @@ def leading_shape(space: spaces.Space, value: Any) -> tuple[int, ...]:
                 f"Got a batch of shape {tuple(tensor.shape)} for the space {leaf}. Expected "
                 f"batch axes followed by {leaf.shape}: pass raw observations, not flattened ones."
             )
-        found.add(tuple(tensor.shape[:cut]))
+        # In a trace the sizes are tensors, which must be returned as they are.
+        found[tuple(map(int, tensor.shape[:cut]))] = tuple(tensor.shape[:cut])
     if len(found) != 1:
         raise ValueError(f"The parts of the batch disagree on their batch axes: {sorted(found)}.")
-    return found.pop()
+    return found.popitem()[1]
 
 
 def one_hot(space: spaces.Discrete | spaces.MultiDiscrete, value: torch.Tensor) -> torch.Tensor:

@@ -14,6 +14,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from rlmodule_rnn.agent import loading, saved
+from rlmodule_rnn.agent.observations import ObservationReader
 from rlmodule_rnn.agent.seat import Seat
 from rlmodule_rnn.spaces import nest_values
 
@@ -124,6 +125,28 @@ class Agent:
         else:
             self._seats.pop(agent_id, None)
             self._earned.pop(agent_id, None)
+
+    def export_onnx(
+        self, path: str | os.PathLike[str], *, agent_id: Any = None, observations: Any = None
+    ) -> None:
+        """Write one greedy step, with its filter and mask, as a graph that needs no torch.
+
+        The graph is first compared with torch, on `observations` or else on made-up ones.
+        """
+        try:
+            from rlmodule_rnn.export.writing import write_onnx
+        except ModuleNotFoundError as error:
+            raise ImportError(
+                "The export needs two more packages: `pip install onnx onnxruntime`."
+            ) from error
+        if self._policies.connectors:
+            raise ValueError(
+                "This policy trained with connectors of your own, which cannot go into a graph. "
+                "Export `Agent(module)`, and give the graph what they give the module."
+            )
+        step = self._policies.steps[self._known(self._policy_of(agent_id))]
+        reader = ObservationReader(step.scaling.space)
+        write_onnx(step, Path(path), None if observations is None else reader.many(observations))
 
     def _new_seat(self, agent_id: Any) -> Seat:
         name = self._known(self._policy_of(agent_id))

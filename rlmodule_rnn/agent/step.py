@@ -16,6 +16,7 @@ from torch import Tensor
 from rlmodule_rnn.agent.scaling import Scaling
 from rlmodule_rnn.connectors.filters import NORMALIZED
 from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
+from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 
 #: What is carried between steps, batch axis first: the module's `state`, its `history` window,
@@ -37,6 +38,8 @@ class Step:
         """`module` becomes this step's own."""
         self.module, self.scaling, self.settings = module, scaling, settings
         module.eval()
+        if hasattr(module, "drop_critic"):
+            module.drop_critic()
         if not all(
             p.isfinite().all() for p in module.parameters() if not torch.nn.parameter.is_lazy(p)
         ):
@@ -53,10 +56,12 @@ class Step:
         self._has_state = bool(tree.flatten(self._initial_state))
         self._is_normalized = bool((module.model_config or {}).get("normalize_observations"))
         self._bounds = [self._bounds_of(leaf) for leaf in self.action_leaves]
-        self._passes = {
-            explore: (_lean(module, name), getattr(module, f"get_{name}_action_dist_cls")())
-            for explore, name in ((False, "inference"), (True, "exploration"))
-        }
+        # Each by `explore`.
+        self._forwards = _lean(module, "inference"), _lean(module, "exploration")
+        self._distributions = (
+            module.get_inference_action_dist_cls(),
+            module.get_exploration_action_dist_cls(),
+        )
 
     def initial_memory(self, rows: int) -> Memory:
         history: dict[str, Tensor] = {}
@@ -98,16 +103,21 @@ class Step:
         else:
             batch |= extra
 
-        forward, distribution = self._passes[explore]
-        outputs = forward(batch)
+        outputs = self._forwards[explore](batch)
         logits = outputs.get(Columns.ACTION_DIST_INPUTS)
         if self._has_state:
             memory = {**memory, "state": outputs[Columns.STATE_OUT]}
-        if (chosen := outputs.get(Columns.ACTIONS)) is None:
-            drawn = distribution.from_logits(logits)
-            chosen = (drawn if explore else drawn.to_deterministic()).sample()
-        pairs = zip(self.action_leaves, leaf_values(self.action_space, chosen), strict=True)
-        return [x.reshape(-1, *leaf.shape) for leaf, x in pairs], logits, memory
+        if Columns.ACTIONS in outputs:
+            return self._leaves(outputs[Columns.ACTIONS]), logits, memory
+        return self.choose(logits, explore), logits, memory
+
+    def choose(self, logits: Tensor, explore: bool = False) -> list[Tensor]:
+        distribution = self._distributions[explore].from_logits(logits)
+        return self._leaves((distribution if explore else distribution.to_deterministic()).sample())
+
+    def _leaves(self, action: Any) -> list[Tensor]:
+        pairs = zip(self.action_leaves, leaf_values(self.action_space, action), strict=True)
+        return [x.reshape(-1, *leaf.shape) for leaf, x in pairs]
 
     def remember(self, actions: list[Tensor], memory: Memory) -> Memory:
         if not self.history.actions:
@@ -173,5 +183,7 @@ def _as_tensor(value: Any) -> Tensor:
 def _lean(module: Any, name: str) -> Any:
     """RLlib's public method only adds a switch to eval mode, which takes longer than the step."""
     public = f"forward_{name}"
-    is_stock = getattr(type(module), public) is getattr(TorchRLModule, public)
+    is_stock = getattr(type(module), public) in (
+        getattr(c, public) for c in (TorchRLModule, BaseModule)
+    )
     return getattr(module, f"_{public}" if is_stock else public)

@@ -1,0 +1,1 @@
+"""One step of a policy as an ONNX graph."""
