@@ -224,7 +224,12 @@ def _load(algo: Any, policies: dict[str, _Policy]) -> None:
         if rest.statistics is not None
     }
     connectors = {OldMeanStdFilter.__name__: state_holding(totals)} if totals else {}
-    state = {"env_to_module_connector": connectors, NUM_ENV_STEPS_SAMPLED_LIFETIME: env_steps}
+    # The weights too: RLlib's own sync skips a runner that has not yet answered the one before.
+    state = {
+        "rl_module": weights,
+        "env_to_module_connector": connectors,
+        NUM_ENV_STEPS_SAMPLED_LIFETIME: env_steps,
+    }
     for group in filter(None, (algo.env_runner_group, algo.eval_env_runner_group)):
         group.foreach_env_runner(lambda runner: runner.set_state(state))
     if algo.env_to_module_connector is not None:  # It merges, where there is no local runner.

@@ -8,6 +8,7 @@ from old_checkpoints import converted, expected, old
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from rl_support import NoiseEnv, on_learners
 
@@ -48,13 +49,16 @@ def filter_counts(runner):
     return {name: sum(part["count"] for part in parts.values()) for name, parts in state.items()}
 
 
-def test_cartpole_keeps_its_return():
+def test_cartpole_keeps_its_return(monkeypatch):
     folder = converted("2.9.3", "cartpole")
     config = PPOConfig().environment("CartPole-v1").debugging(seed=0)
     config.env_runners(num_env_runners=1, num_envs_per_env_runner=2)
     # As it was trained, by the time that it was saved.
     config.training(train_batch_size=2000, num_epochs=6, lr=[[0, 1.0], [24_000, 0.003]])
-    algo = resume(config, folder)
+    with monkeypatch.context() as patch:
+        # RLlib drops this message to a runner that is still busy with the one before.
+        patch.setattr(EnvRunnerGroup, "foreach_env_runner_async_fetch_ready", lambda *_, **__: [])
+        algo = resume(config, folder)
     try:
         assert_has_optimizer(algo, folder / "default_policy")
         assert optimizer_of(algo)[1] == pytest.approx(0.003)
