@@ -55,7 +55,9 @@ def parse_seconds(root: Path) -> float:
 def migrate_cost(root: Path, models: int) -> tuple[float, float]:
     """CPU-seconds with start-up, and peak megabytes."""
     command = [sys.executable, "-m", "migrate", str(root), "--check"]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    )
     report = process.stdout.read()
     usage = os.wait4(process.pid, 0)[2]
     if f"{models} classes to port" not in report:
@@ -77,9 +79,8 @@ def main() -> None:
             runs = [(parse_seconds(root), *migrate_cost(root, models)) for _ in range(rounds)]
         parse, whole, memory = map(statistics.median, zip(*runs, strict=True))
         ratio = statistics.median(run[1] / run[0] for run in runs)
-        print(
-            f"| {lines:,} | {models} | {parse:.2f} s | {whole:.1f} s | {ratio:.1f} | {memory:.0f} MB |"
-        )
+        cells = f"{parse:.2f} s | {whole:.1f} s | {ratio:.1f} | {memory:.0f} MB"
+        print(f"| {lines:,} | {models} | {cells} |")
 
 
 if __name__ == "__main__":

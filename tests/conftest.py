@@ -1,9 +1,12 @@
 import loopback  # noqa: F401
 
 # isort: split
+import inspect
 import os
 import shutil
 import sys
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,6 +22,19 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_connectors():
+    """Each connector's constructor would read the source of every frame on pytest's stack."""
+    from ray.rllib.connectors import connector_v2
+
+    def stack():
+        return [None, SimpleNamespace(frame=sys._getframe(2))]
+
+    quick = SimpleNamespace(stack=stack, getargvalues=inspect.getargvalues)
+    with mock.patch.object(connector_v2, "inspect", quick):
+        yield
 
 
 @pytest.fixture(scope="session")

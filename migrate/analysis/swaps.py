@@ -105,9 +105,7 @@ class Swaps:
 
     def _users_elsewhere(self, source: Source, binding: Binding) -> Iterator[Source]:
         if binding.scope is source.scope:
-            for other in self.project.sources(neighbours=True):
-                if other is not source and binding.name in other.text:
-                    yield other
+            yield from self.project.importers(source, binding.name)
 
     def still_used(self, source: Source, binding: Binding) -> bool:
         """Whether code that keeps its old meaning gets a name through `binding`."""

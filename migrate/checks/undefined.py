@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import re
 from collections.abc import Iterator
 
 from migrate import codes
@@ -18,6 +19,7 @@ from migrate.project.scopes import Reference, spans
 from migrate.project.source import Source
 
 _IMPLICIT = {*dir(builtins), "__class__", "__file__", "__module__", "__path__", "__qualname__"}
+_LOOSE_BINDING = re.compile(r":=|\b(global|nonlocal|match|type|(def|class) +\w+\[)")
 _SETS_BY_NAME = ("setattr", "__getattr__", "add_module", "register_module", "__dict__", "vars(")
 
 
@@ -26,7 +28,7 @@ def undefined_references(project: Project, source: Source) -> list[Reference]:
         return []
     # Bindings that scopes do not track count everywhere in the file.
     loose = set()
-    for node in ast.walk(source.tree):
+    for node in ast.walk(source.tree) if _LOOSE_BINDING.search(source.text) else ():
         if isinstance(node, (ast.Global, ast.Nonlocal)):
             loose.update(node.names)
         elif isinstance(node, ast.NamedExpr):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from migrate.codes import Finding
 from migrate.project import installed
+from migrate.project.mentions import Mentions
 from migrate.project.scopes import Binding, Reference, Scope, dotted
 from migrate.project.source import Source, UnreadableSource, read_source
 
@@ -52,6 +53,7 @@ class Project:
         self._sources: dict[Path, Source | None] = {}
         self._references: dict[Source, list[Reference]] = {}
         self._modules: dict[tuple[Path, str], Path | None] = {}
+        self._mentions = Mentions()
 
     def with_contents(self, contents: Mapping[Path, bytes]) -> Project:
         """The same project, as if these files had been written."""
@@ -59,6 +61,7 @@ class Project:
         changed._sources = {p: s for p, s in self._sources.items() if p not in contents}
         changed.problems = {p: f for p, f in self.problems.items() if p not in contents}
         changed._references, changed._modules = self._references, self._modules
+        changed._mentions = self._mentions
         return changed
 
     def source(self, path: Path) -> Source | None:
@@ -73,6 +76,15 @@ class Project:
     def sources(self, neighbours: bool = False) -> Iterator[Source]:
         paths = [*self.files, *self.neighbours] if neighbours else self.files
         return filter(None, map(self.source, paths))
+
+    @cached_property
+    def mentions(self) -> Mentions:
+        self._mentions.add(self.sources(neighbours=True))
+        return self._mentions
+
+    def importers(self, source: Source, name: str) -> list[Source]:
+        """The other files that may import `name` from `source`."""
+        return list(filter(None, map(self.source, self.mentions.importers(source.path, name))))
 
     def references(self, source: Source) -> list[Reference]:
         if source not in self._references:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import io
+import re
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -23,6 +26,10 @@ from migrate.rewrite.member_names import RenameMembers
 from migrate.rewrite.references import ReplaceReferences
 from migrate.rewrite.rlmodule_methods import AddRLModuleMethods
 
+#: The trees behind what `rewrite` returned, which the next stage would parse again.
+_written: dict[bytes, cst.Module] = {}
+_QUIET = (cst.BaseParenthesizableWhitespace, cst.TrailingWhitespace, cst.EmptyLine, cst.Comma)
+
 
 @contextmanager
 def room_to_recurse() -> Iterator[None]:
@@ -36,6 +43,8 @@ def room_to_recurse() -> Iterator[None]:
 
 @lru_cache(maxsize=256)
 def parse(source: Source) -> cst.Module:
+    if module := _written.pop(source.data, None):
+        return module
     source.check_depth()
     try:
         with room_to_recurse():
@@ -65,19 +74,45 @@ def why_not_rewritable(source: Source) -> Finding | None:
 class _Together(cst.CSTTransformer):
     """One traversal for all passes, so that each sees the lines that the plan speaks of."""
 
-    def __init__(self, passes: Sequence[cst.CSTTransformer]) -> None:
-        self.passes = passes
+    def __init__(
+        self, passes: Sequence[cst.CSTTransformer], is_busy: Callable[[cst.CSTNode], bool]
+    ) -> None:
+        self.passes, self.is_busy = passes, is_busy
+        self.skipped: cst.CSTNode | None = None
 
     def on_visit(self, node: cst.CSTNode) -> bool:
+        if isinstance(node, _QUIET) or (
+            isinstance(node, cst.BaseStatement) and not self.is_busy(node)
+        ):
+            self.skipped = node
+            return False
         for one in self.passes:
             one.on_visit(node)
         return True
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        if original_node is self.skipped:
+            return original_node
         for one in self.passes:
             if type(updated_node) is type(original_node):
                 updated_node = one.on_leave(original_node, updated_node)
         return updated_node
+
+    def on_visit_attribute(self, node: cst.CSTNode, attribute: str) -> None:
+        pass
+
+    def on_leave_attribute(self, original_node: cst.CSTNode, attribute: str) -> None:
+        pass
+
+
+def _busy_lines(source: Source, classes: Sequence[ClassPlan], imports: ImportPlan) -> list[int]:
+    """The lines on which a pass may have work. Visiting the others would take most of the time."""
+    words = {"import", "self *\\(", *(name for plan in classes for name in plan.renames)}
+    pattern = re.compile(rf"\b({'|'.join(words)})")
+    text = io.StringIO(source.text, newline="")
+    lines = {number for number, line in enumerate(text, start=1) if pattern.search(line)}
+    lines |= {line for line, _ in imports.replace} | imports.drop_decorators
+    return sorted(lines | {plan.line for plan in classes})
 
 
 def rewrite(source: Source, classes: Sequence[ClassPlan], imports: ImportPlan, gym: bool) -> bytes:
@@ -94,4 +129,14 @@ def rewrite(source: Source, classes: Sequence[ClassPlan], imports: ImportPlan, g
             EditImports(imports, line_of),
             *([UseGymnasium()] if gym else []),
         ]
-        return source.encode(module.visit(_Together(passes)).code)
+        busy = _busy_lines(source, classes, imports)
+
+        def is_busy(node: cst.CSTNode) -> bool:
+            first = min(map(line_of, (node, *getattr(node, "decorators", ()))))
+            return bisect_left(busy, first) < bisect_right(busy, positions[node].end.line)
+
+        module = module.visit(_Together(passes, is_busy))
+        data = source.encode(module.code)
+    if classes:
+        _written[data] = module
+    return data

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import libcst as cst
@@ -83,18 +84,21 @@ def _read_from_self(method: Method, signature: Signature, changed: set[str]) -> 
         uses = tree.uses(parameter)
         differs = attribute in changed or tree.is_rebound(parameter)
         if uses and not differs and not any(map(tree.runs_later, uses)):
-            inlined = tree.edited(dict.fromkeys(uses, f"self.{attribute}"))
-            if _long_lines(method, inlined) == _long_lines(method, method.node):
-                method.replace(inlined)
+            if not _makes_a_long_line(method, uses, f"self.{attribute}"):
+                method.edit(dict.fromkeys(uses, f"self.{attribute}"))
                 continue
         if any(map(tree.is_read, uses)):
             bindings.append(f"{parameter} = self.{attribute}")
     method.prepend(*bindings)
 
 
-def _long_lines(method: Method, function: cst.FunctionDef) -> int:
-    room = LINE_LENGTH - method.column_of(method.node)
-    return sum(len(line) > room for line in code(function).splitlines())
+def _makes_a_long_line(method: Method, uses: list[cst.Name], new: str) -> bool:
+    for statement in {method.tree.line_of(use) for use in uses}:
+        room = LINE_LENGTH - method.column_of(statement)
+        for line in code(statement).splitlines():
+            if len(line) <= room < len(re.sub(rf"(?<![\w.]){uses[0].value}\b(?!=)", new, line)):
+                return True
+    return False
 
 
 def _options(method: Method, signature: Signature, has_callers: bool) -> list[str]:
