@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from migrate import checks
+from migrate.analysis.models import Models
 from migrate.analysis.reach import imported_sources
 from migrate.codes import Finding, Level
+from migrate.configs.files.check import check as check_data_file
+from migrate.configs.files.read import DataFile, read_data_file
+from migrate.configs.files.rewrite import key_finder, rewrite_data_files
+from migrate.configs.scripts import rewrite_scripts
+from migrate.configs.survey import Survey
+from migrate.line_map import line_map
 from migrate.port_classes import ClassResult, Progress, loaded, port_classes
 from migrate.project.discover import discover, enclosing_package
 from migrate.project.index import Project
+from migrate.project.source import Source, read_source
 from migrate.project.store import Change
-from migrate.rewrite.todos import is_accepted, with_todos
+from migrate.rewrite.emitter import why_not_rewritable
+from migrate.rewrite.todos import is_accepted_in, with_todos
+from migrate.tidy import Tidier
 
 
 @dataclass
@@ -42,11 +51,71 @@ class Migration:
 def load_project(
     paths: Sequence[Path], exclude: Sequence[str] = ()
 ) -> tuple[Project, list[Finding]]:
+    """The Python files alone."""
     found = discover(paths, exclude)
+    return Project(found.files, _neighbours(paths)), found.findings
+
+
+def _neighbours(paths: Sequence[Path]) -> Iterable[Path]:
     packages = {package for package in map(enclosing_package, paths) if package}
     siblings = [file for path in paths if path.is_file() for file in path.parent.glob("*.py")]
-    neighbours = [*discover(sorted(packages)).files, *sorted(filter(Path.is_file, siblings))]
-    return Project(found.files, dict.fromkeys(neighbours)), found.findings
+    return dict.fromkeys(
+        [*discover(sorted(packages)).files, *sorted(filter(Path.is_file, siblings))]
+    )
+
+
+class _Draft:
+    """The files as they would be if the migration ended here."""
+
+    def __init__(self, original: Project, models: Models, data_files: Iterable[Path]) -> None:
+        self.original = original
+        self.survey = Survey(models)
+        self.contents: dict[Path, bytes] = {}
+        self.data_files = {file.path: file for file in map(read_data_file, data_files) if file}
+        self.data_before = {path: file.data for path, file in self.data_files.items()}
+
+    @property
+    def project(self) -> Project:
+        return self.survey.models.project
+
+    def update(self, contents: Mapping[Path, bytes]) -> None:
+        self.contents |= contents
+        code = {path: data for path, data in contents.items() if path not in self.data_files}
+        for path in contents.keys() - code.keys():
+            self.data_files[path] = read_data_file(path, contents[path]) or self.data_files[path]
+        if code:
+            self.survey = Survey(Models(self.project.with_contents(code), why_not_rewritable))
+
+    def file(self, path: Path) -> Source | DataFile | None:
+        return (
+            self.project.source(path) if path in self.project.files else self.data_files.get(path)
+        )
+
+    def before(self, path: Path) -> bytes:
+        return self.data_before.get(path) or loaded(self.original, path).data
+
+    def key_finder(self) -> Callable[[str], bool]:
+        return key_finder([source.text for source in self.project.sources(neighbours=True)])
+
+    def findings(self, earlier: list[Finding], enabled: Callable[[str], bool]) -> list[Finding]:
+        problems = self.original.problems
+        found = [*earlier, *(problems[path] for path in problems if path in self.original.files)]
+        found += checks.find_all(self.survey)
+        is_named = self.key_finder()
+        for file in self.data_files.values():
+            found += check_data_file(file, self.survey, is_named)
+        return sorted(
+            {f for f in found if enabled(f.code) and not is_accepted_in(self.file(f.path), f)}
+        )
+
+    def with_todos(self, findings: list[Finding]) -> dict[Path, bytes]:
+        by_path: dict[Path, list[Finding]] = {}
+        for finding in findings:
+            if finding.rule.level is Level.MANUAL and not finding.code.startswith("M4"):
+                by_path.setdefault(finding.path, []).append(finding)
+        files = filter(None, map(self.file, by_path))
+        marked = ((file, with_todos(file, by_path[file.path])) for file in files)
+        return {file.path: data for file, data in marked if data != file.data}
 
 
 def plan_migration(
@@ -55,44 +124,52 @@ def plan_migration(
     enabled: Callable[[str], bool] = lambda code: True,
     progress: Progress = lambda items, label: items,
 ) -> Migration:
-    project, findings = load_project(paths, exclude)
+    found = discover(paths, exclude)
+    project = Project([*found.files, *found.notebooks], _neighbours(paths))
     for path in progress(list(project.files), "Reading"):
         project.source(path)
     ports = port_classes(project, enabled, progress)
-    findings += ports.findings
-    contents = dict(ports.contents)
+    draft = _Draft(project, ports.models, found.data_files)
+    draft.contents |= ports.contents
 
-    models_after = ports.models
-    after = models_after.project
-    findings += [finding for path, finding in project.problems.items() if path in project.files]
-    findings += checks.find_all(models_after)
-    findings = sorted({f for f in findings if enabled(f.code) and not is_accepted(after, f)})
+    data_files = list(draft.data_files.values())
+    is_old = bool(ports.ported) or any(file.shows_old_stack for file in data_files)
+    scripts, obstacles = rewrite_scripts(
+        draft.survey, enabled, is_old, [f.text for f in data_files]
+    )
+    tidier = Tidier(project)
+    draft.update(scripts | tidier.tidied(draft.contents | scripts))
+    classes = draft.survey.classes
+    draft.update(dict(rewrite_data_files(data_files, classes, draft.key_finder(), enabled)))
 
-    to_mark: dict[Path, list[Finding]] = {}
-    for finding in findings:
-        is_about_code = not finding.code.startswith("M4") and finding.path in project.files
-        if finding.rule.level is Level.MANUAL and is_about_code:
-            to_mark.setdefault(finding.path, []).append(finding)
-    contents |= {path: with_todos(loaded(after, path), marks) for path, marks in to_mark.items()}
+    earlier = [*found.findings, *ports.findings, *obstacles]
+    findings = draft.findings(earlier, enabled)
+    for _ in range(3):
+        marked = draft.with_todos(findings)
+        tidied = marked | tidier.tidied(marked)
+        if all(tidied[path].count(b"\n") == data.count(b"\n") for path, data in marked.items()):
+            draft.contents |= tidied
+            break
+        # The formatter has moved lines, and the findings on them.
+        draft.update(tidied)
+        findings = draft.findings(earlier, enabled)
 
     migration = Migration(len(project.files), findings=findings)
     # `verify` needs the legacy version of every file that a port runs, changed or not.
     kept = {source.path for source in imported_sources(project, (c.source for c in ports.ported))}
-    for path in sorted(kept | contents.keys()):
-        before = loaded(project, path).data
-        if path in kept or contents[path] != before:
+    for path in sorted(kept | draft.contents.keys()):
+        before = draft.before(path)
+        after = draft.contents.get(path, before)
+        if path in kept or after != before:
             names = tuple(cls.qualname for cls in ports.ported if cls.source.path == path)
-            migration.changes.append(Change(path, before, contents.get(path, before), names))
-    migration.classes = ports.results(models_after)
+            migration.changes.append(Change(path, before, after, names))
+    migration.classes = ports.results(draft.survey.models)
     return migration
 
 
 def _line_map(change: Change) -> dict[int, int]:
-    old, new = change.before.splitlines(), change.after.splitlines()
-    lines = {}
-    for _, first, last, new_first, new_last in difflib.SequenceMatcher(
-        None, old, new
-    ).get_opcodes():
-        for offset in range(new_last - new_first):
-            lines[new_first + offset + 1] = max(min(first + offset + 1, last), 1)
-    return lines
+    versions = [change.before, change.after]
+    if change.path.suffix == ".ipynb":
+        versions = [read_source(change.path, data).text.encode() for data in versions]
+    old, new = (data.splitlines() for data in versions)
+    return line_map(old, new)

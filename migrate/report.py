@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,9 @@ from rich.console import Console
 from rich.progress import track
 from rich.text import Text
 
-from migrate.codes import Finding, Level, Rule
+from migrate.codes import RULES, Finding, Level, Rule
+from migrate.project.notebook import Notebook
+from migrate.project.source import UnreadableSource, read_source
 
 if TYPE_CHECKING:
     from migrate.doctor.run import Examination
@@ -31,6 +34,8 @@ JSON_FORMAT = 1
 _COLOURS = {
     "ported": "green",
     "would port": "green",
+    "changed": "green",
+    "would change": "green",
     "equivalent": "green",
     "not ported": "yellow",
     "not checked": "yellow",
@@ -44,6 +49,27 @@ _COLOURS = {
 def shown(path: Path) -> str:
     cwd = Path.cwd().resolve()
     return os.path.relpath(path, cwd) if path.is_relative_to(cwd) else str(path)
+
+
+def _place(path: Path, line: int) -> dict[str, Any]:
+    """In a notebook, a line is counted from the top of its cell."""
+    if path.suffix == ".ipynb" and (notebook := _notebook(path, path.stat().st_mtime_ns)):
+        cell, line = notebook.place(line)
+        return {"path": shown(path), "cell": cell, "line": line}
+    return {"path": shown(path), "line": line}
+
+
+@lru_cache(maxsize=8)
+def _notebook(path: Path, version: int) -> Notebook | None:
+    try:
+        return read_source(path).notebook
+    except UnreadableSource:
+        return None
+
+
+def _where(path: Path, line: int) -> str:
+    place = _place(path, line)
+    return ("{path}:cell {cell}:{line}" if "cell" in place else "{path}:{line}").format(**place)
 
 
 def progress(items: Sequence[Any], label: str) -> Iterator[Any]:
@@ -100,14 +126,18 @@ class Report:
             "written": written,
             "files_read": migration.file_count,
             "changed_files": [shown(change.path) for change in migration.edits],
-            "classes": [{**asdict(c), "path": shown(c.path)} for c in migration.classes],
+            "classes": [asdict(c) | _place(c.path, c.line) for c in migration.classes],
         }
         for cls in migration.classes:
             status = "would port" if cls.status == "ported" and not written else cls.status
             remark = cls.code or (f"{cls.form} form" if cls.form else "")
-            self.line(f"{cls.name}  {shown(cls.path)}:{cls.line}  {remark}".rstrip(), status)
+            self.line(f"{cls.name}  {_where(cls.path, cls.line)}  {remark}".rstrip(), status)
             for obstacle in cls.obstacles:
                 self.detail(obstacle)
+        with_classes = {cls.path for cls in migration.classes if cls.status == "ported"}
+        for change in migration.edits:
+            if change.path not in with_classes:
+                self.line(shown(change.path), "changed" if written else "would change")
         self.findings(migration.findings)
         counts = Counter(cls.status for cls in migration.classes)
         manual = sum(finding.rule.level is Level.MANUAL for finding in migration.findings)
@@ -120,21 +150,23 @@ class Report:
             f"{_count(len(migration.edits), 'file')} {'changed' if written else 'to change'}",
             f"{_count(manual, 'manual step')} left",
         ]
-        if migration.classes or manual:
+        if migration.classes or migration.edits or manual:
             self.line(", ".join(summary) + ".")
 
     def findings(self, findings: Sequence[Finding]) -> None:
+        # What goes wrong without an error comes first.
+        findings = sorted(findings, key=lambda finding: not finding.rule.silent)
         self.document["findings"] = [
-            {**asdict(f), "path": shown(f.path), "level": f.rule.level.value, "fix": f.rule.fix}
+            {**asdict(f), **_place(f.path, f.line), "level": f.rule.level.value, "fix": f.rule.fix}
             for f in findings
         ]
-        for code in sorted({finding.code for finding in findings}):
+        for code in sorted({f.code for f in findings}, key=lambda c: (not RULES[c].silent, c)):
             group = [finding for finding in findings if finding.code == code]
             rule = group[0].rule
             self.line()
             self.line(f"{code} {rule.title}", rule.level.value)
             for finding in group:
-                self.line(f"  {shown(finding.path)}:{finding.line}: {code} {finding.message}")
+                self.line(f"  {_where(finding.path, finding.line)}: {code} {finding.message}")
             self.line(f"  What to do: {rule.fix}")
 
     def verdicts(self, verdicts: Sequence[Verdict]) -> None:

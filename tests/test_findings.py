@@ -17,6 +17,15 @@ def method(signature, body="return self._out * 2"):
     return f"{MODEL}\n    def {signature}:  # here\n        {body}\n"
 
 
+def trains(script):
+    return f"from ray import tune\nfrom ray.rllib.algorithms.ppo import PPO, PPOConfig\n{script}\n"
+
+
+def callbacks(signature):
+    header = "from ray.rllib.algorithms.callbacks import DefaultCallbacks\n"
+    return f"{header}class Mine(DefaultCallbacks):\n    def {signature}:  # here\n        print()\n"
+
+
 # The finding belongs on the line marked "here".
 CASES = {
     "M101": "from ray.rllib.models.tf.tf_modelv2 import TFModelV2\nclass Net(TFModelV2):  # here\n    pass\n",
@@ -67,9 +76,28 @@ CASES = {
     "M302": MODEL + "    LAYERS = {'first': nn.Linear(2, 2)}  # here\n",
     "M303": inserted(IN_FORWARD, "before = input_dict['prev_actions']"),
     "M304": method("metrics(self)"),
+    "M501": trains("PPO({\n    'horizon': 100,  # here\n})"),
+    "M502": trains("tune.run('PPO', stop={\n    'custom_metrics/wins_mean': 1,  # here\n})"),
+    "M503": callbacks("on_postprocess_trajectory(self, *, postprocessed_batch, **kwargs)"),
+    "M504": trains("algo = PPO({'num_workers': 1})\nalgo.restore('old/checkpoint-9')  # here"),
+    "M505": trains("SETTINGS = {\n    'sgd_minibatch_size': 32,  # here\n}"),
+    "M506": trains(
+        "class Mine(PPO):\n    def get_default_policy_class(self):  # here\n        pass"
+    ),
+    "M510": trains("tune.run('A2C', config={'num_workers': 1})  # here"),
+    "M511": trains("PPO(\n    {'num_workers': 1},\n    logger_creator=print,  # here\n)"),
+    "M512": callbacks("on_episode_end(self, *, worker, base_env, policies, episode, **kwargs)"),
+    "M513": trains("def play(algo):\n    algo.compute_single_action(0)  # here"),
+    "M514": trains("def peek(algo):\n    return algo.get_policy().model  # here"),
+    "M515": "from ray.rllib import MultiAgentEnv\nclass Env(MultiAgentEnv):  # here\n    pass\n",
+    "M520": trains("PPOConfig().rollouts().update_from_dict(eval(input())).build()  # here"),
+    "M521": trains(
+        "algo = PPO({'multiagent': {'policy_mapping_fn': lambda agent: 'all'}})\n"
+        "algo.train()['policy_reward_mean']  # here"
+    ),
     "M305": MODEL.replace("nn.Module):", "nn.Module):  # here") + "    config = 1\n",
 }
-TESTED_ELSEWHERE = {"M104", "M109", "M213", "M401", "M402", "M403"}
+TESTED_ELSEWHERE = {"M104", "M109", "M111", "M213", "M401", "M402", "M403", "M404"}
 
 
 def test_every_finding_has_a_case():
@@ -124,6 +152,9 @@ def test_refused_class_gains_only_comments(project, code):
         )
         + "ACT = nn.ReLU()\n",
         MODEL + "config = {'custom_model': None}\n",
+        callbacks("on_episode_end(self, *, episode, metrics_logger, **kwargs)"),
+        trains("algo = PPO({'horizon': None, 'soft_horizon': False})\nalgo.restore(algo.save())"),
+        trains("PPO({'multiagent': {'policies': {'a': (None, 1, 1, {'gamma': 0.5})}}})"),
         "try:\n    from ray.rllib.agents.pg import PGTrainer\nexcept ImportError:\n    PGTrainer = None\n"
         + MODEL
         + "print(PGTrainer)\n",
@@ -133,6 +164,89 @@ def test_no_false_alarm(project, source):
     write(project, {"net.py": source})
     result = migrate(".")
     assert (result.status, result.codes) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "words"),
+    [
+        ("PPO({'model': {'custom_model': 'typo'}})", "M210", "no model is registered as 'typo'"),
+        ("tune.run('DQN', config={'model': {'custom_model': Net}})", "M210", "DQN cannot train"),
+        ("tune.run('DQN', config={'model': {'dim': 42}})", "M501", "model:"),
+        ("PPOConfig().training(use_gae=False, num_sgd_iter=1).build()", "M501", "use_gae"),
+        (
+            "PPOConfig().exploration(exploration_config={'type': 'Curiosity'}).build()",
+            "M501",
+            "explor",
+        ),
+        ("PPO({'env': 'PongNoFrameskip-v4', 'num_workers': 1})", "M501", "Atari"),
+        ("PPO({'model': {'custom_preprocessor': 'mine'}})", "M501", "ObservationWrapper"),
+        ("PPO({'model': {'custom_action_dist': 'mine'}})", "M202", "custom_action_dist"),
+        (
+            "PPOConfig().rl_module(model_config={}).training(model={'dim': 1}).build()",
+            "M501",
+            "model",
+        ),
+        ("print(PPO({'num_workers': 1}).config['model'])", "M501", "model_config"),
+        (
+            "def best(grid):\n  return grid.best.config['sgd_minibatch_size']",
+            "M501",
+            "minibatch_size",
+        ),
+        (
+            "PPO({'multiagent': {'policies': {'a': (None, 1, 1, {'gamma': 0.5}), 'b': (None, 1, 1, {})}}})",
+            "M501",
+            "gamma",
+        ),
+        ("PPO({'multiagent': {'policies': {'a': (print, 1, 1, {})}}})", "M506", "class print"),
+        (
+            "PPO({'multiagent': {'policy_mapping_fn': lambda a, e, w: w.index}})",
+            "M512",
+            "no worker",
+        ),
+        ("PPO({'callbacks': {'on_episode_end': print}})", "M512", "not a dict"),
+        ("'episode_reward_mean' in PPO({}).train()", "M502", "env_runners/episode_return_mean"),
+        ("PPO({}).train()['hist_stats']['episode_reward']", "M502", "not reported"),
+        ("def show(row):\n  print(row.get('episode_reward_mean'))", "M502", "is now"),
+        (
+            "KEY = 'episode_reward_mean'\ntune.run('PPO', metric=KEY)\nPPO({}).train()[KEY]",
+            "M502",
+            "path",
+        ),
+        ("tune.run('PPO', config={}, restore='old')", "M504", "restore"),
+        (
+            "from ray.rllib import MultiAgentEnv\nclass E(MultiAgentEnv):\n  possible_agents = [1]\nPPO(env=E)",
+            "M515",
+            "no `policies`",
+        ),
+        ("PPO({}).workers", "M514", "workers"),
+        (
+            "from ray.rllib.evaluation.rollout_worker import RolloutWorker as W\nW(1)",
+            "M208",
+            "W is",
+        ),
+        (
+            "from ray.rllib.agents.trainer_template import build_trainer as b\nb()",
+            "M209",
+            "build_trainer",
+        ),
+    ],
+)
+def test_what_is_left_in_a_script_is_reported(project, script, code, words):
+    write(project, {"train.py": MODEL + trains(script)})
+    result = migrate(".")
+    assert (result.status, result.codes) == (1, [code])
+    assert words in result.json["findings"][0]["message"]
+
+
+def test_silent_findings_come_first(project):
+    write(project, {"a.py": CASES["M201"], "b.py": CASES["M513"], "c.py": CASES["M501"]})
+    assert [finding["code"] for finding in migrate(".").json["findings"]] == [
+        "M501",
+        "M201",
+        "M513",
+    ]
+    text = run(".").out
+    assert text.index("M501") < text.index("M201") < text.index("M513")
 
 
 def test_todo_never_lands_inside_a_string_or_after_a_backslash(project):

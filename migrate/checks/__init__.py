@@ -4,18 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from migrate.analysis.models import Models, Status
+from migrate import codes
+from migrate.analysis.models import Status
 from migrate.checks import configs, helpers, imports, inputs, layers, training, undefined, unported
 from migrate.codes import Finding
+from migrate.configs.checks import api, results, settings
+from migrate.configs.survey import Survey
 
-_FOR_PROJECT = (unported.check, imports.check, configs.check, layers.check)
+_FOR_PROJECT = (unported.check, layers.check)
 _FOR_EACH_MODEL = (training.check, inputs.check, undefined.check, helpers.check)
+_FOR_SCRIPTS = (settings.check, results.check, api.check, configs.check)
 
 
-def find_all(models: Models) -> Iterator[Finding]:
+def find_all(survey: Survey) -> Iterator[Finding]:
+    models = survey.models
     for check in _FOR_PROJECT:
         yield from check(models)
     for model in models.inside():
         if model.status is not Status.REFUSED or unported.is_worth_checking(model):
             for check_model in _FOR_EACH_MODEL:
                 yield from check_model(models, model.cls)
+
+    found = [finding for check_scripts in _FOR_SCRIPTS for finding in check_scripts(survey)]
+    yield from (finding for finding in found if _concerns_path(survey, finding))
+    # The last scan is for whatever else is left of the old stack.
+    explained = {(finding.path, finding.line) for finding in found}
+    yield from (f for f in imports.check(survey) if (f.path, f.line) not in explained)
+
+
+def _concerns_path(survey: Survey, finding: Finding) -> bool:
+    """A config's findings count wherever its lines are; the others only inside PATH."""
+    of_configs = (codes.IGNORED_SETTING, codes.UNTRACED_CONFIG)
+    if finding.path in survey.models.project.files:
+        return True
+    sources = {entry.source.path for family in survey.families for entry in family.entries}
+    return finding.code in of_configs and finding.path in sources

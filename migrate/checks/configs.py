@@ -1,65 +1,90 @@
-"""Configs and registrations that the new stack rejects or ignores."""
+"""Action distributions and envs that the new stack cannot use, and code that was not read."""
 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from migrate import codes
 from migrate.analysis import old_stack
-from migrate.analysis.models import Models, Status
-from migrate.analysis.reach import Reach
+from migrate.analysis.models import Status
+from migrate.analysis.reach import imported_sources
 from migrate.codes import Finding
+from migrate.configs.agents import find_gaps, is_multi_agent
+from migrate.configs.runs import env_maker, env_of
+from migrate.configs.survey import Survey
+from migrate.project.classes import Class, parameters
+from migrate.project.scopes import statements
 
-_SETTINGS = {
-    "custom_model": codes.CUSTOM_MODEL_CONFIG,
-    "custom_action_dist": codes.ACTION_DISTRIBUTION,
-}
+_OLD_CODE = re.compile(
+    r"ray\.rllib|rllib (train|rollout|evaluate)|custom_model|episode_reward_|sgd_|\.rollouts\("
+    r"|Trainer\(|\.compute_\w*actions?\(|\.get_policy\(|tune\.(run|Tuner)|\.(build|restore)\("
+)
 
 
-def check(models: Models) -> Iterator[Finding]:
-    project = models.project
-    ports = [model.cls for model in models.inside(Status.PORTED)]
-    if not ports:
-        return
+def check(survey: Survey) -> Iterator[Finding]:
+    models, project = survey.models, survey.models.project
+    ports = [model.cls.source for model in models.inside(Status.PORTED)]
+    used = set(imported_sources(project, [*ports, *survey.scripts]))
     for cls in models.graph:
-        is_distribution = any(
-            (old_stack.is_old_stack(name) and "action_dist" in name)
-            or name.endswith(".ActionDistribution")
-            for name in cls.externals
-            if name.startswith("ray.")
-        )
-        if is_distribution and cls.source.path in project.files:
+        of_ray = [name for name in cls.externals if name.startswith("ray.")]
+        if any(map(_is_distribution, of_ray)):
             message = f"{cls.name} is an old-stack action distribution"
             yield Finding(cls.source.path, cls.node.lineno, codes.ACTION_DISTRIBUTION, message)
+        is_env = any(re.match(r"gym(nasium)?\..*(Env|Wrapper)$", name) for name in cls.externals)
+        if is_multi_agent(cls) or (is_env and cls.source in used):
+            yield from _old_interface(cls)
+    yield from _undeclared_agents(survey)
 
-    reach = Reach(project, ports)
+    for call in survey.trace.calls:
+        if call.name.endswith(".register_custom_action_dist"):
+            message = "the new stack does not use registered action distributions"
+            yield Finding(call.source.path, call.node.lineno, codes.ACTION_DISTRIBUTION, message)
+    for source in survey.trace.given_up:
+        yield Finding(source.path, 1, codes.OVER_LIMIT, "too deeply nested to follow its configs")
     for source in project.sources():
-        if not any(key in source.text for key in _SETTINGS):
+        for cell, text in source.notebook.left_out if source.notebook else ():
+            if source.notebook and (old := _OLD_CODE.search(text)):
+                line = source.notebook.first_line_of(cell)
+                if f"ignore[{codes.UNREAD_CODE}]" not in text:
+                    yield Finding(source.path, line, codes.UNREAD_CODE, f"it has `{old[0]}`")
+
+
+def _is_distribution(name: str) -> bool:
+    is_old = old_stack.is_old_stack(name) and "action_dist" in name
+    return is_old or name.endswith(".ActionDistribution")
+
+
+def _old_interface(cls: Class) -> Iterator[Finding]:
+    reset, step = cls.methods.get("reset"), cls.methods.get("step")
+    if reset and not reset.args.kwarg:
+        if "seed" not in (*parameters(reset), *(arg.arg for arg in reset.args.kwonlyargs)):
+            message = f"{cls.name}.reset takes no seed"
+            yield Finding(cls.source.path, reset.lineno, codes.OLD_STYLE_ENV, message)
+            return
+    for node, _ in statements(step) if step else ():
+        if isinstance(node, ast.Return) and len(getattr(node.value, "elts", ())) == 4:
+            message = f"{cls.name}.step returns four values"
+            yield Finding(cls.source.path, node.lineno, codes.OLD_STYLE_ENV, message)
+            return
+
+
+def _undeclared_agents(survey: Survey) -> Iterator[Finding]:
+    for gaps in find_gaps(survey.models):
+        missing = ["possible_agents"] * (not gaps.lists_agents)
+        missing += [f"{space}s" for space, is_shared in gaps.spaces.items() if is_shared]
+        if missing:
+            cls = gaps.cls
+            message = f"{cls.name} does not set {', '.join(missing)}"
+            yield Finding(cls.source.path, cls.node.lineno, codes.UNLISTED_AGENTS, message)
+    envs = {cls.node for cls in survey.models.graph if is_multi_agent(cls)}
+    for family in survey.families:
+        if family.finishers == {""} or family.is_open or family.writes("policies", "policy_graphs"):
             continue
-        nodes = list(ast.walk(source.tree))
-        # The old dict may be handed to a spec unchanged.
-        has_spec = "RLModuleSpec" in source.text
-        for key, line in (setting for node in nodes for setting in _settings(node)):
-            if key == "custom_model" and (has_spec or reach.covers(source, line)):
-                continue
-            yield Finding(source.path, line, _SETTINGS[key], f"this config sets {key}")
-        for node in nodes:
-            if isinstance(node, ast.Attribute) and node.attr == "register_custom_action_dist":
-                message = "the new stack does not use registered action distributions"
-                yield Finding(source.path, node.lineno, codes.ACTION_DISTRIBUTION, message)
-
-
-def _settings(node: ast.AST) -> Iterator[tuple[str, int]]:
-    pairs: list[tuple[object, ast.expr]] = []
-    if isinstance(node, ast.Dict):
-        pairs = [
-            (getattr(k, "value", None), v) for k, v in zip(node.keys, node.values, strict=True)
-        ]
-    elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
-        pairs = [(getattr(node.targets[0].slice, "value", None), node.value)]
-    elif isinstance(node, ast.keyword):
-        pairs = [(node.arg, node.value)]
-    for key, value in pairs:
-        if isinstance(key, str) and key in _SETTINGS and getattr(value, "value", True):
-            yield key, value.lineno
+        for handover in family.handovers:
+            made = env_maker(survey, env_of(handover))
+            if getattr(made, "node", None) in envs:
+                message = "the env has several agents, and this config has no `policies`"
+                path, line = handover.source.path, handover.place.lineno
+                yield Finding(path, line, codes.UNLISTED_AGENTS, message)

@@ -1,60 +1,42 @@
-"""Imports that still tie a port to the old stack or fail, and envs left on gym's interface."""
+"""The last scan: imports that fail, and any use of the old stack that is left."""
 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from importlib.util import find_spec
 
 from migrate import codes
 from migrate.analysis import old_stack
 from migrate.analysis.import_plan import imported_name
-from migrate.analysis.models import Models, Status
-from migrate.analysis.reach import Reach, imported_sources
+from migrate.analysis.models import Status
+from migrate.analysis.reach import imported_sources
 from migrate.analysis.swaps import is_gone, untouched_classes
 from migrate.codes import Finding
-from migrate.project.classes import parameters
+from migrate.configs.survey import Survey
 from migrate.project.index import Project, import_bindings
 from migrate.project.scopes import Binding, spans
 from migrate.project.source import Source
 
+_USES_RAY = re.compile(r"\bray\b")
+#: Beyond what a model could be built on.
+_ALSO_OLD = re.compile(
+    r"ray\.rllib\.((Torch|TF)?Policy|RolloutWorker|execution\.(train_ops|metric_ops)"
+    r"|utils\.exploration|(env\.)?(\w+\.)?(Base|External|ExternalMultiAgent|Vector)Env)\b"
+)
+#: In an old package, but of the new stack or with a finding of their own.
+_NOT_OLD = re.compile(r"distributions\b|register_custom_action_dist$|DEFAULT_POLICY_ID$")
 
-def check(models: Models) -> Iterator[Finding]:
-    project = models.project
+
+def check(survey: Survey) -> Iterator[Finding]:
+    models, project = survey.models, survey.models.project
     ports = [model.cls for model in models.inside(Status.PORTED)]
-    sources = imported_sources(project, (cls.source for cls in ports))
-    reach, untouched = Reach(project, ports), untouched_classes(models)
-    for source in sources:
-        gone = set()
-        for binding in import_bindings(source):
-            name = imported_name(project, source, binding)
-            if is_gone(name):
-                gone.add(binding)
-                if not _is_guarded(source, binding):
-                    message = f"{name} does not exist any more"
-                    yield Finding(source.path, binding.line, codes.IMPORT_GONE, message)
-
-        has_port = any(cls.source is source for cls in ports)
-        # Those classes have findings of their own, and policies count as a whole.
-        explained = [n for n in untouched.get(source, ()) if not n.name.endswith("Policy")]
-        reported = set()
-        for reference in project.references(source):
-            symbol = project.resolve_reference(source, reference)
-            name = symbol.external
-            if not name or name in reported or not gone.isdisjoint(symbol.via):
-                continue
-            if not (has_port or reach.covers(source, reference.line)):
-                continue
-            if any(spans(node, reference.line) for node in explained):
-                continue
-            if is_gone(name):
-                message = f"{name} does not exist any more"
-                yield Finding(source.path, reference.line, codes.IMPORT_GONE, message)
-                reported.add(name)
-            elif old_stack.is_old_stack(name) and not name.endswith("register_custom_action_dist"):
-                message = f"{'.'.join(reference.parts)} is part of the old stack"
-                yield Finding(source.path, reference.line, codes.OLD_STACK_REMAINS, message)
-                reported.add(name)
+    imported = set(imported_sources(project, (cls.source for cls in ports)))
+    untouched = untouched_classes(models)
+    for source in project.sources():
+        if source in imported or _USES_RAY.search(source.text):
+            yield from _scan(project, source, source in imported, untouched.get(source, []))
 
     for cls in {cls.source: cls for cls in reversed(ports)}.values():
         for other in imported_sources(project, [cls.source], anywhere=True):
@@ -65,15 +47,43 @@ def check(models: Models) -> Iterator[Finding]:
                 yield Finding(cls.source.path, cls.node.lineno, codes.NEEDS_OUTSIDE, message)
                 break
 
-    for cls in models.graph:
-        is_env = any(
-            name.startswith("gymnasium.") and name.endswith("Env") for name in cls.externals
-        )
-        reset = cls.methods.get("reset")
-        if is_env and reset and cls.source in sources and not reset.args.kwarg:
-            if "seed" not in (*parameters(reset), *(arg.arg for arg in reset.args.kwonlyargs)):
-                message = f"{cls.name}.reset takes no seed"
-                yield Finding(cls.source.path, reset.lineno, codes.OLD_STYLE_ENV, message)
+
+def _scan(
+    project: Project, source: Source, is_needed: bool, untouched: list[ast.ClassDef]
+) -> Iterator[Finding]:
+    """`is_needed` by a port, which fails with it."""
+    gone, heads = set(), set()
+    for binding in import_bindings(source):
+        name = imported_name(project, source, binding)
+        if is_gone(name) and (is_needed or name.startswith("ray.")):
+            gone.add(binding)
+            in_refused = not is_needed and untouched and old_stack.base_kind(name)
+            if not (_is_guarded(source, binding) or in_refused):
+                message = f"{name} does not exist any more"
+                yield Finding(source.path, binding.line, codes.IMPORT_GONE, message)
+        elif name.partition(".")[0] == "ray":
+            heads.add(binding.name)
+
+    reported = set()
+    for reference in project.references(source) if is_needed or heads else ():
+        if not (is_needed or reference.parts[0] in heads):
+            continue
+        symbol = project.resolve_reference(source, reference)
+        name = symbol.external
+        if not name or name in reported or not gone.isdisjoint(symbol.via):
+            continue
+        # Those classes have findings of their own.
+        if any(spans(node, reference.line) for node in untouched):
+            continue
+        if is_gone(name):
+            code, message = codes.IMPORT_GONE, f"{name} does not exist any more"
+        elif (old_stack.is_old_stack(name) or _ALSO_OLD.match(name)) and not _NOT_OLD.search(name):
+            code = codes.OLD_STACK_REMAINS
+            message = f"{'.'.join(reference.parts)} is part of the old stack"
+        else:
+            continue
+        yield Finding(source.path, reference.line, code, message)
+        reported.add(name)
 
 
 def _failing_import(project: Project, source: Source) -> str | None:

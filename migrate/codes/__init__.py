@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from migrate.codes.classes import *
+from migrate.codes.configs import *
 from migrate.codes.diagnoses import *
 from migrate.codes.files import *
 from migrate.codes.rules import RULES as RULES

@@ -23,3 +23,10 @@ LINK_OUT = rule(
     "migrate does not follow links that lead out of PATH.",
     "Run migrate on the link's target if it holds models.",
 )
+UNREAD_CODE = rule(
+    "M404",
+    Level.MANUAL,
+    "config file or notebook cell cannot be read",
+    "It speaks of RLlib, and is unchanged: it does not parse, or it is the argument of a magic.",
+    "Mend it or move the code to an ordinary cell, then run migrate again. Or edit it yourself.",
+)

@@ -30,8 +30,6 @@ class Finding:
     line: int
     code: str
     message: str
-    #: In a notebook: the cell, counted from 1, in which `line` is counted.
-    cell: int = 0
 
     @property
     def rule(self) -> Rule:

@@ -1,4 +1,4 @@
-"""Finds the Python files under the given paths."""
+"""Finds the Python files, notebooks and config files under the given paths."""
 
 from __future__ import annotations
 
@@ -15,21 +15,30 @@ from migrate.errors import MigrateError
 
 _NEVER = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 
+_SUFFIXES = (".py", ".ipynb", ".yaml", ".yml", ".json")
+
 _Ignores = list[tuple[Path, GitIgnoreSpec]]
 
 
 @dataclass
 class Discovered:
     files: list[Path] = field(default_factory=list)
+    notebooks: list[Path] = field(default_factory=list)
+    data_files: list[Path] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+
+    def add(self, path: Path) -> None:
+        {".py": self.files, ".ipynb": self.notebooks}.get(path.suffix, self.data_files).append(path)
 
 
 def checked_path(path: Path) -> Path:
     """The real path of a command-line argument."""
     if not path.exists():
         raise MigrateError(f"{path} does not exist. Give a Python file or a folder.")
-    if not path.is_dir() and (path.suffix != ".py" or not path.is_file()):
-        raise MigrateError(f"{path} is not a Python file. Give a .py file or a folder.")
+    if not path.is_dir() and (path.suffix not in _SUFFIXES or not path.is_file()):
+        raise MigrateError(
+            f"{path} is not a Python file, a notebook, YAML or JSON. Give one of those or a folder."
+        )
     return path.resolve()
 
 
@@ -53,8 +62,9 @@ def discover(paths: Sequence[Path], exclude: Sequence[str] = ()) -> Discovered:
         if path.is_dir():
             _walk(path, path, _inherited_ignores(path), excludes, found)
         elif not _ignored(path, excludes):
-            found.files.append(path)
-    found.files = list(dict.fromkeys(found.files))
+            found.add(path)
+    for group in (found.files, found.notebooks, found.data_files):
+        group[:] = dict.fromkeys(group)
     return found
 
 
@@ -69,7 +79,7 @@ def _walk(
         return
     for entry in entries:
         is_dir = os.path.isdir(entry)
-        if entry.name.startswith(".") or not (is_dir or entry.suffix == ".py"):
+        if entry.name.startswith(".") or not (is_dir or entry.suffix in _SUFFIXES):
             continue
         if _ignored(entry, ignores) or _ignored(entry, excludes) or is_environment(entry):
             continue
@@ -79,7 +89,7 @@ def _walk(
         elif is_dir:
             _walk(root, entry, ignores, excludes, found)
         elif entry.is_file():
-            found.files.append(entry)
+            found.add(entry)
 
 
 def _ignores_in(folder: Path) -> Iterator[tuple[Path, GitIgnoreSpec]]:

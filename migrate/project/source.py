@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ast
+import codecs
 import io
+import re
 import tokenize
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from migrate import codes
 from migrate.codes import Finding
+from migrate.project.notebook import Notebook, parse
 from migrate.project.scopes import Scope
 
 MAX_BYTES = 2_000_000
@@ -31,13 +33,15 @@ class Source:
     encoding: str
     text: str
     tree: ast.Module
+    #: For a notebook, whose `text` is its code cells as one script.
+    notebook: Notebook | None = None
 
     @cached_property
     def scope(self) -> Scope:
         return Scope(self.tree, None)
 
     def encode(self, text: str) -> bytes:
-        return text.encode(self.encoding)
+        return (self.notebook.with_script(text) if self.notebook else text).encode(self.encoding)
 
     def check_depth(self) -> None:
         """libcst recurses for each level, partly in native code that cannot recover."""
@@ -52,9 +56,19 @@ class Source:
             stack += [(child, depth + extra) for child in ast.iter_child_nodes(node)]
 
 
+def _read_notebook(path: Path, data: bytes) -> Source:
+    encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    if not re.search(rb"rllib|rlmodule_rnn|\bray\b|_reward_mean|sgd_", data):
+        return Source(path, data, encoding, "", parse(""))
+    notebook = Notebook(data.decode(encoding))
+    return Source(path, data, encoding, notebook.script, parse(notebook.script), notebook)
+
+
 def read_source(path: Path, data: bytes | None = None) -> Source:
     """Parse `data`, or else the file at `path`."""
     try:
+        if path.suffix == ".ipynb":
+            return _read_notebook(path, path.read_bytes() if data is None else data)
         if data is None:
             if (size := path.stat().st_size) > MAX_BYTES:
                 message = f"{size / 1e6:.1f} MB is over the limit of {MAX_BYTES / 1e6:.0f} MB"
@@ -64,9 +78,7 @@ def read_source(path: Path, data: bytes | None = None) -> Source:
             raise SyntaxError("it is UTF-16, which Python cannot run; save it as UTF-8")
         encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
         text = data.decode(encoding)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Old escape sequences are not our business.
-            return Source(path, data, encoding, text, ast.parse(text))
+        return Source(path, data, encoding, text, parse(text))
     except (RecursionError, MemoryError):
         raise UnreadableSource(path, 1, codes.OVER_LIMIT, "too deeply nested to parse") from None
     except UnicodeDecodeError as error:

@@ -1,0 +1,216 @@
+"""Calls, callbacks and subclasses that rest on parts of the old stack."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from migrate import codes
+from migrate.codes import Finding
+from migrate.configs.survey import Survey
+from migrate.configs.trace.record import Call
+from migrate.configs.trace.rllib import ray_class
+from migrate.configs.trace.values import Class, External, Kind, Table, literal, only
+from migrate.project.scopes import Function, spans
+
+_METHODS = {
+    **dict.fromkeys(
+        ("compute_action", "compute_actions", "compute_single_action"), codes.COMPUTE_ACTION
+    ),
+    **dict.fromkeys(
+        "add_policy export_policy_checkpoint export_policy_model foreach_policy foreach_worker "
+        "foreach_policy_to_train foreach_trainable_policy foreach_worker_with_index get_policy "
+        "import_policy_model_from_h5 local_worker remote_workers remove_policy".split(),
+        codes.POLICY_ACCESS,
+    ),
+}
+_UNDER_TUNE = "run the algorithm under Tune, and pass logger callbacks to that"
+_SYNCING = "Tune now writes straight to `storage_path`"
+#: By the last part of the callee's name.
+_REJECTED = {
+    "run": {
+        "global_checkpoint_period": "set the variable TUNE_GLOBAL_CHECKPOINT_S",
+        "loggers": "pass logger callbacks as `callbacks`",
+        "queue_trials": "trials always queue now",
+        "server_port": "Tune has no server now",
+        "trial_executor": "Tune has no other executor now",
+        "with_server": "Tune has no server now",
+        **dict.fromkeys(("sync_on_checkpoint", "sync_to_cloud", "sync_to_driver"), _SYNCING),
+        "upload_dir": _SYNCING,
+    },
+    "init": {
+        "local_mode": "use `num_env_runners=0` to debug in one process",
+        "webui_host": "use `dashboard_host`",
+        "include_webui": "use `include_dashboard`",
+        **dict.fromkeys(("lru_evict", "memory", "redis_max_memory"), "Ray manages this itself"),
+        "temp_dir": "use `_temp_dir`",
+    },
+}
+_REJECTED["run_experiments"] = _REJECTED["Experiment"] = _REJECTED["run"]
+
+_EPISODE_HOOK = {"episode", "env_runner", "metrics_logger", "env", "env_index", "rl_module"}
+#: What RLlib passes to each hook.
+HOOKS = {
+    "on_episode_created": _EPISODE_HOOK,
+    "on_episode_start": _EPISODE_HOOK,
+    "on_episode_step": _EPISODE_HOOK,
+    "on_episode_end": {*_EPISODE_HOOK, "prev_episode_chunks"},
+    "on_sample_end": {"env_runner", "metrics_logger", "samples"},
+    "on_train_result": {"algorithm", "metrics_logger", "result"},
+    "on_algorithm_init": {"algorithm", "metrics_logger"},
+    "on_evaluate_start": {"algorithm", "metrics_logger"},
+    "on_evaluate_end": {"algorithm", "metrics_logger", "evaluation_metrics"},
+}
+_NEVER_CALLED = {
+    "on_postprocess_trajectory": "a learner connector",
+    "on_learn_on_batch": "a Learner's `compute_loss_for_module`",
+    "on_create_policy": "`on_algorithm_init`",
+    "on_sub_environment_created": "`on_environment_created`",
+    "on_trainer_init": "`on_algorithm_init`",
+    "on_workers_recreated": "`on_env_runners_recreated`",
+}
+_OLD_EPISODE = set(
+    "agent_rewards custom_metrics episode_id hist_data last_action_for last_info_for "
+    "last_observation_for last_raw_obs_for last_reward_for length media policy_for total_reward "
+    "user_data".split()
+)
+_OLD_ALGORITHM_HOOKS = ("get_default_policy_class", "execution_plan", "_init", "_train")
+
+
+def check(survey: Survey) -> Iterator[Finding]:
+    trace = survey.trace
+    if not survey.scripts:
+        return
+    for cls in trace.classes:
+        yield from _subclass(cls)
+    policies = [cls for cls in trace.classes if _is_policy(cls)]
+    others = (cls for cls in trace.classes if cls not in policies and not ray_class(cls))
+    defined = {name for cls in others for name in cls.attributes}
+    for call in trace.method_calls:
+        line = call.node.func.end_lineno or 0
+        if any(cls.frame.source is call.source and spans(cls.node, line) for cls in policies):
+            continue
+        is_algorithm = any(table.kind is Kind.ALGORITHM for table in only(Table, call.receiver))
+        if call.name in _METHODS and (is_algorithm or call.name not in defined):
+            yield Finding(call.source.path, line, _METHODS[call.name], f"{call.name} is called")
+        elif call.name == "with_updates":
+            yield Finding(call.source.path, line, codes.CUSTOM_POLICY, "with_updates is called")
+    for source, node in trace.worker_reads:
+        yield Finding(source.path, node.lineno, codes.POLICY_ACCESS, f"{node.attr} is read")
+    for call in (*trace.calls, *trace.method_calls):
+        yield from _rejected(call)
+    if survey.classes.has_ports or any(
+        family.finishers != {""} for family in survey.families if not family.is_built
+    ):
+        yield from _restores(survey)
+
+
+def _is_policy(cls: Class) -> bool:
+    names = [base.name for base in only(External, cls.lineage())]
+    return any(n.startswith("ray.rllib.") and n.endswith(("Policy", "PolicyV2")) for n in names)
+
+
+def _subclass(cls: Class) -> Iterator[Finding]:
+    path, name = cls.frame.source.path, cls.node.name
+    bases = [
+        base.name for base in only(External, cls.lineage()) if base.name.startswith("ray.rllib")
+    ]
+    methods = [node for node in cls.node.body if isinstance(node, Function)]
+    if _is_policy(cls):
+        yield Finding(path, cls.node.lineno, codes.CUSTOM_POLICY, f"{name} is a Policy")
+    elif ray_class(cls):
+        for method in methods:
+            if method.name in _OLD_ALGORITHM_HOOKS:
+                message = f"{name}.{method.name} is never called"
+                yield Finding(path, method.lineno, codes.CUSTOM_POLICY, message)
+    elif any(base.endswith(("Callbacks", "RLlibCallback")) for base in bases):
+        for method in methods:
+            if problem := _hook_problem(method):
+                yield Finding(path, method.lineno, problem[0], f"{name}.{method.name} {problem[1]}")
+
+
+def _hook_problem(method: Function) -> tuple[str, str] | None:
+    is_empty = all(
+        isinstance(node, ast.Pass) or isinstance(getattr(node, "value", None), ast.Constant)
+        for node in method.body
+    )
+    if method.name in _NEVER_CALLED and not is_empty:
+        return codes.HOOK_NEVER_CALLED, f"belongs in {_NEVER_CALLED[method.name]}"
+    if (passed := HOOKS.get(method.name)) is None:
+        return None
+    spec = method.args
+    positional = [argument.arg for argument in spec.args[1:]]
+    required = positional[: len(positional) - len(spec.defaults)]
+    required += [a.arg for a, d in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if not d]
+    taken = {*positional, *(argument.arg for argument in spec.kwonlyargs)}
+    names = {node.id for node in ast.walk(method) if isinstance(node, ast.Name)}
+    old = [name for name in sorted(taken - passed) if name in required or name in names]
+    old += sorted(
+        {
+            f"episode.{node.attr}"
+            for node in ast.walk(method)
+            if isinstance(node, ast.Attribute)
+            and node.attr in _OLD_EPISODE
+            and getattr(node.value, "id", "") == "episode"
+        }
+    )
+    if old:
+        return codes.CALLBACK_SIGNATURE, f"needs {', '.join(old)}"
+    if not spec.kwarg and not passed <= taken:
+        return codes.CALLBACK_SIGNATURE, "needs **kwargs"
+    return None
+
+
+def _rejected(call: Call) -> Iterator[Finding]:
+    name = call.name.rpartition(".")[2]
+    advice = _REJECTED.get(name, {}) if call.name.startswith("ray.") else {}
+    for keyword in call.node.keywords:
+        text = _UNDER_TUNE if keyword.arg == "logger_creator" else advice.get(keyword.arg or "")
+        if text and not (keyword.arg == "local_mode" and _is_off(call)):
+            message = f"{keyword.arg}: {text}"
+            yield Finding(call.source.path, keyword.lineno, codes.REJECTED_ARGUMENT, message)
+
+
+def _is_off(call: Call) -> bool:
+    """As written, or as the command line has it unless told otherwise."""
+    return not any(getattr(value, "value", False) for value in call.values("local_mode"))
+
+
+def _restores(survey: Survey) -> Iterator[Finding]:
+    trace = survey.trace
+    saved = {
+        (call.source, ast.dump(argument))
+        for call in trace.method_calls
+        if call.name.startswith("save")
+        for argument in call.node.args[:1]
+    }
+    for call in (*trace.calls, *trace.method_calls):
+        name, line = call.name.rpartition(".")[2], call.node.lineno
+        if name == "run" and call.name.startswith("ray.tune."):
+            given = [k for k in call.node.keywords if k.arg in ("restore", "resume")]
+            if not (given := [k for k in given if literal(k.value)]):
+                continue
+            line, name = given[0].lineno, f"{given[0].arg}="
+        elif name not in (
+            "restore",
+            "restore_from_path",
+            "load_checkpoint",
+            "from_checkpoint",
+        ) or not _is_on_an_algorithm(call):
+            continue
+        is_fresh = any(
+            (call.source, ast.dump(node)) in saved for node in call.node.args[:1]
+        ) or any(value.name.startswith("saved") for value in only(External, call.values("", 0)))
+        if not is_fresh:
+            yield Finding(
+                call.source.path, line, codes.OLD_CHECKPOINT, f"{name} loads a checkpoint"
+            )
+
+
+def _is_on_an_algorithm(call: Call) -> bool:
+    if call.name.startswith("ray."):
+        return call.name.endswith(("Tuner.restore", "Policy.from_checkpoint"))
+    return any(ray_class(receiver) for receiver in call.receiver) or any(
+        table.kind is Kind.ALGORITHM or (call.name == "restore" and "rllib" in call.source.text)
+        for table in only(Table, call.receiver)
+    )

@@ -1,0 +1,243 @@
+"""Settings that still have no effect, and configs that never get to the new stack."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from migrate import codes
+from migrate.analysis.models import Status
+from migrate.analysis.reach import Reach
+from migrate.codes import Finding
+from migrate.configs import table as known
+from migrate.configs.families import Family, Scope
+from migrate.configs.rewrite.policies import is_used, mapping_functions, parameters_of
+from migrate.configs.rewrite.tune import searched_settings
+from migrate.configs.survey import Survey
+from migrate.configs.trace.values import (
+    Constant,
+    Entry,
+    Form,
+    Kind,
+    Table,
+    choices,
+    join,
+    literal,
+    only,
+    strings,
+)
+
+ATARI = re.compile(r"ALE/|ale_py:|NoFrameskip|Deterministic-v")
+ATARI_MESSAGE = (
+    "the old stack resized and stacked Atari frames by itself. Register an env that applies "
+    "`wrap_atari_for_new_api_stack`"
+)
+MODEL_KEYS = {
+    "custom_action_dist": (codes.ACTION_DISTRIBUTION, "this config sets custom_action_dist"),
+    "custom_preprocessor": (
+        codes.IGNORED_SETTING,
+        "custom_preprocessor: move it into a `gymnasium.ObservationWrapper`",
+    ),
+}
+MODEL_IGNORED = "model: describe the network with `rl_module(model_config=...)` or with a spec"
+
+
+def unsupported_message(key: str, entry: dict[str, Any]) -> tuple[str, str]:
+    code = codes.REJECTED_ARGUMENT if entry.get("cosmetic") else codes.IGNORED_SETTING
+    return code, f"{key}: {entry['advice']}"
+
+
+def check(survey: Survey) -> Iterator[Finding]:
+    for family in survey.families:
+        if not family.is_for_rllib:
+            continue
+        if obstacles := survey.classes.obstacles(family):
+            yield from obstacles
+        elif family.is_built:
+            yield from _read_too_late(family)
+        else:
+            for check_family in (_unsupported, _not_upgraded, _policies, _handovers):
+                yield from check_family(family)
+            yield from _models(survey, family)
+    yield from _loose_entries(survey)
+    for named in searched_settings(survey.trace):
+        if named.source and named.value in (*known.TRANSLATED, *known.NEED_CONFIGURE):
+            message = f"{named.value}: a scheduler changes it after the config has been upgraded"
+            line = getattr(named.node, "lineno", 1)
+            yield Finding(named.source.path, line, codes.IGNORED_SETTING, message)
+
+
+def _at(entry: Entry, code: str, message: str) -> Finding:
+    return Finding(entry.source.path, entry.line, code, message)
+
+
+def _unsupported(family: Family) -> Iterator[Finding]:
+    for write in family.writes(*known.UNSUPPORTED):
+        if (entry := known.unsupported(write.key, family.algorithms)) is None:
+            continue
+        values = choices(family.values(write))
+        given = [v.value if isinstance(v, Constant) else literal(write.value_node) for v in values]
+        asked = [value for value in given if not known.is_harmless(entry, value)]
+        # `upgrade_config` checks a value that is known only at run time.
+        is_optional = len(asked) < len(given) or write.key not in known.OLD_KEYS
+        is_deferred = family.is_upgraded and is_optional and all(value is ... for value in asked)
+        is_rejected = write.form is Form.BUILDER and write.key in known.REJECTED_KEYWORDS
+        if is_rejected or (asked and not is_deferred):
+            yield _at(write, *unsupported_message(write.key, entry))
+    for write in family.writes("callbacks"):
+        if any(table.kind is Kind.DICT for table in only(Table, write.values)):
+            yield _at(write, codes.CALLBACK_SIGNATURE, "callbacks must be a class, not a dict")
+
+
+def _not_upgraded(family: Family) -> Iterator[Finding]:
+    for write in family.writes(*known.RENAMED):
+        if write.form is Form.BUILDER:
+            yield _at(write, codes.REJECTED_ARGUMENT, _what_became_of(write.key))
+    if family.is_upgraded:
+        return
+    left = [
+        write
+        for write in family.writes(*known.TRANSLATED)
+        if literal(write.value_node) not in (None, 0)
+    ]
+    left = [w for w in left if not (w.form is Form.BUILDER and w.key in known.RENAMED)]
+    left += family.writes(*known.SWITCHES) if family.opts_out else []
+    if "" in family.finishers:
+        left += [
+            write
+            for key, defaults in known.NEED_CONFIGURE.items()
+            for write in family.writes(key)
+            if literal(write.value_node) not in defaults
+        ]
+    if left and not (family.handovers or family.is_for_new_stack):
+        yield _at(left[0], codes.UNTRACED_CONFIG, _lists(left))
+    else:
+        yield from (_at(w, codes.IGNORED_SETTING, _what_became_of(w.key)) for w in left)
+
+
+def _what_became_of(key: str) -> str:
+    if new := known.RENAMED.get(key) or known.SCHEDULES.get(key):
+        return f"{key}: it is now `{new}`"
+    return {
+        "model": MODEL_IGNORED,
+        "num_gpus": "num_gpus: use `learners(num_learners=..., num_gpus_per_learner=...)`",
+        "vf_share_layers": "vf_share_layers: set it in the module's `model_config`",
+    }.get(key, f"{key}: pass the config through `upgrade_config`")
+
+
+def _lists(entries: list[Entry]) -> str:
+    return "this config sets " + ", ".join(dict.fromkeys(entry.key for entry in entries))
+
+
+def _read_too_late(family: Family) -> Iterator[Finding]:
+    for key in (*known.RENAMED, *known.SCHEDULES, "model", "num_gpus", "multiagent"):
+        for read in family.reads(key):
+            moved = "it is now at the config's top level" if key == "multiagent" else ""
+            moved = "read `algo.get_module().model_config`" if key == "model" else moved
+            message = f"{key}: {moved}" if moved else _what_became_of(key)
+            yield _at(read, codes.IGNORED_SETTING, message)
+
+
+def _policies(family: Family) -> Iterator[Finding]:
+    for policy in family.policies:
+        is_default = all(isinstance(v, Constant) and v.value is None for v in policy.slots[0])
+        if policy.source and (node := policy.nodes[0]) and not is_default:
+            # `upgrade_config` tells RLlib's own classes from others.
+            if not (family.is_upgraded and only(Table, policy.slots[0]) == list(policy.slots[0])):
+                message = f"this policy has the class {ast.unparse(node)}"
+                yield Finding(policy.source.path, node.lineno, codes.CUSTOM_POLICY, message)
+    for key in sorted(known.SHARED_BY_MODULES):
+        writes = family.writes(key)
+        own = [write for write in writes if family.scopes[write.table] is Scope.POLICY]
+        shared = {_spelled(write) for write in writes if write not in own}
+        configs = [config for policy in family.policies for config in policy.slots[3]]
+        # `upgrade_config` moves a value that all policies have to the config.
+        if family.is_upgraded and all(isinstance(c, Table) and c.written(key) for c in configs):
+            shared |= set(map(_spelled, own)) if len(set(map(_spelled, own))) == 1 else set()
+        message = f"{key}: all modules share one value now, so set it on the config itself"
+        yield from (
+            _at(w, codes.IGNORED_SETTING, message) for w in own if _spelled(w) not in shared
+        )
+    for function in mapping_functions(family):
+        reads = {node.attr for node in ast.walk(function.node) if isinstance(node, ast.Attribute)}
+        path, line = function.frame.source.path, function.node.lineno
+        if any(is_used(function, parameter) for parameter in parameters_of(function)[2:3]):
+            yield Finding(path, line, codes.CALLBACK_SIGNATURE, "policy_mapping_fn gets no worker")
+        elif "episode_id" in reads:
+            message = "policy_mapping_fn reads `episode_id`; it is now the string `episode.id_`"
+            yield Finding(path, line, codes.CALLBACK_SIGNATURE, message)
+
+
+def _spelled(write: Entry) -> str:
+    return ast.dump(write.value_node or write.holder)
+
+
+def _handovers(family: Family) -> Iterator[Finding]:
+    for handover in family.handovers:
+        path, line = handover.source.path, (handover.node or handover.place).lineno
+        lineage = [table for config in handover.configs for table in config.lineage()]
+        if family.is_upgraded and any(table.kind is Kind.UNKNOWN for table in lineage):
+            yield Finding(path, line, codes.RUN_TIME_CONFIG, "its settings are not all in the code")
+        envs = join(handover.env, *(write.values for write in family.writes("env")))
+        if family.finishers != {""} and any(map(ATARI.search, strings(choices(envs)))):
+            yield Finding(path, line, codes.IGNORED_SETTING, f"env: {ATARI_MESSAGE}")
+        if removed := sorted(handover.algorithms & known.REMOVED_ALGORITHMS.keys()):
+            message = known.removal_message(removed[0])
+            yield Finding(path, handover.place.lineno, codes.REMOVED_ALGORITHM, message)
+
+
+def _models(survey: Survey, family: Family) -> Iterator[Finding]:
+    for key, (code, message) in MODEL_KEYS.items():
+        yield from (_at(w, code, message) for w in family.model_writes(key) if _is_set(w))
+    for write in family.model_writes("custom_model"):
+        choice = survey.classes.named_by(write.values)
+        problems = [f"no model is registered as {name!r}" for name in choice.missing]
+        legacy = filter(survey.classes.is_legacy, choice.classes)
+        problems += [f"{cls.node.name} is not ported" for cls in legacy]
+        yield from (_at(write, codes.CUSTOM_MODEL_CONFIG, problem) for problem in problems[:1])
+    if family.is_upgraded and family.algorithms <= known.ALGORITHMS.keys() - known.TRAIN_PORTS:
+        yield from (_at(w, codes.IGNORED_SETTING, MODEL_IGNORED) for w in family.writes("model"))
+
+
+def _is_set(write: Entry) -> bool:
+    return not all(isinstance(value, Constant) and not value.value for value in write.values)
+
+
+def _loose_entries(survey: Survey) -> Iterator[Finding]:
+    """Old settings in dicts that no traced config is made of."""
+    traced = {table for family in survey.families for table in (*family.scopes, *family.models)}
+    traced.update(t for spec in survey.trace.specs for t in _model_configs(spec))
+    entries = [entry for entry in survey.trace.old_entries if entry.table not in traced]
+    ports = (model.cls for model in survey.models.inside(Status.PORTED))
+    reach = Reach(survey.models.project, ports if entries else ())
+    nodes = {entry.key_node for table in traced for entry in table.entries}
+    read = {entry.key for entry in entries if entry.form is Form.READ}
+    configs: dict[Table, list[Entry]] = {}
+    for entry in entries:
+        if entry.key_node in nodes or reach.covers(entry.source, entry.line):
+            continue
+        if entry.form is Form.READ:
+            if entry.key in known.RENAMED.keys() - known.COMMON_WORDS and _is_of_a_trial(entry):
+                yield _at(entry, codes.IGNORED_SETTING, _what_became_of(entry.key))
+        elif entry.key in MODEL_KEYS and _is_set(entry):
+            yield _at(entry, *MODEL_KEYS[entry.key])
+        elif survey.upgrades_at_run_time or entry.key in read or entry.key_node is None:
+            continue
+        elif entry.key == "custom_model" and _is_set(entry):
+            yield _at(entry, codes.CUSTOM_MODEL_CONFIG, "this config sets custom_model")
+        elif entry.key in known.OLD_KEYS - known.COMMON_WORDS - known.OBSOLETE:
+            if entry.table.kind is Kind.DICT or isinstance(entry.key_node, ast.Constant):
+                configs.setdefault(entry.table, []).append(entry)
+    for found in configs.values():
+        yield _at(found[0], codes.UNTRACED_CONFIG, _lists(found))
+
+
+def _model_configs(spec: Table) -> list[Table]:
+    return [table for one in only(Table, spec.known("model_config")) for table in one.lineage()]
+
+
+def _is_of_a_trial(read: Entry) -> bool:
+    """Tune's copy of a config has the new names."""
+    return re.search(r"(?<!self)\.config\b|best_config", ast.unparse(read.holder)) is not None

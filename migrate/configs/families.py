@@ -1,0 +1,249 @@
+"""Groups traced tables into configs. Whatever shares a line of code is rewritten together."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+from migrate.configs import table as known
+from migrate.configs.trace.record import Call, Handover, Trace
+from migrate.configs.trace.rllib import ANY
+from migrate.configs.trace.values import (
+    Entry,
+    Form,
+    Items,
+    Kind,
+    Table,
+    Values,
+    choices,
+    join,
+    literal,
+    only,
+)
+
+#: Their content is the user's own, whatever its keys are called.
+_USERS_OWN = ("env_config", "custom_model_config", "custom_options")
+
+
+class Scope(Enum):
+    TOP = auto()
+    MULTIAGENT = auto()
+    EVALUATION = auto()
+    POLICY = auto()
+
+
+@dataclass(eq=False)
+class Family:
+    handovers: list[Handover] = field(default_factory=list)
+    #: Where the config leaves the traced code, if it has no handover.
+    exits: list[Handover] = field(default_factory=list)
+    scopes: dict[Table, Scope] = field(default_factory=dict)
+    #: The `model` dicts, each with the scope of its config.
+    models: dict[Table, Scope] = field(default_factory=dict)
+    policies: list[Items] = field(default_factory=list)
+    builder_calls: list[Call] = field(default_factory=list)
+    #: Part of it is known only at run time.
+    is_open: bool = False
+    #: Code that is not traced may depend on the names of its keys.
+    is_pinned: bool = False
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """One for each place and key, however often it was traced."""
+        found: dict[tuple[object, ...], Entry] = {}
+        for table in self.scopes:
+            for entry in table.entries:
+                found.setdefault((entry.key_node or entry.holder, entry.key, entry.form), entry)
+        return sorted(found.values(), key=lambda entry: entry.order)
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[Entry]]:
+        found: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            found.setdefault(entry.key, []).append(entry)
+        return found
+
+    def uses(self, key: str) -> list[Entry]:
+        return self._by_key.get(key, [])
+
+    def writes(self, *keys: str) -> list[Entry]:
+        return [entry for key in keys for entry in self.uses(key) if entry.form is not Form.READ]
+
+    def reads(self, key: str) -> list[Entry]:
+        return [entry for entry in self.uses(key) if entry.form is Form.READ]
+
+    def values(self, entry: Entry) -> Values:
+        """What that place is set to, over all the times that it was traced."""
+        twins = (e for table in self.scopes for e in table.writes.get(entry.key, ()))
+        return join(*(twin.values for twin in twins if twin.holder is entry.holder))
+
+    def model_writes(self, key: str) -> list[Entry]:
+        return [entry for model in self.models for entry in model.writes.get(key, ())]
+
+    @cached_property
+    def algorithms(self) -> frozenset[str]:
+        given = frozenset().union(*(handover.algorithms for handover in self.handovers))
+        made = frozenset().union(*(table.algorithms for table in self.scopes))
+        return (given | made) - ({ANY} if made - {ANY} else set()) or frozenset({ANY})
+
+    @cached_property
+    def is_for_rllib(self) -> bool:
+        """Tune also runs other things, and a trainable that is not known may be one of them."""
+        if self.algorithms != {ANY} or self.builder_calls or self.is_built or self.is_upgraded:
+            return True
+        keys = {entry.key for entry in self.entries}
+        if keys & {"env", "env_config"} or (keys & known.OLD_KEYS) - known.COMMON_WORDS:
+            return True
+        return self.is_open and any(
+            handover.experiments or "rllib" in handover.source.text for handover in self.handovers
+        )
+
+    @property
+    def has_defaults(self) -> bool:
+        return any(table.has_defaults for table in self.scopes)
+
+    @property
+    def is_built(self) -> bool:
+        """It is an algorithm's own config, which RLlib has read already."""
+        return any(table.finished_by == "RLlib" for table in self.scopes)
+
+    @cached_property
+    def finishers(self) -> set[str]:
+        """What each handover's config last went through: "" for nothing."""
+        found = {finisher(c) for handover in self.handovers for c in handover.configs}
+        return found or {table.finished_by for table in self.scopes if table.finished_by} or {""}
+
+    @property
+    def is_upgraded(self) -> bool:
+        return self.finishers == {"upgrade_config"}
+
+    @property
+    def opts_out(self) -> bool:
+        return any(literal(e.value_node) is not True for e in self.writes(*known.SWITCHES))
+
+    @property
+    def has_module(self) -> bool:
+        return bool(self.writes("rl_module_spec", "_rl_module_spec", "model_config"))
+
+    @property
+    def is_for_new_stack(self) -> bool:
+        has_marks = self.writes(*known.NEW_KEYS, *known.SWITCHES) or "configure" in self.finishers
+        return bool(has_marks) and not self.opts_out
+
+    @property
+    def shows_old_stack(self) -> bool:
+        return (
+            self.opts_out
+            or bool(self.models and self.reads("model"))
+            or bool(self.writes(*known.OLD_KEYS))
+            or any(call.name in known.RENAMED_METHODS for call in self.builder_calls)
+            or any(table.has_defaults and table.kind is Kind.DICT for table in self.scopes)
+        )
+
+
+def finisher(config: Table) -> str:
+    """The function that finished `config`, unless it has been given old settings since."""
+    while not config.finished_by and len(config.parents) == 1:
+        if not known.OLD_KEYS.isdisjoint(config.writes) or config in config.parents[0].lineage():
+            return ""
+        config = config.parents[0]
+    return config.finished_by if known.OLD_KEYS.isdisjoint(config.writes) else ""
+
+
+def find_families(trace: Trace) -> list[Family]:
+    seeds = [Family(handovers=[handover]) for handover in trace.handovers]
+    for family in seeds:
+        _add(family, family.handovers[0].configs, Scope.TOP)
+    traced = {table for family in seeds for table in family.scopes}
+    built = (algorithm.implied["config"] for algorithm in trace.built_from)
+    for table in (*trace.configs, *(table for *_, table in trace.defaults), *built):
+        if table not in traced:
+            seeds.append(Family())
+            _add(seeds[-1], [table], Scope.TOP)
+            traced.update(seeds[-1].scopes)
+    families = _merged(seeds)
+    by_table = {table: family for family in families for table in family.scopes}
+    seen: set[ast.AST] = set()
+    for call, config in trace.builder_calls:
+        if config in by_table and call.node not in seen:
+            seen.add(call.node)
+            by_table[config].builder_calls.append(call)
+    for exit_ in trace.exits:
+        if (owner := by_table.get(exit_.configs[0])) and not owner.handovers:
+            owner.exits.append(exit_)
+    return families
+
+
+def _with_copies(tables: Iterable[Table]) -> list[Table]:
+    found = list(dict.fromkeys(table for start in tables for table in start.lineage()))
+    seen = set(found)
+    for table in found:
+        fresh = [copy for copy in table.copies if copy not in seen]
+        found += fresh
+        seen.update(fresh)
+    return found
+
+
+def _under(tables: Iterable[Table], *keys: str) -> Values:
+    return choices(join(*(table.known(key) for table in tables for key in keys)))
+
+
+def _add(family: Family, starts: list[Table], scope: Scope) -> None:
+    starts = [table for table in starts if table not in family.scopes]
+    if not starts:
+        return
+    tables = _with_copies(starts)
+    for table in tables:
+        family.scopes.setdefault(table, scope)
+    family.is_open |= any(table.is_open for start in starts for table in start.lineage())
+    family.is_pinned |= family.is_open or any(table.escaped for table in tables)
+
+    for model in _with_copies(only(Table, _under(starts, "model"))):
+        family.models.setdefault(model, scope)
+    own = only(Table, _under([*starts, *family.models], *_USERS_OWN))
+    family.is_pinned |= not {t for table in own for t in table.lineage()}.isdisjoint(tables)
+    _add(family, only(Table, _under(starts, "multiagent")), Scope.MULTIAGENT)
+    _add(family, only(Table, _under(starts, "evaluation_config")), Scope.EVALUATION)
+    for policies in only(Table, _under(starts, "policies", "policy_graphs")):
+        given = policies.all_values()
+        family.is_open |= policies.escaped or bool(only(Table, given))
+        for policy in only(Items, given):
+            if policy.exact and len(policy.slots) == 4 and policy not in family.policies:
+                family.policies.append(policy)
+                _add(family, only(Table, policy.slots[3]), Scope.POLICY)
+
+
+def _marks(family: Family) -> Iterator[object]:
+    yield from (handover.place for handover in family.handovers)
+    for table in (*family.scopes, *family.models):
+        yield table
+        yield from (entry.key_node or entry.holder for entry in table.entries)
+
+
+def _merged(seeds: list[Family]) -> list[Family]:
+    leaders = list(range(len(seeds)))
+
+    def leader(index: int) -> int:
+        while leaders[index] != index:
+            leaders[index] = leaders[leaders[index]]
+            index = leaders[index]
+        return index
+
+    owners: dict[object, int] = {}
+    for index, family in enumerate(seeds):
+        for mark in _marks(family):
+            first, second = sorted((leader(owners.setdefault(mark, index)), leader(index)))
+            leaders[second] = first
+    for index, family in enumerate(seeds):
+        if (whole := seeds[leader(index)]) is not family:
+            whole.handovers += family.handovers
+            whole.policies += [p for p in family.policies if p not in whole.policies]
+            for mine, theirs in ((whole.scopes, family.scopes), (whole.models, family.models)):
+                for table, scope in theirs.items():
+                    mine.setdefault(table, scope)
+            whole.is_open |= family.is_open
+            whole.is_pinned |= family.is_pinned
+    return [family for index, family in enumerate(seeds) if leader(index) == index]

@@ -1,0 +1,77 @@
+"""What is left for a person in config files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from yaml import Node
+
+from migrate import codes
+from migrate.codes import Finding
+from migrate.configs import table as known
+from migrate.configs.checks import settings
+from migrate.configs.checks.results import message_for
+from migrate.configs.files.read import Config, DataFile, child, pairs, plain
+from migrate.configs.files.rewrite import obstacle
+from migrate.configs.survey import Survey
+
+_Problem = tuple[Node, str, str]
+_OF_EXPERIMENTS = {"checkpoint_at_end", "checkpoint_freq", "keep_checkpoints_num", "local_dir"}
+
+
+def check(file: DataFile, survey: Survey, is_named: Callable[[str], bool]) -> Iterator[Finding]:
+    if file.problem:
+        yield Finding(file.path, file.problem[0], codes.UNREAD_CODE, str(file.problem[1]))
+    problems: list[_Problem] = []
+    is_left = True
+    for config in file.configs:
+        if found := obstacle(config, survey.classes):
+            problems.append(found)
+        else:
+            is_left = False
+            problems += _settings(config, survey, is_named)
+    is_upgraded = any(h.experiments for f in survey.families if f.is_upgraded for h in f.handovers)
+    for key, _ in () if is_left else file.stop_conditions:
+        if known.is_gone_result(key.value) or not is_upgraded:
+            problems.append((key, codes.OLD_RESULT_KEY, message_for(key.value)))
+    yield from (Finding(file.path, file.line_of(n), code, text) for n, code, text in problems)
+
+
+def _settings(
+    config: Config, survey: Survey, is_named: Callable[[str], bool]
+) -> Iterator[_Problem]:
+    algorithms = frozenset({config.algorithm or "?"})
+    # Code that looks a key up by name has taken it for its own.
+    items = [
+        (name, key, plain(value))
+        for mapping in config.mappings
+        for name, (key, value) in pairs(mapping).items()
+        if survey.upgrades_at_run_time or config.experiment or not is_named(name)
+    ]
+    waiting = []
+    for name, key, value in items:
+        entry = known.unsupported(name, algorithms)
+        if entry and not known.is_harmless(entry, value):
+            yield key, *settings.unsupported_message(name, entry)
+        elif name == "model" and value and algorithms < known.ALGORITHMS.keys() - known.TRAIN_PORTS:
+            yield key, codes.IGNORED_SETTING, settings.MODEL_IGNORED
+        elif (
+            (name in known.TRANSLATED and value)
+            or (name in known.SWITCHES and value is False)
+            or (name in known.NEED_CONFIGURE and value not in known.NEED_CONFIGURE[name])
+        ):
+            waiting.append(key)
+    waiting += [
+        key for name, (key, _) in pairs(config.experiment).items() if name in _OF_EXPERIMENTS
+    ]
+    if waiting and not survey.upgrades_at_run_time:
+        names = ", ".join(dict.fromkeys(key.value for key in waiting))
+        yield waiting[0], codes.UNTRACED_CONFIG, f"this config sets {names}"
+
+    for name, (key, value) in pairs(child(config.node, "model")).items():
+        if name in settings.MODEL_KEYS and plain(value):
+            yield key, *settings.MODEL_KEYS[name]
+    for mapping in (config.experiment, config.node):
+        key_and_value = pairs(mapping).get("env")
+        if key_and_value and settings.ATARI.search(str(plain(key_and_value[1]))):
+            yield key_and_value[0], codes.IGNORED_SETTING, f"env: {settings.ATARI_MESSAGE}"

@@ -1,0 +1,87 @@
+"""Which class a config's `custom_model` names, and what keeps a config on the old stack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from migrate import codes
+from migrate.analysis.models import Models, Status
+from migrate.codes import Finding
+from migrate.configs import table as known
+from migrate.configs.families import Family
+from migrate.configs.trace.record import Call, Trace
+from migrate.configs.trace.rllib import ANY
+from migrate.configs.trace.values import Class, Constant, Values, choices, join, only, strings
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What `custom_model` may be."""
+
+    classes: tuple[Class, ...]
+    #: Names that nothing registers.
+    missing: tuple[str, ...]
+    #: It may also be something else: a name from the command line, or no custom model.
+    is_vague: bool
+
+
+class ModelClasses:
+    def __init__(self, models: Models, trace: Trace) -> None:
+        self.project = models.project
+        self._status = {model.cls.node: model.status for model in models.by_class.values()}
+        self.has_ports = Status.PORTED in self._status.values()
+        self.registrations: dict[str, list[Call]] = {}
+        #: Some registration has a name that is not known.
+        self.has_computed_names = False
+        for call in trace.registrations:
+            names = call.values("model_name", 0)
+            self.has_computed_names |= len(only(Constant, names)) < len(names) or not names
+            for name in strings(names):
+                self.registrations.setdefault(name, []).append(call)
+
+    def is_ported(self, cls: Class) -> bool:
+        return self._status.get(cls.node) is Status.PORTED
+
+    def is_legacy(self, cls: Class) -> bool:
+        return self._status.get(cls.node) in (Status.REFUSED, Status.PORTABLE)
+
+    def named_by(self, values: Values) -> Choice:
+        found: Values = ()
+        missing = []
+        for value in choices(values):
+            name = value.value if isinstance(value, Constant) else None
+            if not isinstance(name, str):
+                found += (value,)
+            elif calls := self.registrations.get(name):
+                found += join(*(call.values("model_class", 1) for call in calls))
+            elif name and "." not in name and not self.has_computed_names:
+                missing.append(name)
+            else:
+                found += (value,)
+        classes = {cls.node: cls for cls in only(Class, found)}
+        is_vague = len(only(Class, found)) < len(found)
+        return Choice(tuple(classes.values()), tuple(missing), is_vague)
+
+    def obstacles(self, family: Family) -> list[Finding]:
+        """Why the config is left as it is, if it is."""
+        found = []
+        if family.algorithms <= known.REMOVED_ALGORITHMS.keys():
+            message = known.removal_message(min(family.algorithms))
+            places = [(h.source, h.place.lineno) for h in family.handovers]
+            places = places or [(entry.source, entry.line) for entry in family.entries[:1]]
+            return [Finding(s.path, line, codes.REMOVED_ALGORITHM, message) for s, line in places]
+        can_train = not family.algorithms.isdisjoint({ANY, *known.TRAIN_PORTS})
+        has_usable_model = False
+        for entry in family.model_writes("custom_model"):
+            if all(isinstance(value, Constant) and not value.value for value in entry.values):
+                continue
+            classes = self.named_by(entry.values).classes
+            if not can_train:
+                message = f"{min(family.algorithms)} cannot train a ported class"
+            elif classes and all(map(self.is_legacy, classes)):
+                message = f"{classes[0].node.name} is not ported, so this config is left as it is"
+            else:
+                has_usable_model = True
+                continue
+            found.append(Finding(entry.source.path, entry.line, codes.CUSTOM_MODEL_CONFIG, message))
+        return [] if has_usable_model else found

@@ -1,0 +1,1 @@
+"""Edits to scripts, planned from a trace and applied to the text."""

@@ -1,0 +1,183 @@
+"""Decides how each config gets to the new stack, and plans its edits."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+
+from migrate.configs import table as known
+from migrate.configs.families import Family, Scope, finisher
+from migrate.configs.model_classes import ModelClasses
+from migrate.configs.rewrite import handovers
+from migrate.configs.rewrite.policies import rewrite_policies
+from migrate.configs.rewrite.script import Script, Scripts
+from migrate.configs.rewrite.settings import SettingsRewriter
+from migrate.configs.rewrite.specs import SpecRewriter
+from migrate.configs.trace.record import Call, Handover, Trace
+from migrate.configs.trace.rllib import ANY
+from migrate.configs.trace.values import Class, Constant, Entry, Form, Kind, literal, only, strings
+
+
+class ConfigRewriter:
+    def __init__(
+        self, trace: Trace, classes: ModelClasses, scripts: Scripts, is_old_project: bool
+    ) -> None:
+        self.trace, self.classes, self.scripts = trace, classes, scripts
+        self.is_old_project = is_old_project
+        self.specs = SpecRewriter(classes, scripts)
+        #: Some config may look a model up by its registered name when it runs.
+        self.needs_registry = False
+
+    def run(self, families: Sequence[Family], count_name: Callable[[str], int]) -> None:
+        for family in families:
+            if self.classes.obstacles(family):
+                self.needs_registry = True
+            else:
+                self.rewrite(family)
+        self.dump_defaults()
+        self.rewrite_registrations(count_name)
+
+    def is_to_port(self, family: Family) -> bool:
+        """Whether it was written for the old stack, so that it keeps the old model."""
+        if family.is_built or (family.has_module and not family.opts_out):
+            return False
+        if family.opts_out or family.is_upgraded or family.model_writes("custom_model"):
+            return True
+        if family.is_for_new_stack:
+            return False
+        if family.shows_old_stack:
+            return True
+        has_new_names = bool(
+            family.writes(*{*known.RENAMED.values()} - known.UNCHANGED - _ALSO_OLD)
+        )
+        return self.is_old_project and not has_new_names
+
+    def rewrite(self, family: Family) -> None:
+        if not family.is_for_rllib:
+            return
+        is_to_port = self.is_to_port(family)
+        places = family.handovers or _last_exits(family)
+        deferred = SettingsRewriter(family, self.scripts, is_to_port).run()
+        rewrite_policies(family, self.scripts)
+        if family.is_upgraded:
+            self.needs_registry |= _may_name_models(family)
+            return
+        upgrade = has_specs = False
+        if is_to_port:
+            has_specs = self.specs.run(family)
+            can_train = not family.algorithms.isdisjoint({ANY, *known.TRAIN_PORTS})
+            upgrade = (
+                (can_train and not has_specs)
+                or family.is_open
+                or bool(deferred)
+                or any(config.passed and config.kind is Kind.DICT for config in family.scopes)
+                or any(_is_policys_own(family, entry) for entry in family.entries)
+            )
+            self.needs_registry |= not has_specs and _may_name_models(family)
+        needs_configure = has_specs or any(
+            literal(write.value_node) not in defaults
+            for key, defaults in known.NEED_CONFIGURE.items()
+            for write in family.writes(key)
+        )
+        done = {"upgrade_config"} if upgrade else {"upgrade_config", "configure"}
+        for handover in _by_place(places):
+            if handover.algorithms <= known.REMOVED_ALGORITHMS.keys():
+                continue
+            is_done = {finisher(config) for config in handover.configs} <= done
+            if (upgrade or needs_configure) and not is_done:
+                handovers.finish(self.scripts[handover.source], handover, upgrade)
+            method = getattr(handover.place, "func", None)
+            if is_to_port and isinstance(method, ast.Attribute) and method.attr == "build":
+                self.scripts[handover.source].rename(method, "build_algo")
+
+    def dump_defaults(self) -> None:
+        """Each use of `DEFAULT_CONFIG` gets a dict of its own, unless some use changes it."""
+        uses = [(self.scripts[source], node, name) for source, node, name, _ in self.trace.defaults]
+        changed = {name for script, node, name in uses if _is_changed_in_place(script, node)}
+        for script, node, algorithm in uses:
+            if algorithm in known.ALGORITHMS.keys() - changed:
+                parent = script.parents[node]
+                whole = script.parents[parent] if getattr(parent, "attr", "") == "copy" else node
+                cls = handovers.config_class(script, algorithm, node.lineno)
+                script.replace(script.span(whole), f"{cls}().to_dict()")
+
+    def rewrite_registrations(self, count_name: Callable[[str], int]) -> None:
+        calls: dict[ast.Call, list[Call]] = {}
+        for call in self.trace.registrations:
+            calls.setdefault(call.node, []).append(call)
+        removed = [name for item in self.specs.removed for name in strings(item.values)]
+        users = {item.source for item in self.specs.removed}
+        for node, same in calls.items():
+            call, script = same[0], self.scripts[same[0].source]
+            given = [value for one in same for value in one.values("model_class", 1)]
+            classes = only(Class, given)
+            name = literal(call.argument("model_name", 0))
+            statement = script.parents[node]
+            if (
+                name in removed
+                and not self.needs_registry
+                and count_name(name) <= 1 + removed.count(name)
+                and isinstance(statement, ast.Expr)
+                and (call.source in users or classes[0].frame.source is call.source)
+            ):
+                script.remove_statement(statement)
+            elif call.name.startswith("ray.") and self.takes_ports(classes, len(given)):
+                new = script.name_for("rlmodule_rnn.ported", "register_custom_model", node.lineno)
+                script.replace(script.span(node.func), new)
+
+    def takes_ports(self, classes: list[Class], count: int) -> bool:
+        if any(map(self.classes.is_ported, classes)):
+            return True
+        return len(classes) < count and self.classes.has_ports
+
+
+#: New names that the old stack had as well.
+_ALSO_OLD = frozenset(
+    name
+    for name in known.RENAMED.values()
+    if not re.search(r"env_runner|learner|epoch|minibatch|main_process", name)
+)
+
+
+def _is_changed_in_place(script: Script, node: ast.AST) -> bool:
+    while isinstance(parent := script.parents[node], ast.Subscript) and parent.value is node:
+        if not isinstance(parent.ctx, ast.Load):
+            return True
+        node = parent
+    return getattr(parent, "attr", "") in ("update", "pop", "setdefault")
+
+
+def _may_name_models(family: Family) -> bool:
+    names = [value for item in family.model_writes("custom_model") for value in item.values]
+    is_listed = len(only(Constant, names)) + len(only(Class, names)) == len(names)
+    return family.is_open or any(model.is_open for model in family.models) or not is_listed
+
+
+def _is_policys_own(family: Family, entry: Entry) -> bool:
+    is_setting = entry.key != "model" and entry.form is not Form.READ
+    return is_setting and family.scopes[entry.table] is Scope.POLICY
+
+
+def _last_exits(family: Family) -> list[Handover]:
+    """Those after which no line changes the config."""
+
+    def is_last(exit_: Handover) -> bool:
+        end = exit_.place.end_lineno or 0
+        calls = [call.node for call in family.builder_calls if call.source is exit_.source]
+        lines = [call.lineno for call in calls]
+        lines += [entry.line for entry in family.entries if entry.form is not Form.READ]
+        sources = {entry.source for entry in family.entries} | {exit_.source}
+        return len(sources) == 1 and max(lines, default=0) <= end
+
+    return list(filter(is_last, family.exits))
+
+
+def _by_place(places: Sequence[Handover]) -> list[Handover]:
+    """One for each call, with all that it was seen to get."""
+    found: dict[ast.AST, Handover] = {}
+    for handover in places:
+        if (first := found.setdefault(handover.place, handover)) is not handover:
+            first.configs = [*first.configs, *handover.configs]
+            first.algorithms |= handover.algorithms
+    return list(found.values())

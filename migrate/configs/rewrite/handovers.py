@@ -1,0 +1,102 @@
+"""Puts `configure` or `upgrade_config` around a config where RLlib is given it."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from migrate.configs import table as known
+from migrate.configs.rewrite.editor import Kept
+from migrate.configs.rewrite.script import Script
+from migrate.configs.trace.record import Handover
+from migrate.configs.trace.values import Kind
+
+UPGRADE = "rlmodule_rnn.upgrade"
+
+
+def config_class(script: Script, algorithm: str, line: int) -> str:
+    module = f"ray.rllib.algorithms.{known.ALGORITHMS[algorithm]}"
+    return script.name_for(module, f"{algorithm}Config", line)
+
+
+def finish(script: Script, handover: Handover, upgrade: bool) -> None:
+    node, line = handover.node, handover.place.lineno
+    if node is None:
+        _add_config(script, handover)
+        return
+    if handover.experiments is not None:
+        script.wrap(node, script.name_for(UPGRADE, "upgrade_experiments", line) + "(", ")")
+        return
+    kinds = {config.kind for config in handover.configs}
+    dumped = _dumped(node)
+    parents = {parent.kind for config in handover.configs for parent in config.parents}
+    if dumped and parents == {Kind.CONFIG}:
+        node, kinds = dumped, parents
+    is_object = kinds == {Kind.CONFIG} or handover.algorithm_node is None
+    tail = ".to_dict()" if handover.needs_dict and node is handover.node else ""
+    if upgrade or not (is_object or _is_built_in(handover)):
+        name = script.name_for(UPGRADE, "upgrade_config", line)
+        if is_object:
+            _wrap_chain(script, handover, node, name, tail)
+        else:
+            assert handover.algorithm_node is not None
+            algorithm = script.kept(handover.algorithm_node)
+            script.replace(
+                script.span(node), f"{name}(", script.kept(node), ", ", algorithm, ")", tail
+            )
+        return
+    name = script.name_for("rlmodule_rnn", "configure", line)
+    if is_object:
+        _wrap_chain(script, handover, node, name, tail)
+    else:
+        cls = config_class(script, min(handover.algorithms), line)
+        script.wrap(node, f"{name}({cls}().update_from_dict(", f")){tail}")
+
+
+def _dumped(node: ast.expr) -> ast.expr | None:
+    """The `config` of `config.to_dict()`."""
+    method = node.func if isinstance(node, ast.Call) else None
+    return method.value if isinstance(method, ast.Attribute) and method.attr == "to_dict" else None
+
+
+def _is_built_in(handover: Handover) -> bool:
+    """One of RLlib's own algorithms, named in place, gets a dict."""
+    written = handover.algorithm_node
+    name = getattr(written, "value", None) if isinstance(written, ast.Constant) else None
+    name = name or getattr(written, "attr", None) or getattr(written, "id", "")
+    return (
+        handover.algorithms == {known.algorithm_named(str(name))}
+        and handover.algorithms <= known.ALGORITHMS.keys()
+        and {config.kind for config in handover.configs} == {Kind.DICT}
+    )
+
+
+def _wrap_chain(script: Script, handover: Handover, node: ast.expr, name: str, tail: str) -> None:
+    """Where a chain of calls stands in brackets of its own, those become the call's."""
+    outer = script.parents[script.parents[node]] if node is not handover.place else node
+    is_built = outer is handover.place and outer is not node and handover.algorithm_node is None
+    whole = outer if is_built else node
+    (start, end), inner_end = script.span(whole), script.span(node)[1]
+    opening = re.search(r"(?:=|return) *(\()[ \t]*\r?\n\s*\Z", script.text[:start][-400:])
+    closing = re.compile(r"\s*\)").match(script.text, end)
+    if not (opening and closing) or script.text[inner_end:end].count("#"):
+        script.wrap(node, f"{name}(", f"){tail}")
+        return
+    bracket = start - (opening.end() - opening.start(1))
+    script.replace((bracket, bracket + 1), f"{name}(")
+    if is_built:
+        dot = script.text.index(".", inner_end)
+        script.replace((inner_end, closing.end()), Kept(closing.span()), Kept((dot, end)))
+    elif tail:
+        script.replace((closing.end() - 1, closing.end()), f"){tail}")
+
+
+def _add_config(script: Script, handover: Handover) -> None:
+    """`PPO(env=...)` has the default config, and so the old default model."""
+    call, algorithm = handover.place, handover.algorithm_node
+    if isinstance(call, ast.Call) and algorithm is call.func and call.keywords:
+        last = call.keywords[-1]
+        if last.arg is not None:
+            name = script.name_for(UPGRADE, "upgrade_config", call.lineno)
+            span = script.item_span(call, last, last)
+            script.replace(span, Kept(span), f", config={name}({{}}, ", script.kept(call.func), ")")

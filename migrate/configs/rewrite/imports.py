@@ -1,0 +1,106 @@
+"""Brings a script's imports in line with its edits, and with what Ray and gym have moved."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from migrate import codes
+from migrate.analysis.import_plan import ImportPlan, imported_name, plan_imports
+from migrate.analysis.models import Models
+from migrate.analysis.reach import imported_sources
+from migrate.analysis.swaps import Swaps, is_gone
+from migrate.codes import Finding
+from migrate.configs.rewrite.script import Script
+from migrate.moves import NUMPY_REMOVALS
+from migrate.project.index import Project, import_bindings
+from migrate.project.source import Source
+from migrate.rewrite.emitter import rewrite, why_not_rewritable
+
+_GYM = re.compile(r"^\s*(import|from) gym\b", re.MULTILINE)
+_OLD_NUMPY = re.compile(rf"\b(np|numpy)\.({'|'.join(NUMPY_REMOVALS)})\b")
+_MAY_HAVE_MOVED = re.compile(r"\b(agents|suggest)\b|Trainer\b|Impala")
+
+
+def needs_mending(project: Project, scripts: list[Source]) -> list[Path]:
+    """Those of the scripts, and of the files that they import, that may use something gone."""
+    return [
+        source.path
+        for source in imported_sources(project, scripts)
+        if source.path in project.files
+        and (
+            _GYM.search(source.text)
+            or _OLD_NUMPY.search(source.text)
+            or ("ray" in source.text and _uses_what_is_gone(project, source))
+        )
+    ]
+
+
+def _uses_what_is_gone(project: Project, source: Source) -> bool:
+    names = [imported_name(project, source, binding) for binding in import_bindings(source)]
+    of_ray = [name for name in names if name.partition(".")[0] == "ray"]
+    return bool(of_ray and _MAY_HAVE_MOVED.search(source.text)) or any(map(is_gone, of_ray))
+
+
+def mend_imports(
+    models: Models, paths: list[Path], edited: Mapping[Path, Script], enabled: Callable[[str], bool]
+) -> Iterator[tuple[Path, bytes | Finding]]:
+    """`models` is of the project with the edits of `edited` in it."""
+    sources = [source for source in map(models.project.source, paths) if source]
+    swaps = Swaps(models, sources, enabled)
+    for source in sources:
+        plan = plan_imports(swaps, source)
+        if script := edited.get(source.path):
+            _follow_edits(swaps, script, source, plan)
+        gym = enabled(codes.GYM) and _GYM.search(source.text) is not None
+        if gym or not plan.is_empty:
+            yield source.path, why_not_rewritable(source) or rewrite(source, [], plan, gym)
+
+
+def _follow_edits(swaps: Swaps, script: Script, source: Source, plan: ImportPlan) -> None:
+    project = swaps.project
+    was_used = {reference.parts[0] for reference in project.references(script.source)}
+    references = project.references(source)
+    is_used = {ref.parts[0] for ref in references if ref not in swaps.by_reference}
+    for binding in import_bindings(source):
+        assert binding.alias is not None
+        if binding.name in was_used - is_used and not swaps.is_exported(source, binding):
+            is_ours = imported_name(project, source, binding).startswith(("ray.", "rlmodule_rnn."))
+            if is_ours and not any(new.alias == binding.name for new in plan.add):
+                plan.drop.add((binding.line, binding.alias.name, binding.alias.asname))
+    wanted = {new for new in script.imports if new.name}
+    plan.add |= wanted
+    names = {new.alias for new in wanted}
+    first_use = min((ref.line for ref in references if ref.parts[0] in names), default=None)
+    if first_use and (first_use < plan.insert_at or not plan.insert_at):
+        plan.insert_at = line_for_imports(source, first_use)
+
+
+def line_for_imports(source: Source, first_use: int) -> int:
+    body = [node for node in source.tree.body if (node.end_lineno or 0) < first_use]
+    imports = [node for node in body if isinstance(node, (ast.Import, ast.ImportFrom))]
+    docstring = body[:1] if ast.get_docstring(source.tree) is not None else []
+    return max(((node.end_lineno or 0) + 1 for node in imports or docstring), default=0)
+
+
+def add_plain_imports(script: Script) -> None:
+    """`import os`, before the file's first import that is not from `__future__`."""
+    modules = sorted(new.module for new in script.imports if not new.name)
+    imports = (ast.Import, ast.ImportFrom)
+    first = next(
+        (
+            node
+            for index, node in enumerate(script.source.tree.body)
+            if getattr(node, "module", "") != "__future__"
+            and (
+                index or isinstance(node, imports) or ast.get_docstring(script.source.tree) is None
+            )
+        ),
+        None,
+    )
+    if modules and first:
+        line = min(node.lineno for node in [first, *getattr(first, "decorator_list", ())])
+        start = script.offset(line, 0)
+        script.replace((start, start), "".join(f"import {module}\n" for module in modules))

@@ -1,0 +1,87 @@
+"""Renames result keys: in stop conditions, in Tune's metrics, and in subscripts."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from migrate.configs import table as known
+from migrate.configs.results import named_keys, new_keys
+from migrate.configs.rewrite.editor import Piece
+from migrate.configs.rewrite.script import Script, Scripts
+from migrate.configs.trace.record import ResultRead, Trace
+
+#: The old stack gave NaN for these until an episode had ended. The new one leaves them out.
+_PER_EPISODE = re.compile(r"episode_(return_(mean|min|max)|len_mean)$")
+#: These were ints, and are floats now.
+_COUNTS = re.compile(r"num_(env_steps|episodes)")
+
+
+def rewrite_results(trace: Trace, scripts: Scripts) -> None:
+    for named in named_keys(trace):
+        if named.node is None or known.is_gone_result(named.key):
+            continue
+        script, new = scripts[named.source], known.new_result_key(named.key)
+        if isinstance(named.node, ast.Constant):
+            script.rename(named.node, named.prefix + new)
+        elif isinstance(named.node, ast.keyword):
+            span = script.span(named.node)
+            if "/" in new:
+                script.replace(span, f'**{{"{new}": ', script.kept(named.node.value), "}")
+            else:
+                script.rename(named.node, new)
+
+    # One line may be given results of several kinds, which must then agree.
+    plans: dict[ast.AST, list[tuple[ResultRead, list[str] | None]]] = {}
+    for read in trace.result_reads.values():
+        plans.setdefault(read.links[-1], []).append((read, new_keys(read)))
+    for (read, keys), *others in plans.values():
+        if keys is not None and keys != list(read.keys) and all(k == keys for _, k in others):
+            if read.links[-1] not in trace.other_reads:
+                _rewrite_chain(scripts[read.source], read, keys)
+
+
+def _key_of(link: ast.Subscript | ast.Call) -> ast.expr:
+    return link.slice if isinstance(link, ast.Subscript) else link.args[0]
+
+
+def _rewrite_chain(script: Script, read: ResultRead, keys: list[str]) -> None:
+    first, last = read.links[0], read.links[-1]
+    written = [_key_of(link) for link in read.links]
+    spelled = [node for node in written if isinstance(node, ast.Constant)]
+    computed = {k: n for k, n in zip(read.keys, written, strict=True) if n not in spelled}
+    is_editable = (
+        spelled
+        and len(computed) + len(spelled) == len(written)
+        and computed.keys() <= set(keys)
+        and script.is_placed_right(last)
+        and all(getattr(getattr(link, "func", None), "attr", "get") == "get" for link in read.links)
+    )
+    if not is_editable:
+        return
+    if read.start.flat:
+        script.rename(spelled[0], keys[0])
+        return
+    base = first.value if isinstance(first, ast.Subscript) else getattr(first.func, "value", first)
+    is_lenient = any(isinstance(link, ast.Call) for link in read.links[:-1])
+    pieces: list[Piece] = [script.kept(base)]
+    for key in keys:
+        text = script.kept(computed[key]) if key in computed else script.quoted(key, spelled[0])
+        if key is not keys[-1]:
+            pieces += [".get(", text, ", {})"] if is_lenient else ["[", text, "]"]
+        elif isinstance(last, ast.Call):
+            pieces += [
+                ".get(",
+                text,
+                *(p for a in last.args[1:] for p in (", ", script.kept(a))),
+                ")",
+            ]
+        elif _PER_EPISODE.match(key):
+            pieces += [".get(", text, f", float({script.quoted('nan', spelled[0])}))"]
+        else:
+            pieces += ["[", text, "]"]
+    if script.span(base)[0] != script.span(last)[0]:
+        pieces[:1] = ["(", pieces[0], ")"]
+    if keys and _COUNTS.match(keys[-1]) and isinstance(last, ast.Subscript):
+        pieces = ["int(", *pieces, ")"]
+    script.replace(script.span(last), *pieces)

@@ -1,0 +1,215 @@
+"""Renames, converts and drops the settings of one config, where that is safe to do in place."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from migrate.configs import table as known
+from migrate.configs.families import Family, Scope
+from migrate.configs.rewrite.editor import Group
+from migrate.configs.rewrite.script import Script, Scripts
+from migrate.configs.trace.rllib import ANY
+from migrate.configs.trace.values import Constant, Entry, Form, Items, Kind, Table, literal, only
+
+#: `config["lambda"] = ...` on an AlgorithmConfig sets an attribute that nothing reads.
+_SPECIAL_KEYS = ("callbacks", "framework", "input", "lambda")
+
+
+class SettingsRewriter:
+    def __init__(self, family: Family, scripts: Scripts, can_defer: bool) -> None:
+        self.family, self.scripts = family, scripts
+        #: Whether `upgrade_config` may be called to do the rest.
+        self.can_defer = can_defer
+        #: What is left for it.
+        self.deferred: set[str] = set()
+
+    def run(self) -> set[str]:
+        family = self.family
+        for call in family.builder_calls:
+            if call.name in known.RENAMED_METHODS:
+                self.scripts[call.source].call(call.node)
+            if call.spread and self.can_defer:
+                self.unspread(call.node, self.scripts[call.source], only(Table, call.spread))
+        for key in dict.fromkeys(entry.key for entry in family.entries):
+            if not self.rewrite(key):
+                self.deferred.add(key)
+        if "IMPALA" in family.algorithms and not family.writes("num_gpus"):
+            self.deferred.add("num_gpus")  # Its old default was one.
+        return self.deferred
+
+    def rewrite(self, key: str) -> bool:
+        """Returns whether nothing is left to do about `key`."""
+        writes = self.family.writes(key)
+        if key in known.RENAMED:
+            return self.rename(key, known.RENAMED[key])
+        if key == "multiagent":
+            return self.flatten_multiagent()
+        if not writes:
+            return True
+        if key in known.OBSOLETE:
+            return self.drop(key)
+        if key in known.SWITCHES:
+            return not self.family.opts_out or self.drop(key)
+        if key in known.SCHEDULES:
+            return self.drop(key) if self.are_literally(writes, [None]) else self.schedule(key)
+        if entry := known.unsupported(key, self.family.algorithms):
+            if self.are_literally(writes, [None, *entry.get("harmless", ())]):
+                return key not in known.OLD_KEYS or self.drop(key)
+            return False
+        if key == "num_gpus":
+            return self.gpus(writes)
+        if key == "vf_share_layers":
+            return self.keep_for_upgrade(writes)
+        for write in writes:
+            if write.form is Form.BUILDER and write.key_node and key in known.HOMES:
+                self.scripts[write.source].call(write.holder).homes[write.key_node] = known.HOMES[
+                    key
+                ]
+        if key in _SPECIAL_KEYS and any(_is_item_of_config(write) for write in writes):
+            return False
+        return key != "framework" or self.use_torch(writes)
+
+    def are_literally(self, writes: Iterable[Entry], values: list[object]) -> bool:
+        return all(literal(write.value_node) in values for write in writes)
+
+    def is_editable(self, entries: Iterable[Entry]) -> bool:
+        """Whether these are all the places that know the key, and each can be edited."""
+        files = self.scripts.project.files
+        return not self.family.is_upgraded and all(
+            entry.key_node is not None
+            and entry.source.path in files
+            and (entry.form is Form.BUILDER or not self.family.is_pinned)
+            and self.is_placed_right(entry)
+            for entry in entries
+        )
+
+    def is_placed_right(self, entry: Entry) -> bool:
+        if entry.form is Form.READ and isinstance(entry.holder, ast.expr):
+            return self.scripts[entry.source].is_placed_right(entry.holder)
+        return True
+
+    def rename(self, old: str, new: str) -> bool:
+        family = self.family
+        uses, writes = family.uses(old), family.writes(old)
+        holders = [write.holder for write in family.writes(old, new)]
+        clashes = len(set(holders)) < len(holders)
+        if clashes or not self.is_editable(uses):
+            # A builder rejects the old name, and RLlib's defaults do not have it.
+            by_builder = [write for write in writes if write.form is Form.BUILDER]
+            follows = len(by_builder) == len(writes) and (writes or family.has_defaults)
+            reads = family.reads(old) if follows else []
+            uses = [] if clashes else [*by_builder, *filter(self.is_placed_right, reads)]
+        for entry in uses:
+            if entry.key_node:
+                self.scripts[entry.source].rename_setting(entry, new)
+        return all(write in uses for write in writes)
+
+    def drop(self, key: str) -> bool:
+        writes = self.family.writes(key)
+        is_safe = not self.family.reads(key) and self.is_editable(writes)
+        dropped = [
+            write
+            for write in writes
+            if write.form is Form.BUILDER
+            or (is_safe and write.form is not Form.OTHER_WRITE and _has_no_effects(write))
+        ]
+        for write in dropped:
+            self.scripts[write.source].drop_setting(write)
+        return len(dropped) == len(writes)
+
+    def schedule(self, old: str) -> bool:
+        family, new = self.family, known.SCHEDULES[old]
+        (schedule, *more), fixed = family.writes(old), family.writes(new)
+        is_plain = (
+            not (more or family.is_open or family.reads(old) or family.reads(new))
+            and self.is_editable([schedule, *fixed])
+            and all(write.holder is schedule.holder and _has_no_effects(write) for write in fixed)
+            and all(map(_starts_at_zero, family.values(schedule)))
+            and family.scopes[schedule.table] is Scope.TOP
+        )
+        if is_plain:
+            self.scripts[schedule.source].rename_setting(schedule, new)
+            for write in fixed:
+                self.scripts[write.source].drop_setting(write)
+        return is_plain
+
+    def gpus(self, writes: list[Entry]) -> bool:
+        family = self.family
+        amounts = [literal(write.value_node) for write in writes]
+        is_plain = (
+            all(isinstance(amount, (int, float)) and amount <= 1 for amount in amounts)
+            and not (family.is_open or family.reads("num_gpus"))
+            and not family.writes(
+                "_fake_gpus", "num_gpus_per_learner", "num_gpus_per_learner_worker"
+            )
+            and self.is_editable(writes)
+            # Without the 0, `upgrade_config` would give IMPALA its old default.
+            and (all(amounts) or family.algorithms.isdisjoint({"IMPALA", ANY}))
+        )
+        for write in writes if is_plain else ():
+            self.scripts[write.source].rename_setting(write, "num_gpus_per_learner")
+        return is_plain
+
+    def use_torch(self, writes: list[Entry]) -> bool:
+        for write in writes:
+            if literal(write.value_node) in ("tf", "tf2", "tfe") and self.can_defer:
+                assert write.value_node is not None
+                self.scripts[write.source].rename(write.value_node, "torch")
+        return all(isinstance(literal(write.value_node), str) for write in writes)
+
+    def keep_for_upgrade(self, writes: list[Entry]) -> bool:
+        """`training` takes this keyword and forgets it, while a dict's key is kept."""
+        for write in writes:
+            if write.form is Form.BUILDER and write.value_node and self.can_defer:
+                script = self.scripts[write.source]
+                script.drop_setting(write)
+                item = Group("{", [[f'"{write.key}": ', script.kept(write.value_node)]], "}")
+                script.call(write.holder).added.append(Group(".update_from_dict(", [[item]], ")"))
+        return False
+
+    def unspread(self, call: ast.Call, script: Script, tables: list[Table]) -> None:
+        """A builder rejects old names in `**settings`, and `update_from_dict` takes any."""
+        lineage = [table for start in tables for table in start.lineage()]
+        keys = {key for table in lineage for key in table.writes}
+        if any(table.is_open for table in lineage) or not keys.isdisjoint(known.OLD_KEYS):
+            for keyword in call.keywords:
+                if keyword.arg is None:
+                    plan = script.call(call)
+                    plan.homes[keyword] = None
+                    plan.added.append(
+                        Group(".update_from_dict(", [[script.kept(keyword.value)]], ")")
+                    )
+                    self.deferred.add("**")
+
+    def flatten_multiagent(self) -> bool:
+        """RLlib still reads a `multiagent` dict, but its defaults no longer hold one."""
+        family = self.family
+        if family.has_defaults and not family.writes("multiagent"):
+            for read in family.reads("multiagent"):
+                if isinstance(read.holder, (ast.Subscript, ast.Attribute)):
+                    script = self.scripts[read.source]
+                    script.replace(script.span(read.holder), script.kept(read.holder.value))
+                    self.deferred.add("policies")
+        empty = (literal(write.value_node) == {} for write in family.writes("policies"))
+        return not any(empty)
+
+
+def _has_no_effects(entry: Entry) -> bool:
+    value = entry.value_node
+    return value is not None and not only(ast.Call, ast.walk(value))
+
+
+def _is_item_of_config(entry: Entry) -> bool:
+    return entry.table.kind is Kind.CONFIG and entry.form is not Form.BUILDER
+
+
+def _starts_at_zero(schedule: object) -> bool:
+    if not (isinstance(schedule, Items) and schedule.exact and len(schedule.slots) > 1):
+        return False
+    return all(
+        isinstance(point, Items)
+        and point.slots
+        and all(isinstance(step, Constant) and step.value == 0 for step in point.slots[0])
+        for point in schedule.slots[0]
+    )

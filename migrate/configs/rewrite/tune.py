@@ -1,0 +1,71 @@
+"""Mends the arguments of Tune that a script of the old stack's time passes."""
+
+from __future__ import annotations
+
+import ast
+
+from migrate.configs import table as known
+from migrate.configs.rewrite.script import Script, Scripts
+from migrate.configs.trace.record import Call, Trace
+from migrate.configs.trace.values import Constant, Items, Table, join, literal, only
+
+_TAKE_A_FOLDER = ("run", "Experiment", "RunConfig")
+#: Ray Train has classes of these names, which no longer take Tune's arguments.
+_TUNES_OWN = ("RunConfig", "CheckpointConfig", "FailureConfig")
+#: Keywords whose keys or items are names of settings.
+_NAME_SETTINGS = ("hyperparam_mutations", "hyperparam_bounds", "parameter_columns")
+
+
+def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
+    with_rllib = {handover.source for handover in trace.handovers}
+    for call in {call.node: call for call in trace.calls}.values():
+        name = call.name.rpartition(".")[2]
+        is_wrapper = call.name == "ray.tune.function" or name == "MultiCallbacks"
+        if is_wrapper and len(call.node.args) == 1:
+            # RLlib takes the function, or the list of classes, as it is.
+            script = scripts[call.source]
+            script.replace(script.span(call.node), script.kept(call.node.args[0]))
+        if not call.name.startswith(("ray.tune.", "ray.air.", "ray.train.")):
+            continue
+        if call.name.startswith("ray.train.") and name in _TUNES_OWN and call.source in with_rllib:
+            script = scripts[call.source]
+            tune = script.name_for("ray", "tune", call.node.lineno)
+            script.replace(script.span(call.node.func), f"{tune}.{name}")
+        if name in _TAKE_A_FOLDER and "storage_path" not in call.keywords:
+            for keyword in call.node.keywords:
+                if keyword.arg == "local_dir":
+                    _storage_path(scripts[call.source], keyword, call)
+
+
+def _storage_path(script: Script, keyword: ast.keyword, call: Call) -> None:
+    """It must be absolute, where `local_dir` could be relative."""
+    script.rename(keyword, "storage_path")
+    folder, values = literal(keyword.value), call.values("local_dir")
+    if folder is None or (isinstance(folder, str) and folder.startswith(("/", "~"))):
+        return
+    os = script.module_name("os", keyword.lineno)
+    before, after = f"{os}.path.abspath(", ")"
+    if folder is ...:
+        before, after = f"{before}{os}.path.expanduser(", "))"
+        if any(value.value is None for value in only(Constant, values)):
+            after = ' or "~/ray_results"))'
+    script.wrap(keyword.value, before, after)
+
+
+def searched_settings(trace: Trace) -> list[Constant]:
+    """The strings by which a scheduler or a reporter names settings."""
+    found = []
+    with_rllib = {handover.source for handover in trace.handovers}
+    for call in trace.calls:
+        if call.source in with_rllib or (with_rllib and not trace.tunes_functions):
+            given = join(*(call.values(keyword) for keyword in _NAME_SETTINGS))
+            found += only(Constant, join(*(slot for x in only(Items, given) for slot in x.slots)))
+            entries = (e for t in only(Table, given) for x in t.lineage() for e in x.entries)
+            found += [Constant(e.key, e.source, e.key_node) for e in entries]
+    return found
+
+
+def rename_searched_settings(trace: Trace, scripts: Scripts) -> None:
+    for constant in searched_settings(trace):
+        if constant.source and constant.node and constant.value in known.RENAMED:
+            scripts[constant.source].rename(constant.node, known.RENAMED[constant.value])

@@ -1,0 +1,230 @@
+"""The env and the model config that a project's own configs give each model class."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from migrate.configs import table as known
+from migrate.configs.families import Family
+from migrate.configs.files.read import DataFile, child, pairs, plain
+from migrate.configs.survey import Survey
+from migrate.configs.trace.record import Handover
+from migrate.configs.trace.rllib import ANY
+from migrate.configs.trace.values import (
+    Class,
+    Constant,
+    External,
+    Function,
+    Items,
+    Kind,
+    Search,
+    Table,
+    Values,
+    join,
+    only,
+)
+from migrate.project.source import Source
+
+#: Beside `env` and `model`, the settings that decide what a model is given.
+_SETTINGS = {"observation_filter": str, "normalize_actions": bool, "clip_actions": bool}
+_MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
+#: On the old stack, where the `model` dict did not say.
+_SHARES_LAYERS = {"PPO": False}
+
+
+@dataclass
+class Run:
+    """One use of a class, as far as it can be read without running anything."""
+
+    path: Path
+    line: int
+    model_config: dict[str, Any]
+    settings: dict[str, Any]
+    #: A gymnasium id, or the file and name of a class or function.
+    env: str | tuple[Source, str] | None = None
+    env_config: dict[str, Any] = field(default_factory=dict)
+    #: The keys whose values are known only at run time.
+    unknown: list[str] = field(default_factory=list)
+
+
+def find_runs(survey: Survey, data_files: Sequence[DataFile]) -> dict[ast.ClassDef | None, Run]:
+    """For each class the run of which most is known, and under None, for RLlib's own model."""
+    found = [pair for family in survey.families for pair in _in_code(survey, family)]
+    found += [pair for file in data_files for pair in _in_file(survey, file)]
+    found.sort(
+        key=lambda pair: (pair[1].env is None, len(pair[1].unknown), -len(pair[1].model_config))
+    )
+    return {cls.node if cls else None: run for cls, run in reversed(found)}
+
+
+def _in_code(survey: Survey, family: Family) -> Iterator[tuple[Class | None, Run]]:
+    for handover in family.handovers or family.exits:
+        for config in handover.configs:
+            for chosen, models in _models_of(config):
+                for cls in _classes(survey, chosen, family.algorithms):
+                    yield cls, _run(survey, family, handover, config, models)
+
+
+def _classes(survey: Survey, chosen: Values, algorithms: Set[str]) -> Sequence[Class | None]:
+    is_built_in = all(
+        (isinstance(value, Constant) and not value.value)
+        or (isinstance(value, External) and value.name.endswith(".BuiltInModel"))
+        for value in chosen
+    )
+    if is_built_in:
+        return [None] if algorithms & {ANY, *known.TRAIN_PORTS} else []
+    return survey.classes.named_by(chosen).classes
+
+
+def _models_of(config: Table) -> Iterator[tuple[Values, list[Table]]]:
+    """What names each class, and the dicts of its model config, later ones winning."""
+    specs = only(Table, config.known("rl_module_spec"))
+    for spec in specs:
+        specs += (
+            s
+            for t in only(Table, spec.known("rl_module_specs"))
+            for s in only(Table, t.all_values())
+        )
+        if spec.known("module_class"):
+            yield spec.known("module_class"), only(Table, spec.known("model_config"))[:1]
+    if specs or config.known("model_config"):
+        return
+    shared = _tables(config, "model")
+    if all(model.kind is Kind.DICT for model in shared) or any(m.writes for m in shared):
+        yield join(*(model.known("custom_model") for model in shared)), shared
+    for holder in (config, *only(Table, config.known("multiagent"))):
+        for policies in only(Table, holder.known("policies")):
+            for policy in only(Items, policies.all_values()):
+                given = only(Table, policy.slots[3]) if len(policy.slots) == 4 else []
+                own = [model for one in given[:1] for model in _tables(one, "model")]
+                chosen = join(*(model.known("custom_model") for model in own))
+                chosen = chosen or join(*(model.known("custom_model") for model in shared))
+                yield chosen, [*shared, *own]
+
+
+def _tables(config: Table, key: str) -> list[Table]:
+    """A builder merges each dict that it gets into those before."""
+    implied = [table.implied[key] for table in config.lineage() if key in table.implied]
+    return implied + [
+        table for write in config.written(key) for table in only(Table, write.values)[:1]
+    ]
+
+
+def _run(
+    survey: Survey, family: Family, handover: Handover, config: Table, models: list[Table]
+) -> Run:
+    run = Run(handover.source.path, handover.place.lineno, {}, {})
+    for model in models:
+        run.model_config |= _dict(model, "", run.unknown, 0)
+    for table in _tables(config, "env_config"):
+        run.env_config |= _dict(table, "env_config.", run.unknown, 0)
+    keys = (*_SETTINGS, *_MODEL_SWITCHES, "vf_share_layers")
+    given = {key: _data(_latest(config, key), key, [], 0) for key in keys}
+    _complete(run, given, min(family.algorithms))
+    _set_env(survey, run, handover.env or _latest(config, "env"))
+    return run
+
+
+def _in_file(survey: Survey, file: DataFile) -> Iterator[tuple[Class | None, Run]]:
+    for config in file.configs:
+        given = {key: plain(value) for key, (_, value) in pairs(config.node).items()}
+        env = given.get("env") or plain(child(config.experiment, "env"))
+        items = pairs(child(config.node, "model")).items()
+        model = {key: plain(value) for key, (_, value) in items}
+        for cls in _classes(
+            survey, (Constant(model.get("custom_model")),), {config.algorithm or ANY}
+        ):
+            run = Run(file.path, file.line_of(config.node), {}, {})
+            run.unknown = [key for key, value in model.items() if value is ...]
+            run.model_config = {k: _first(v) for k, v in model.items() if v is not ...}
+            if isinstance(given.get("env_config"), dict):
+                run.env_config = _first(given["env_config"])
+            _complete(run, given, config.algorithm or "")
+            _set_env(survey, run, (Constant(_first(env)),))
+            yield cls, run
+
+
+def _first(value: Any) -> Any:
+    """With the first point of each grid search."""
+    if not isinstance(value, dict):
+        return value
+    if isinstance(points := value.get("grid_search"), list) and points:
+        return _first(points[0])
+    return {key: _first(item) for key, item in value.items()}
+
+
+def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
+    run.settings = {k: given[k] for k, kind in _SETTINGS.items() if isinstance(given.get(k), kind)}
+    run.model_config.pop("custom_model", None)
+    run.model_config |= {key: True for key in _MODEL_SWITCHES if given.get(key) is True}
+    if isinstance(given.get("vf_share_layers"), bool):
+        run.model_config["vf_share_layers"] = given["vf_share_layers"]
+    elif algorithm in _SHARES_LAYERS:
+        run.model_config.setdefault("vf_share_layers", _SHARES_LAYERS[algorithm])
+
+
+def env_of(handover: Handover) -> Values:
+    return handover.env or join(*(_latest(config, "env") for config in handover.configs))
+
+
+def env_maker(survey: Survey, values: Values) -> Any:
+    """The class behind a registered name where that is plain to see, or else its creator."""
+    env = _likeliest(values)
+    if isinstance(env, Constant) and isinstance(env.value, str):
+        env = next(iter(survey.trace.envs.get(env.value, (env,))), None)
+    made = survey.trace.made_by.get(env.node) if isinstance(env, Function) else None
+    return made[0] if made else env
+
+
+def _set_env(survey: Survey, run: Run, values: Values) -> None:
+    env = _likeliest(values)
+    if isinstance(env, Constant) and isinstance(env.value, str):
+        run.env = None if env.value in survey.trace.envs else env.value
+        env = next(iter(survey.trace.envs.get(env.value, ())), None)
+    if isinstance(env, (Class, Function)) and env.node in env.frame.source.tree.body:
+        run.env = env.frame.source, getattr(env.node, "name", "")
+    elif isinstance(env, Function) and (made := survey.trace.made_by.get(env.node)):
+        run.env_config = run.env_config if made[1] else {}
+        _set_env(survey, run, made[:1])
+
+
+def _latest(table: Table, key: str) -> Values:
+    """What was set last, unless only under a condition."""
+    writes = table.written(key)
+    certain = [write for write in writes if write.branches == write.table.branches]
+    return next((write.values for write in reversed(certain or writes)), table.known(key))
+
+
+def _likeliest(values: Values) -> Any:
+    """An option's default, a condition's first branch, a search's first choice."""
+    given = (v for v in values if not (isinstance(v, Table) and v.kind is Kind.UNKNOWN))
+    value = next(given, None)
+    return _likeliest(value.choices) if isinstance(value, Search) else value
+
+
+def _dict(table: Table, prefix: str, unknown: list[str], depth: int) -> dict[str, Any]:
+    keys = table.keys()
+    data = {
+        key: _data(_latest(table, key), prefix + key, unknown, depth)
+        for key in keys
+        if key != "custom_model"
+    }
+    return {key: value for key, value in data.items() if value is not ...}
+
+
+def _data(values: Values, name: str, unknown: list[str], depth: int) -> Any:
+    value = _likeliest(values) if depth < 10 else None
+    if isinstance(value, Constant) and isinstance(value.value, (str, int, float, type(None))):
+        return value.value
+    if isinstance(value, Table) and value.kind is Kind.DICT:
+        return _dict(value, f"{name}.", unknown, depth + 1)
+    if isinstance(value, Items) and value.exact:
+        items = [_data(slot, name, [], depth + 1) for slot in value.slots]
+        if not any(item is ... for item in items):
+            return items
+    unknown.append(name)
+    return ...

@@ -1,0 +1,65 @@
+"""Rewrites a project's training scripts, in memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from migrate import codes
+from migrate.analysis.models import Models
+from migrate.codes import Finding
+from migrate.configs.agents import fill_gaps
+from migrate.configs.rewrite.configs import ConfigRewriter
+from migrate.configs.rewrite.imports import add_plain_imports, mend_imports, needs_mending
+from migrate.configs.rewrite.results import rewrite_results
+from migrate.configs.rewrite.script import Scripts
+from migrate.configs.rewrite.tune import rename_searched_settings, rewrite_tune_calls
+from migrate.configs.survey import Survey
+from migrate.port_classes import check_output, loaded
+from migrate.rewrite.emitter import why_not_rewritable
+
+
+def rewrite_scripts(
+    survey: Survey, enabled: Callable[[str], bool], is_old: bool, other_texts: Iterable[str]
+) -> tuple[dict[Path, bytes], list[Finding]]:
+    """`is_old` says that there are signs of the old stack outside the scripts."""
+    project, trace = survey.models.project, survey.trace
+    scripts = Scripts(project)
+    is_old = is_old or survey.shows_old_stack
+    if enabled(codes.CONFIG):
+        texts = [source.text for source in project.sources(neighbours=True)]
+        others = list(other_texts)
+
+        def count_name(name: str) -> int:
+            quoted = re.compile(rf"""["']{re.escape(name)}["']""")
+            in_code = sum(len(quoted.findall(text)) for text in texts if name in text)
+            return in_code + sum(name in text for text in others)
+
+        ConfigRewriter(trace, survey.classes, scripts, is_old).run(survey.families, count_name)
+        rename_searched_settings(trace, scripts)
+    if enabled(codes.AGENTS) and is_old:
+        fill_gaps(survey.models, scripts)
+    if enabled(codes.RESULT_KEYS):
+        rewrite_results(trace, scripts)
+    if enabled(codes.TUNE_ARGUMENTS) and survey.scripts:
+        rewrite_tune_calls(trace, scripts)
+
+    contents, edited = {}, {}
+    for source, script in scripts.items():
+        add_plain_imports(script)
+        if source.path in project.files and (text := script.render()) != source.text:
+            contents[source.path], edited[source.path] = source.encode(text), script
+    findings: list[Finding] = []
+    if paths := list(dict.fromkeys([*edited, *needs_mending(project, survey.scripts)])):
+        models = Models(project.with_contents(contents), why_not_rewritable)
+        for path, outcome in mend_imports(models, paths, edited, enabled):
+            if isinstance(outcome, Finding):
+                findings.append(outcome)
+                contents.pop(path, None)
+            else:
+                contents[path] = outcome
+    after = project.with_contents(contents)
+    for path in contents:
+        check_output(project, after, path)
+    return {p: data for p, data in contents.items() if data != loaded(project, p).data}, findings

@@ -1,0 +1,65 @@
+"""The configs of a project, in one state of its files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from migrate.analysis.models import Models
+from migrate.configs.families import Family, find_families
+from migrate.configs.model_classes import ModelClasses
+from migrate.configs.results import named_keys
+from migrate.configs.trace.project import trace_project
+from migrate.configs.trace.record import Trace
+from migrate.project.source import Source
+
+
+@dataclass(eq=False)
+class Survey:
+    models: Models
+
+    @cached_property
+    def trace(self) -> Trace:
+        return trace_project(self.models.project)
+
+    @cached_property
+    def families(self) -> list[Family]:
+        """Those with a line in the files being migrated."""
+        files = self.models.project.files
+        return [
+            family
+            for family in find_families(self.trace)
+            if any(handover.source.path in files for handover in family.handovers)
+            or any(entry.source.path in files for entry in family.entries)
+            or any(call.source.path in files for call in family.builder_calls)
+        ]
+
+    @cached_property
+    def classes(self) -> ModelClasses:
+        return ModelClasses(self.models, self.trace)
+
+    @cached_property
+    def scripts(self) -> list[Source]:
+        """The traced files that use RLlib."""
+        handing = {h.source for f in self.families if f.is_for_rllib for h in f.handovers}
+        return [
+            source
+            for source in self.trace.sources
+            if source.path in self.models.project.files
+            and (source in handing or "rllib" in source.text or "rlmodule_rnn" in source.text)
+        ]
+
+    @property
+    def shows_old_stack(self) -> bool:
+        families = (f for f in self.families if f.is_for_rllib and not f.is_upgraded)
+        return (
+            any(family.shows_old_stack and not family.is_for_new_stack for family in families)
+            or any("ray.rllib.agents" in source.text for source in self.trace.sources)
+            or any(call.name.startswith("ray.") for call in self.trace.registrations)
+            or bool(named_keys(self.trace))
+        )
+
+    @cached_property
+    def upgrades_at_run_time(self) -> bool:
+        """Whether a config that is loaded or computed goes through `upgrade_config`."""
+        return any(family.is_upgraded and family.is_open for family in self.families)

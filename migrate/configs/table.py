@@ -1,0 +1,169 @@
+"""What is known of RLlib's settings, algorithms and results."""
+
+from __future__ import annotations
+
+import re
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+def _shared_table() -> dict[str, Any]:
+    """The run-time library's table, read as a file because importing that package loads Ray."""
+    spec = find_spec("rlmodule_rnn")
+    assert spec is not None
+    assert spec.origin is not None
+    path = Path(spec.origin).parent / "upgrade" / "old_settings.toml"
+    return tomllib.loads(path.read_text("utf-8"))
+
+
+_TABLE = _shared_table()
+RENAMED: dict[str, str] = _TABLE["renamed"]
+SCHEDULES: dict[str, str] = _TABLE["schedules"]
+UNSUPPORTED: dict[str, dict[str, Any]] = _TABLE["unsupported"]
+OBSOLETE = frozenset(_TABLE["obsolete"])
+TRAIN_PORTS = frozenset(_TABLE["train_ports"])
+SHARED_BY_MODULES = frozenset(_TABLE["shared_by_modules"])
+
+SWITCHES = frozenset({"enable_rl_module_and_learner", "enable_env_runner_and_connector_v2"})
+#: The new stack accepts these, and only `configure` gives them an effect.
+NEED_CONFIGURE = {"observation_filter": ("NoFilter",), "clip_rewards": (None, False)}
+#: `upgrade_config` gives these their old effect.
+TRANSLATED = (*RENAMED, *SCHEDULES, "model", "num_gpus", "vf_share_layers")
+#: A config that has one of these was written for the old stack.
+OLD_KEYS = frozenset(
+    {*TRANSLATED, *OBSOLETE, "multiagent"}
+    | {key for key, entry in UNSUPPORTED.items() if "only" not in entry}
+) - {"render_env", "input", "optimizer"}
+#: A config that has one of these was written for the new one.
+NEW_KEYS = frozenset(
+    "rl_module_spec _rl_module_spec model_config model_config_dict env_to_module_connector "
+    "module_to_env_connector learner_connector learner_class train_batch_size_per_learner".split()
+)
+#: Names that other libraries use too, so that they prove nothing about a dict.
+COMMON_WORDS = frozenset(
+    "buffer_size eager horizon learning_starts model monitor num_gpus num_workers use_pytorch "
+    "prioritized_replay prioritized_replay_alpha prioritized_replay_beta prioritized_replay_eps "
+    "logger_config policy_model sample_batch_size lr_schedule record_env".split()
+)
+
+#: The builder method that takes each setting. Any other setting stays in the call that has it.
+HOMES = {
+    setting: method
+    for method, settings in {
+        "env_runners": "num_env_runners num_envs_per_env_runner num_cpus_per_env_runner "
+        "num_gpus_per_env_runner custom_resources_per_env_runner rollout_fragment_length "
+        "validate_env_runners_after_construction update_worker_filter_stats explore "
+        "max_requests_in_flight_per_env_runner",
+        "learners": "num_learners num_cpus_per_learner num_gpus_per_learner local_gpu_idx",
+        "resources": "num_cpus_for_main_process",
+        "training": "minibatch_size num_epochs shuffle_batch_per_epoch lr entropy_coeff "
+        "num_steps_sampled_before_learning_starts",
+        "evaluation": "evaluation_duration evaluation_num_env_runners",
+        "multi_agent": "policies",
+        "reporting": "metrics_episode_collection_timeout_s metrics_num_episodes_for_smoothing "
+        "min_time_s_per_iteration min_sample_timesteps_per_iteration "
+        "min_train_timesteps_per_iteration",
+        "fault_tolerance": "ignore_env_runner_failures restart_failed_env_runners "
+        "max_num_env_runner_restarts delay_between_env_runner_restarts_s "
+        "num_consecutive_env_runner_failures_tolerance env_runner_health_probe_timeout_s "
+        "env_runner_restore_timeout_s restart_failed_sub_environments",
+    }.items()
+    for setting in settings.split()
+}
+#: No builder method takes these any more, whatever their value.
+REJECTED_KEYWORDS = frozenset(
+    "after_train_step env_task_fn horizon input_evaluation logger_config logger_creator "
+    "max_requests_in_flight_per_aggregator_worker no_done_at_end num_aggregation_workers "
+    "record_env replay_mode soft_horizon target_update_frequency vtrace_drop_last_ts".split()
+)
+RENAMED_METHODS = {"rollouts": "env_runners", "exploration": "env_runners"}
+#: Each builder method, with the settings that it takes by position.
+BUILDER_METHODS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(
+        "checkpointing debugging env_runners evaluation experimental exploration fault_tolerance "
+        "learners multi_agent offline_data python_environment reporting resources rl_module "
+        "rollouts training".split(),
+        (),
+    ),
+    "api_stack": ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2"),
+    "callbacks": ("callbacks",),
+    "environment": ("env",),
+    "framework": ("framework",),
+}
+#: Usual settings whose names did not change. They tell an RLlib config from other mappings.
+UNCHANGED = frozenset(
+    "action_space batch_mode broadcast_interval callbacks clip_actions clip_param clip_rewards "
+    "compress_observations create_env_on_driver disable_env_checking double_q dueling "
+    "entropy_coeff env env_config evaluation_config evaluation_duration_unit evaluation_interval "
+    "evaluation_parallel_to_training framework gamma grad_clip hiddens kl_coeff kl_target lambda "
+    "lambda_ log_level log_sys_usage lr n_step noisy normalize_actions num_atoms "
+    "observation_filter observation_space output policies_to_train policy_mapping_fn "
+    "preprocessor_pref remote_worker_envs replay_buffer_config seed target_network_update_freq "
+    "tau use_critic use_kl_loss vf_clip_param vf_loss_coeff".split()
+)
+KNOWN = OLD_KEYS | UNCHANGED | SWITCHES | HOMES.keys() | UNSUPPORTED.keys()
+
+#: The package of each algorithm that Ray still has.
+ALGORITHMS = {name: name.lower() for name in "PPO APPO IMPALA DQN SAC BC MARWIL CQL".split()}
+#: The others, and the nearest one that is left.
+REMOVED_ALGORITHMS = {
+    old: new
+    for new, olds in {
+        "PPO": "A2C PG DDPPO MAML MBMPO ES ARS QMIX MADDPG ALPHAZERO LEELACHESSZERO "
+        "BANDITLINUCB BANDITLINTS RANDOMAGENT",
+        "APPO": "A3C ALPHASTAR",
+        "DQN": "APEX APEXDQN R2D2 SIMPLEQ SLATEQ",
+        "SAC": "DDPG TD3 APEXDDPG RNNSAC",
+        "MARWIL": "CRR DT",
+        "DreamerV3": "DREAMER",
+    }.items()
+    for old in olds.split()
+}
+
+
+@cache
+def algorithm_named(name: str) -> str | None:
+    """The algorithm behind "PPO", "contrib/MADDPG", `ImpalaTrainer` or `APPOConfig`."""
+    short = re.sub(r"^contrib/|(Trainer|Agent|Config)$|_", "", name).upper()
+    short = "RANDOMAGENT" if short == "RANDOM" else short
+    return short if short in ALGORITHMS or short in REMOVED_ALGORITHMS else None
+
+
+def removal_message(algorithm: str) -> str:
+    return f"{algorithm} is gone; the nearest is {REMOVED_ALGORITHMS[algorithm]}"
+
+
+def unsupported(key: str, algorithms: frozenset[str]) -> dict[str, Any] | None:
+    entry = UNSUPPORTED.get(key)
+    return entry if entry and ("only" not in entry or algorithms & set(entry["only"])) else None
+
+
+def is_harmless(entry: dict[str, Any], value: object) -> bool:
+    return value is None or value in entry.get("harmless", ())
+
+
+@cache
+def new_result_key(old: str) -> str:
+    key = old.removeprefix("evaluation/")
+    prefix = old.removesuffix(key)
+    for pattern, replacement in _TABLE["results"]:
+        key = re.sub(pattern, replacement, key)
+    return prefix + key
+
+
+def is_gone_result(key: str) -> bool:
+    new = new_result_key(key).removeprefix("evaluation/")
+    return re.match(_TABLE["results_gone"], new) is not None
+
+
+def is_old_result(key: str) -> bool:
+    """For a key of unknown origin, so a word as plain as "info" does not count."""
+    return key not in ("info", "counters") and (new_result_key(key) != key or is_gone_result(key))

@@ -1,0 +1,1 @@
+"""Follows configs through a project, from where they are made to where RLlib gets them."""

@@ -1,0 +1,115 @@
+"""What a trace finds."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+
+from migrate.configs.trace.values import Branches, Class, Entry, Frame, Result, Table, Values
+from migrate.project.source import Source
+
+
+@dataclass(eq=False)
+class Call:
+    frame: Frame
+    node: ast.Call
+    #: The dotted name of a function from outside the project, or the name of a method.
+    name: str
+    positional: list[Values]
+    keywords: dict[str, Values]
+    #: What is passed with `**`.
+    spread: Values
+    receiver: Values = ()
+
+    @property
+    def source(self) -> Source:
+        return self.frame.source
+
+    def values(self, keyword: str, position: int | None = None) -> Values:
+        if keyword in self.keywords:
+            return self.keywords[keyword]
+        given = position is not None and position < len(self.positional)
+        return self.positional[position or 0] if given else ()
+
+    def argument(self, keyword: str, position: int | None = None) -> ast.expr | None:
+        named = next((k.value for k in self.node.keywords if k.arg == keyword), None)
+        given = position is not None and position < len(self.node.args)
+        node = named or (self.node.args[position or 0] if given else None)
+        return None if isinstance(node, ast.Starred) else node
+
+    def all_values(self) -> list[Values]:
+        return [*self.positional, *self.keywords.values(), self.spread]
+
+
+@dataclass(eq=False)
+class Handover:
+    """A place where RLlib or Tune is given a config."""
+
+    source: Source
+    #: The call, or for a config that is only returned, that expression.
+    place: ast.expr
+    #: The expression of the config, if there is one to wrap.
+    node: ast.expr | None
+    configs: list[Table]
+    #: "?" stands for one that is not known.
+    algorithms: frozenset[str]
+    algorithm_node: ast.expr | None = None
+    branches: Branches = ()
+    order: int = 0
+    env: Values = ()
+    #: For `run_experiments`: `node` holds these, and each of them a config.
+    experiments: list[Table] | None = None
+    needs_dict: bool = False
+
+
+@dataclass(frozen=True)
+class ResultRead:
+    """A whole chain of subscripts and `get` calls on a result."""
+
+    source: Source
+    start: Result
+    #: Innermost first.
+    links: tuple[ast.Subscript | ast.Call, ...]
+    #: One for each link; "*" where it is not known.
+    keys: tuple[str, ...]
+
+
+@dataclass
+class Trace:
+    sources: list[Source] = field(default_factory=list)
+    handovers: list[Handover] = field(default_factory=list)
+    #: Calls of Ray's functions and classes.
+    calls: list[Call] = field(default_factory=list)
+    #: Calls of methods that the project does not define.
+    method_calls: list[Call] = field(default_factory=list)
+    builder_calls: list[tuple[Call, Table]] = field(default_factory=list)
+    #: Every entry with a key of the old stack's, wherever it is.
+    old_entries: list[Entry] = field(default_factory=list)
+    #: The AlgorithmConfigs that the project makes.
+    configs: list[Table] = field(default_factory=list)
+    #: Each algorithm, with the configs that it may have been given.
+    built_from: dict[Table, list[Table]] = field(default_factory=dict)
+    #: Uses of a `DEFAULT_CONFIG`, each with its algorithm and the table that it starts.
+    defaults: list[tuple[Source, ast.expr, str, Table]] = field(default_factory=list)
+    #: Where a config leaves the traced code: a function that nothing calls, or a module's name.
+    exits: list[Handover] = field(default_factory=list)
+    #: By the outermost link.
+    result_reads: dict[tuple[ast.AST, Result], ResultRead] = field(default_factory=dict)
+    #: Subscripts that are also applied to a dict of the user's.
+    other_reads: set[ast.AST] = field(default_factory=set)
+    #: Tune is also given something that is not an algorithm.
+    tunes_functions: bool = False
+    #: `"key" in result` and `frame.key`.
+    result_tests: list[tuple[Source, ast.expr, str]] = field(default_factory=list)
+    #: `algo.workers` and the like.
+    worker_reads: list[tuple[Source, ast.Attribute]] = field(default_factory=list)
+    specs: list[Table] = field(default_factory=list)
+    classes: list[Class] = field(default_factory=list)
+    #: The calls of `register_custom_model`.
+    registrations: list[Call] = field(default_factory=list)
+    envs: dict[str, Values] = field(default_factory=dict)
+    #: For a creator that only makes an env: its class, and whether it is given the config.
+    made_by: dict[ast.AST, tuple[Class, bool]] = field(default_factory=dict)
+    trainables: dict[str, Values] = field(default_factory=dict)
+    #: Files that are nested too deeply to follow.
+    given_up: list[Source] = field(default_factory=list)

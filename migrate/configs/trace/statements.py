@@ -1,0 +1,288 @@
+"""Walks statements in order, taking every branch once."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from migrate.configs import table as known
+from migrate.configs.trace.record import Trace
+from migrate.configs.trace.values import (
+    Branches,
+    Class,
+    Entry,
+    Form,
+    Frame,
+    Function,
+    Import,
+    Instance,
+    Items,
+    KeyOf,
+    Module,
+    Table,
+    Values,
+    elements,
+    join,
+    only,
+    strings,
+    unknown,
+)
+from migrate.project.index import Project, module_file
+from migrate.project.source import Source
+
+
+class Statements:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.trace = Trace()
+        self.branches: Branches = ()
+        self.order = 0
+        self.modules: dict[Source, Frame] = {}
+        self.functions: list[Function] = []
+
+    def evaluate(self, node: ast.expr, frame: Frame) -> Values:
+        raise NotImplementedError
+
+    def module_frame(self, source: Source) -> Frame:
+        if source not in self.modules:
+            frame = self.modules[source] = Frame(source)
+            outer, self.branches = self.branches, (source,)
+            try:
+                self.run(source.tree.body, frame)
+            finally:
+                self.branches = outer
+        return self.modules[source]
+
+    def frame_of(self, module: Path) -> Frame | None:
+        file = module_file(module)
+        source = self.project.source(file) if file else None
+        return self.module_frame(source) if source else None
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        outer = self.branches
+        self.branches += (object(),)
+        try:
+            yield
+        finally:
+            self.branches = outer
+
+    def run(self, body: Sequence[ast.stmt], frame: Frame) -> None:
+        for node in body:
+            returned = len(frame.returns)
+            if handler := getattr(self, f"run_{type(node).__name__}", None):
+                handler(node, frame)
+            else:
+                for child in ast.iter_child_nodes(node):
+                    if isinstance(child, ast.expr):
+                        self.evaluate(child, frame)
+            if len(frame.returns) > returned:
+                self.branches += (object(),)  # What follows may not be reached.
+
+    def run_alternatives(self, blocks: Sequence[Sequence[ast.stmt]], frame: Frame) -> None:
+        before, outcomes = frame.names, []
+        for block in blocks:
+            frame.names = dict(before)
+            with self.branch():
+                self.run(block, frame)
+            outcomes.append(frame.names)
+        frame.names = merged = outcomes[0]
+        for names in outcomes[1:]:
+            for name, values in names.items():
+                if merged.setdefault(name, values) is not values:
+                    merged[name] = join(merged[name], values)
+
+    def run_If(self, node: ast.If, frame: Frame) -> None:
+        self.evaluate(node.test, frame)
+        self.run_alternatives([node.body, node.orelse], frame)
+
+    def run_While(self, node: ast.While, frame: Frame) -> None:
+        self.evaluate(node.test, frame)
+        self.run_alternatives([node.body, node.orelse], frame)
+
+    def run_For(self, node: ast.For, frame: Frame) -> None:
+        self.assign(node.target, elements(self.evaluate(node.iter, frame)), frame)
+        self.run_alternatives([node.body, node.orelse], frame)
+
+    def run_Try(self, node: ast.Try, frame: Frame) -> None:
+        self.run_alternatives([node.body + node.orelse, *(h.body for h in node.handlers)], frame)
+        self.run(node.finalbody, frame)
+
+    def run_Match(self, node: ast.Match, frame: Frame) -> None:
+        self.evaluate(node.subject, frame)
+        self.run_alternatives([[], *(case.body for case in node.cases)], frame)
+
+    def run_With(self, node: ast.With, frame: Frame) -> None:
+        for item in node.items:
+            self.evaluate(item.context_expr, frame)
+            if item.optional_vars:
+                self.assign(item.optional_vars, unknown(), frame)
+        self.run(node.body, frame)
+
+    run_AsyncFor, run_AsyncWith, run_TryStar = run_For, run_With, run_Try
+
+    def run_Return(self, node: ast.Return, frame: Frame) -> None:
+        value = node.value or ast.Constant(None)
+        frame.returns.append((value, self.evaluate(value, frame)))
+
+    def run_Global(self, node: ast.Global, frame: Frame) -> None:
+        frame.globals.update(node.names)
+
+    run_Nonlocal = run_Global
+
+    def run_Import(self, node: ast.Import, frame: Frame) -> None:
+        for alias in node.names:
+            name = alias.name if alias.asname else alias.name.partition(".")[0]
+            frame.names[alias.asname or name] = (Import(name, 0, None),)
+
+    def run_ImportFrom(self, node: ast.ImportFrom, frame: Frame) -> None:
+        for alias in node.names:
+            if alias.name == "*":
+                frame.stars.append(Import(node.module or "", node.level, None))
+            else:
+                found = Import(node.module or "", node.level, alias.name)
+                frame.names[alias.asname or alias.name] = (found,)
+
+    def run_FunctionDef(self, node: ast.FunctionDef, frame: Frame) -> None:
+        self.functions.append(Function(frame, node))
+        frame.names[node.name] = (self.functions[-1],)
+
+    run_AsyncFunctionDef = run_FunctionDef
+
+    def run_ClassDef(self, node: ast.ClassDef, frame: Frame) -> None:
+        cls = Class(frame, node, join(*(self.evaluate(base, frame) for base in node.bases)))
+        body = Frame(frame.source, frame)
+        self.run(node.body, body)
+        cls.attributes = body.names
+        for function in only(Function, (v for values in body.names.values() for v in values)):
+            if function.frame is body:
+                function.frame, function.owner = frame, cls
+        frame.names[node.name] = (cls,)
+        self.trace.classes.append(cls)
+
+    def run_Assign(self, node: ast.Assign, frame: Frame) -> None:
+        values = self.evaluate(node.value, frame)
+        for target in node.targets:
+            self.assign(target, values, frame, node if len(node.targets) == 1 else None)
+
+    def run_AnnAssign(self, node: ast.AnnAssign, frame: Frame) -> None:
+        if node.value:
+            self.assign(node.target, self.evaluate(node.value, frame), frame, node)
+
+    def run_AugAssign(self, node: ast.AugAssign, frame: Frame) -> None:
+        old, new = self.evaluate(node.target, frame), self.evaluate(node.value, frame)
+        if isinstance(node.op, ast.BitOr) and only(Table, new):
+            for table in only(Table, old):
+                table.take(only(Table, new))
+        elif lists := only(Items, old):
+            for items in lists:
+                items.slots.append(elements(new))
+                items.exact = False
+        else:
+            self.assign(node.target, unknown(), frame)
+
+    def assign(
+        self,
+        target: ast.expr,
+        values: Values,
+        frame: Frame,
+        statement: ast.Assign | ast.AnnAssign | None = None,
+    ) -> None:
+        if isinstance(target, ast.Name):
+            self.bind(target.id, values, frame)
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            for index, part in enumerate(target.elts):
+                self.assign(part, _unpacked(values, index, len(target.elts)), frame)
+        elif isinstance(target, ast.Starred):
+            self.assign(target.value, unknown(), frame)
+        elif isinstance(target, (ast.Subscript, ast.Attribute)):
+            self.store(target, values, frame, statement)
+
+    def bind(self, name: str, values: Values, frame: Frame) -> None:
+        owner: Frame = frame
+        while (
+            name in frame.globals and owner.parent and (owner is frame or name not in owner.names)
+        ):
+            owner = owner.parent
+        owner.names[name] = values if owner is frame else join(owner.names.get(name, ()), values)
+
+    def store(
+        self,
+        target: ast.Subscript | ast.Attribute,
+        values: Values,
+        frame: Frame,
+        statement: ast.Assign | ast.AnnAssign | None,
+    ) -> None:
+        owners = self.evaluate(target.value, frame)
+        form = Form.STORE if statement else Form.OTHER_WRITE
+        place = (statement or target, statement.value if statement else None, values)
+        if isinstance(target, ast.Subscript):
+            keys = self.evaluate(target.slice, frame)
+            for table in only(Table, owners):
+                self.write_under(table, keys, target.slice, form, frame, *place)
+            return
+        for owner in owners:
+            if isinstance(owner, Table):
+                self.add_entry(owner, target.attr, form, frame, target, *place)
+            elif isinstance(owner, (Instance, Class)):
+                owner.attributes[target.attr] = join(owner.attributes.get(target.attr, ()), values)
+            elif isinstance(owner, Module) and (other := self.frame_of(owner.path)):
+                other.names[target.attr] = join(other.names.get(target.attr, ()), values)
+
+    def write_under(
+        self,
+        table: Table,
+        keys: Values,
+        key_node: ast.expr,
+        form: Form,
+        frame: Frame,
+        holder: ast.AST,
+        value_node: ast.expr | None,
+        values: Values,
+    ) -> None:
+        spelled = key_node if isinstance(key_node, ast.Constant) else None
+        for key in strings(keys):
+            self.add_entry(table, key, form, frame, spelled, holder, value_node, values)
+        copied = only(KeyOf, keys)
+        table.take(key.table for key in copied)
+        if len(strings(keys)) + len(copied) < len(keys):
+            table.others = join(table.others, values)
+
+    def add_entry(
+        self,
+        table: Table,
+        key: str,
+        form: Form,
+        frame: Frame,
+        key_node: ast.AST | None,
+        holder: ast.AST,
+        value_node: ast.expr | None = None,
+        values: Values = (),
+    ) -> None:
+        is_old = key in known.OLD_KEYS or key in known.UNSUPPORTED or _is_old_result(key)
+        if form is Form.READ and not is_old and key not in ("lr", "entropy_coeff"):
+            return
+        self.order += 1
+        entry = Entry(table, key, form, frame.source, key_node, holder, value_node, values)
+        entry.branches, entry.order = self.branches, self.order
+        table.entries.append(entry)
+        if form is not Form.READ:
+            table.writes.setdefault(key, []).append(entry)
+        if is_old or key.startswith("custom_"):
+            self.trace.old_entries.append(entry)
+
+
+def _is_old_result(key: str) -> bool:
+    return "_" in key and known.is_old_result(key)
+
+
+def _unpacked(values: Values, index: int, count: int) -> Values:
+    def part(value: Any) -> Values:
+        if isinstance(value, Items) and value.exact and len(value.slots) == count:
+            return value.slots[index]
+        return elements((value,))
+
+    return join(*map(part, values))

@@ -1,0 +1,131 @@
+"""`upgrade_config`: one old config, dict or object, as a config for the new stack."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.tune.registry import get_trainable_cls
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.configure import configure
+from rlmodule_rnn.ported.defaults import copy_containers
+from rlmodule_rnn.upgrade.models import set_specs, split_policies, take_model
+from rlmodule_rnn.upgrade.settings import ATTRIBUTES, TABLE, has_search, same, translated
+
+_SWITCHES = ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
+_OLD_ATTRIBUTES = (
+    *TABLE["renamed"],
+    *TABLE["schedules"],
+    *TABLE["unsupported"],
+    # `config["lambda"] = 0.9` sets an attribute of that name, which nothing reads.
+    *ATTRIBUTES,
+    *("model", "num_gpus", "vf_share_layers", "evaluation_config"),
+)
+
+
+def upgrade_config(
+    config: AlgorithmConfig | Mapping[str, Any], algorithm: str | type | None = None
+) -> AlgorithmConfig:
+    """A new-stack config with the settings that `config` had on the old stack.
+
+    Old names are translated, `model` becomes a spec, and `configure` is applied. A setting with no
+    equivalent raises an error. A dict needs its `algorithm`, by class or by name. `config` itself
+    is not changed, and Tune's search spaces in it are kept.
+    """
+    if isinstance(config, AlgorithmConfig):
+        upgraded, given = _take_apart(config)
+    elif isinstance(config, Mapping):
+        upgraded, given = _default_config(algorithm), copy_containers(dict(config))
+    else:
+        raise TypeError(f"`upgrade_config` takes a dict or an AlgorithmConfig, not {config!r}.")
+    _refuse_custom_policy(upgraded.algo_class)
+    name, defaults = _family(upgraded), type(upgraded)()
+    settings = translated(given, name, defaults)
+    model, gpus = take_model(settings, defaults.model), settings.pop("num_gpus", None)
+    settings |= dict.fromkeys(_SWITCHES, True) | {"framework": "torch"}
+    upgraded.update_from_dict(settings)
+    _assign_gpus(upgraded, gpus, is_default=same(gpus, defaults.num_gpus))
+
+    own_models = split_policies(upgraded, name, model)
+    has_model = bool(model) or any(own_models.values())
+    if _ray.module_specs(upgraded) or _ray.explicit_model_config(upgraded):
+        if has_model:
+            raise ValueError(
+                "This config has both the old `model` dict and `rl_module(...)`. Keep one of them."
+            )
+    elif name in TABLE["train_ports"]:
+        set_specs(upgraded, model, own_models)
+    elif has_model:
+        raise ValueError(
+            f"{name} ignores the old `model` dict and cannot train a ported class. Describe the "
+            "network with `rl_module(model_config=DefaultModelConfig(...))`, and remove `model`."
+        )
+    return configure(upgraded)
+
+
+def _take_apart(config: AlgorithmConfig) -> tuple[AlgorithmConfig, dict[str, Any]]:
+    """A copy with its old attributes reset, and what they held."""
+    copy, defaults = config.copy(copy_frozen=False), vars(type(config)())
+    attributes, given = vars(copy), {}
+    for key in _OLD_ATTRIBUTES:
+        if key in attributes:
+            given[key] = attributes.pop(key)
+            if key in defaults:
+                attributes[key] = defaults[key]
+    for key in ("lr", "entropy_coeff", "input_"):
+        if key in attributes:
+            given.setdefault(key.rstrip("_"), attributes[key])
+    return copy, given
+
+
+def _default_config(algorithm: Any) -> AlgorithmConfig:
+    cls = get_trainable_cls(algorithm) if isinstance(algorithm, str) else algorithm
+    config = cls.get_default_config() if hasattr(cls, "get_default_config") else None
+    if not isinstance(config, AlgorithmConfig):
+        raise TypeError(
+            'A dict needs its algorithm, as in `upgrade_config(config, "PPO")`: a name or class '
+            f"whose `get_default_config()` returns an AlgorithmConfig, not {algorithm!r}."
+        )
+    if isinstance(cls, type):
+        config.algo_class = cls
+    return config
+
+
+def _refuse_custom_policy(algorithm: Any) -> None:
+    for cls in getattr(algorithm, "__mro__", ()):
+        if "get_default_policy_class" in vars(cls) and not cls.__module__.startswith("ray."):
+            raise ValueError(
+                f"{cls.__name__} has a Policy of its own, which the new stack would not run. Port "
+                "it as `migrate explain M506` says, and remove `get_default_policy_class`."
+            )
+
+
+def _family(config: AlgorithmConfig) -> str:
+    """The name of RLlib's algorithm that the config is, or is derived from."""
+    own = next(cls for cls in type(config).__mro__ if cls.__module__.startswith("ray."))
+    return own.__name__.removesuffix("Config")
+
+
+def _assign_gpus(config: AlgorithmConfig, gpus: Any, is_default: bool) -> None:
+    if has_search(gpus):
+        raise ValueError("`num_gpus` is a search space. Search over `num_gpus_per_learner`.")
+    # IMPALA asks for one by default, also of a machine that has none.
+    if not gpus or config._fake_gpus or (is_default and not torch.cuda.is_available()):
+        return
+    if config.num_gpus_per_learner:
+        return
+    if gpus <= 1:
+        config.learners(num_gpus_per_learner=gpus)
+        return
+    config.learners(num_learners=int(gpus), num_gpus_per_learner=1)
+    # The old size counted all GPUs together, and the new one is that of each learner.
+    if has_search(config.minibatch_size):
+        raise ValueError(
+            "With several GPUs `minibatch_size` is now the size on each. Divide its search space "
+            "by their number, and replace `num_gpus` by `num_learners` and `num_gpus_per_learner`."
+        )
+    if config.minibatch_size:
+        config.minibatch_size = max(config.minibatch_size // int(gpus), 1)

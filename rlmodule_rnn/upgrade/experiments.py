@@ -1,0 +1,72 @@
+"""`upgrade_experiments`: the dict of experiments that `rllib train -f` used to read."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.tune.registry import get_trainable_cls
+
+from rlmodule_rnn.upgrade.config import upgrade_config
+from rlmodule_rnn.upgrade.settings import TABLE
+
+_CHECKPOINT_OPTIONS = {
+    "checkpoint_at_end": "checkpoint_at_end",
+    "checkpoint_freq": "checkpoint_frequency",
+    "checkpoint_score_attr": "checkpoint_score_attribute",
+    "keep_checkpoints_num": "num_to_keep",
+}
+
+
+def upgrade_experiments(experiments: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """For `tune.run_experiments`: upgrades each config, stop condition and checkpoint option."""
+    if not isinstance(experiments, Mapping) or not all(
+        isinstance(one, Mapping) and "run" in one for one in experiments.values()
+    ):
+        raise TypeError(
+            "`upgrade_experiments` takes {name: {'run': ..., 'config': ...}}. For a single config "
+            "or a `tune.Experiment`, use `upgrade_config`."
+        )
+    return {name: _upgraded(dict(one)) for name, one in experiments.items()}
+
+
+def _upgraded(experiment: dict[str, Any]) -> dict[str, Any]:
+    run = experiment["run"]
+    cls = get_trainable_cls(run) if isinstance(run, str) else run
+    is_rllib = isinstance(cls, type) and issubclass(cls, Algorithm)
+    rename = _result_key if is_rllib else str
+    if is_rllib:
+        env = {"env": experiment.pop("env")} if "env" in experiment else {}
+        experiment["config"] = upgrade_config(
+            {**experiment.get("config", {}), **env}, cls
+        ).to_dict()
+    if isinstance(stop := experiment.get("stop"), Mapping):
+        experiment["stop"] = {rename(key): limit for key, limit in stop.items()}
+
+    given = {new: experiment.pop(old, None) for old, new in _CHECKPOINT_OPTIONS.items()}
+    if options := {key: value for key, value in given.items() if value}:
+        if score := options.get("checkpoint_score_attribute"):
+            options["checkpoint_score_attribute"] = rename(score.removeprefix("min-"))
+            options["checkpoint_score_order"] = "min" if score.startswith("min-") else "max"
+        experiment["checkpoint_config"] = {**experiment.get("checkpoint_config", {}), **options}
+    if folder := experiment.pop("local_dir", None):
+        experiment["storage_path"] = os.path.abspath(os.path.expanduser(folder))
+    if not experiment.get("upload_dir"):
+        experiment.pop("upload_dir", None)
+    return experiment
+
+
+def _result_key(old: str) -> str:
+    key = old.removeprefix("evaluation/")
+    prefix = old.removesuffix(key)
+    for pattern, replacement in TABLE["results"]:
+        key = re.sub(pattern, replacement, key)
+    if re.match(TABLE["results_gone"], key):
+        raise ValueError(
+            f"The new stack does not report {old!r}, so a condition on it would never be met. "
+            "Choose a key that `algo.train()` returns."
+        )
+    return prefix + key

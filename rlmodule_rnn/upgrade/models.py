@@ -1,0 +1,158 @@
+"""Turns the old `model` dicts of a config and of its policies into specs."""
+
+from __future__ import annotations
+
+import pkgutil
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+from ray.rllib.policy.policy import PolicySpec
+
+from rlmodule_rnn._ray import search_choices
+from rlmodule_rnn.ported import BuiltInModel, catalog
+from rlmodule_rnn.upgrade.settings import (
+    ATTRIBUTES,
+    TABLE,
+    for_each_choice,
+    has_search,
+    same,
+    translated,
+)
+
+Model = dict[str, Any]
+
+
+def take_model(settings: dict[str, Any], defaults: Mapping[str, Any]) -> Any:
+    """Remove the model's settings, and return those that differ from `defaults`."""
+    shared = settings.pop("vf_share_layers", None)
+
+    def chosen(model: Mapping[str, Any] | None) -> Model:
+        # Ray 1's PPO had this one outside the dict, from where it overrode the one inside.
+        outer = {} if shared is None or same(shared, -1) else {"vf_share_layers": shared}
+        merged = {**(model or {}), **outer}
+        return {k: v for k, v in merged.items() if k not in defaults or not same(v, defaults[k])}
+
+    return for_each_choice(settings.pop("model", None), "model", chosen)
+
+
+def split_policies(config: AlgorithmConfig, algorithm: str, shared: Any) -> dict[str, Model]:
+    """Move each policy's settings to where the new stack reads them, and return their models."""
+    if not isinstance(config.policies, dict):
+        config.multi_agent(policies=config.policies)
+    defaults, models, policies, by_policy = type(config)(), {}, {}, {}
+    inherited = {} if search_choices(shared) is not None else defaults.model | shared
+    for name, given in config.policies.items():
+        spec = given if isinstance(given, PolicySpec) else PolicySpec(*given)
+        _refuse_custom_policy(name, spec.policy_class)
+        own = spec.config.to_dict() if isinstance(spec.config, AlgorithmConfig) else spec.config
+        settings = by_policy[name] = translated(own or {}, algorithm, config)
+        models[name] = take_model(settings, inherited)
+        if has_search(models[name]):
+            raise ValueError(
+                f"The model of policy {name!r} holds a search space, which Tune cannot see inside "
+                "a spec. Search over whole `MultiRLModuleSpec`s as `rl_module_spec` instead."
+            )
+        own_keys = (key for key in TABLE["per_module"] if key in settings)
+        if overrides := {k: settings[k] for k in own_keys if not same(settings[k], config.get(k))}:
+            config.rl_module(algorithm_config_overrides_per_module={name: overrides})
+        policies[name] = PolicySpec(None, spec.observation_space, spec.action_space)
+    for key in TABLE["shared_by_modules"]:
+        _share(config, key, by_policy)
+    config.multi_agent(policies=policies)
+    return models
+
+
+def _refuse_custom_policy(name: str, policy_class: Any) -> None:
+    module = getattr(policy_class, "__module__", "")
+    is_default = module.startswith(("ray.rllib.algorithms.", "ray.rllib.policy.policy_template"))
+    if policy_class is not None and not is_default:
+        raise ValueError(
+            f"Policy {name!r} has the class {policy_class}, and the new stack runs no Policy. Move "
+            "its loss to a Learner and its actions to an RLModule, and pass None for the class."
+        )
+
+
+def _share(config: AlgorithmConfig, key: str, settings: dict[str, dict[str, Any]]) -> None:
+    attribute = ATTRIBUTES.get(key, key)
+    shared = getattr(config, attribute, None)
+    values = {name: own.get(key, own.get(attribute, shared)) for name, own in settings.items()}
+    first, *others = values.values()
+    if not all(same(first, other) for other in others):
+        raise ValueError(
+            f"The policies differ in `{key}` ({values}), and the new stack has one value for all "
+            "modules. Set it on the config itself, and remove it from the policies."
+        )
+    if not same(first, shared):
+        setattr(config, attribute, first)
+
+
+def set_specs(config: AlgorithmConfig, shared: Any, own: dict[str, Model]) -> None:
+    def spec_for(model: Model) -> Any:
+        if not any(own.values()):
+            return _spec(model)
+        specs = {name: _spec(_merged(name, model, mine)) for name, mine in own.items()}
+        return MultiRLModuleSpec(rl_module_specs=specs)
+
+    if search_choices(shared) is not None:
+        if any(map(has_search, search_choices(shared) or ())):
+            raise ValueError(
+                "`model` is a search space with another inside it, which Tune cannot see inside a "
+                "spec. Search over the dict's entries, or over whole dicts, but not both."
+            )
+        config.rl_module(rl_module_spec=for_each_choice(shared, "model", spec_for))
+        return
+    # Tune looks into the config's `model_config`, which RLlib merges into that of each spec.
+    searched = {k: v for k, v in shared.items() if k != "custom_model" and has_search(v)}
+    fixed = {key: value for key, value in shared.items() if key not in searched}
+    if searched:
+        config.rl_module(model_config=searched)
+    spec = for_each_choice(
+        shared.get("custom_model"),
+        "custom_model",
+        lambda chosen: spec_for(fixed | {"custom_model": chosen}),
+    )
+    config.rl_module(rl_module_spec=spec)
+
+
+def _merged(name: str, shared: Model, own: Model) -> Model:
+    options = "custom_model_config"
+    if lost := own.get(options) and shared.get(options, {}).keys() - own[options].keys():
+        warnings.warn(
+            f"The `{options}` of policy {name!r} replaces the config's, as in Ray 2, so it lacks "
+            f"{sorted(lost)}. Ray 1 merged the two: if you rely on that, repeat those keys.",
+            stacklevel=2,
+        )
+    return shared | own
+
+
+def _spec(model: Model) -> RLModuleSpec:
+    if model.get("custom_action_dist"):
+        raise ValueError(
+            "The new stack ignores `custom_action_dist`. Port the distribution as "
+            "`migrate explain M202` says, then remove the key."
+        )
+    rest = {key: value for key, value in model.items() if key != "custom_model"}
+    return RLModuleSpec(module_class=_module_class(model.get("custom_model")), model_config=rest)
+
+
+def _module_class(chosen: Any) -> type:
+    if not chosen:
+        return BuiltInModel
+    if isinstance(chosen, str) and chosen in catalog._registered:
+        chosen = catalog._registered[chosen]
+    elif isinstance(chosen, str) and "." in chosen:
+        chosen = pkgutil.resolve_name(chosen)
+    elif isinstance(chosen, str):
+        raise ValueError(
+            f"No model is registered as {chosen!r}; known are {sorted(catalog._registered)}. Call "
+            "`register_custom_model` from rlmodule_rnn.ported first, or give the class itself."
+        )
+    if not (isinstance(chosen, type) and issubclass(chosen, RLModule)):
+        raise ValueError(
+            f"`custom_model` is {chosen}, which is not an RLModule. Run `migrate` on its file."
+        )
+    return chosen
