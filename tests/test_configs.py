@@ -208,6 +208,23 @@ def test_class_is_found_from_another_file(project, imports):
     assert "RLModuleSpec(module_class=" in (project / "train.py").read_text()
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for name, cls in [('Net', Net), ('Wide', Wide)]:",
+        "for name, cls in {'Net': Net, 'Wide': Wide}.items():",
+        "for cls in (Net, Wide):\n    name = cls.__name__",
+    ],
+)
+def test_names_registered_in_a_loop_keep_their_classes(project, loop):
+    register = REGISTER.partition("ModelCatalog.")[0] + loop
+    register += "\n    ModelCatalog.register_custom_model(name, cls)\n"
+    script = HEADER + register + "PPO({'model': {'custom_model': 'Wide'}})\n"
+    migrated(project, {"nets.py": NETS, "train.py": script})
+    assert list(map(models_of, configs_of())) == ["Wide"]
+    assert "module_class=Wide" in (project / "train.py").read_text()
+
+
 def test_search_spaces_stay_visible_to_tune(project):
     migrated(
         project,

@@ -207,7 +207,7 @@ def _likeliest(values: Values) -> Any:
 
 
 def _dict(table: Table, prefix: str, unknown: list[str], depth: int) -> dict[str, Any]:
-    keys = table.keys()
+    keys = table.names()
     data = {
         key: _data(_latest(table, key), prefix + key, unknown, depth)
         for key in keys

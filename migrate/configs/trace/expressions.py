@@ -133,6 +133,8 @@ class Expressions(Statements):
                 return found
             inner = owner.path / name
             return (Module(inner),) if module_file(inner) or inner.is_dir() else unknown()
+        if isinstance(owner, Class) and name == "__name__":
+            return (Constant(owner.node.name),)
         if isinstance(owner, Class):
             return self.bound(owner.member(name), owner) or unknown()
         if isinstance(owner, Instance):

@@ -13,6 +13,7 @@ from migrate.configs.trace.record import Trace
 from migrate.configs.trace.values import (
     Branches,
     Class,
+    Constant,
     Entry,
     Form,
     Frame,
@@ -31,6 +32,7 @@ from migrate.configs.trace.values import (
     unknown,
 )
 from migrate.project.index import Project, module_file
+from migrate.project.scopes import dotted
 from migrate.project.source import Source
 
 
@@ -104,8 +106,24 @@ class Statements:
         self.run_alternatives([node.body, node.orelse], frame)
 
     def run_For(self, node: ast.For, frame: Frame) -> None:
-        self.assign(node.target, elements(self.evaluate(node.iter, frame)), frame)
-        self.run_alternatives([node.body, node.orelse], frame)
+        values = self.evaluate(node.iter, frame)
+        # Once is enough, unless it matters which name goes with which class.
+        rounds = self.rounds(node.iter, values, frame) if _registers(node) else None
+        for items in rounds or [elements(values)]:
+            self.assign(node.target, items, frame)
+            self.run_alternatives([node.body, node.orelse], frame)
+
+    def rounds(self, node: ast.expr, values: Values, frame: Frame) -> list[Values] | None:
+        """What each round of a loop gets, if the code lists that."""
+        if len(values) == 1 and isinstance(values[0], Items) and values[0].exact:
+            return values[0].slots
+        method = getattr(node, "func", None)
+        if isinstance(method, ast.Attribute) and method.attr == "items":
+            table, *others = self.evaluate(method.value, frame)
+            if isinstance(table, Table) and not others:
+                if not any(part.is_open for part in table.lineage()):
+                    return [(Items([(Constant(k),), table.known(k)]),) for k in table.names()]
+        return None
 
     def run_Try(self, node: ast.Try, frame: Frame) -> None:
         self.run_alternatives([node.body + node.orelse, *(h.body for h in node.handlers)], frame)
@@ -273,6 +291,12 @@ class Statements:
             table.writes.setdefault(key, []).append(entry)
         if is_old or key.startswith("custom_"):
             self.trace.old_entries.append(entry)
+
+
+def _registers(loop: ast.For) -> bool:
+    calls = (getattr(statement, "value", None) for statement in loop.body)
+    names = (dotted(call.func) for call in calls if isinstance(call, ast.Call))
+    return any(name and name[-1].startswith("register_") for name in names)
 
 
 def _is_old_result(key: str) -> bool:

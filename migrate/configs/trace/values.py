@@ -225,7 +225,7 @@ class Table:
         entries = (entry for table in self.lineage() for entry in table.writes.get(key, ()))
         return sorted(entries, key=lambda entry: entry.order)
 
-    def keys(self) -> list[str]:
+    def names(self) -> list[str]:
         return list(dict.fromkeys(key for table in self.lineage()[::-1] for key in table.writes))
 
     def known(self, key: str) -> Values:
@@ -246,7 +246,7 @@ class Table:
     def all_values(self) -> Values:
         lineage = self.lineage()
         vague = [t.implied.setdefault("*", Table()) for t in lineage if t.kind is Kind.UNKNOWN]
-        return join(*map(self.known, self.keys()), *(table.others for table in lineage), vague)
+        return join(*map(self.known, self.names()), *(table.others for table in lineage), vague)
 
 
 def unknown() -> Values:
