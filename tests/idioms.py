@@ -48,7 +48,8 @@ READS = [
 
 # Each knows `width` afterwards; some know the old arguments under other names.
 CONSTRUCTORS = [
-    f"(self, {FIVE}):\nTorchModelV2.__init__(self, {FIVE})\nnn.Module.__init__(self)\nwidth = 5",
+    f"(self, {FIVE}):\nTorchModelV2.__init__(self, {FIVE})\nnn.Module.__init__(self)\nwidth = 5\n"
+    "self.label = f'{name}!'\nfor name in 'ab':\n    self.label += name",
     f"(self, {FIVE}, width=5):\nnn.Module.__init__(self)\nsuper().__init__({FIVE})",
     f"(self, {FIVE}, width: int = 5, **kwargs):\nsuper(Net, self).__init__({FIVE})\nnn.Module.__init__(self)",
     f"(self, {FIVE}, *, width=5, **kwargs):\nsuper().__init__({FIVE}, **kwargs)\nnn.Module.__init__(self)",
@@ -74,7 +75,7 @@ CORES = [
     ("nn.Linear(4, width)", "return []", "y = self.core(x).tanh()", "[]"),
     (LSTM, TWO_ZEROS, f"x = add_time_dimension(x, seq_lens=seq_lens, framework='torch')\n{LSTM_STEP}", "[h[0], c[0]]"),
     (GRU, ONE_ZERO, f"x = x.reshape(len(seq_lens), -1, 4)\n{GRU_STEP}", "[h.squeeze(0)]"),
-    (GRU, ONE_ZERO, "y, h = self.core(add_time_dimension(x, seq_lens=seq_lens, framework='torch'), state[-1][None])", "[h[0]]"),
+    (GRU, ONE_ZERO, "assert x.ndim, f\"{state[0].shape} {input_dict['obs']}\"\ny, h = self.core(add_time_dimension(x, seq_lens=seq_lens, framework='torch'), state[-1][None])", "[h[0]]"),
     ("nn.LSTMCell(4, width)", TWO_ZEROS, "out = self.core(x, state)\ny = out[0]", "list(out)"),
     ("nn.LSTMCell(4, width)", TWO_ZEROS, "h, c = state\nh, c = self.core(x, (h, c))\ny = h", "[h, c]"),
     ("nn.GRUCell(4, width)", "return [torch.ones(self.width) for _ in 'a']", "state = [self.core(x, s) for s in state]\ny = state[0]", "state"),

@@ -2,9 +2,12 @@
 
 import ast
 import io
+import os
 import runpy
+import socket
 import tokenize
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from idioms import BOX, legacy_classes
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+from ray.rllib.core.rl_module.torch.torch_rl_module import TorchDDPRLModule
 from ray.rllib.models.catalog import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.preprocessors import get_preprocessor
 from support import MODEL, edit, migrate, run, write
@@ -252,3 +256,27 @@ def test_a_legacy_subclass_of_a_direct_port_is_refused_and_cannot_be_built(proje
     exec(child, namespace)
     with pytest.raises(TypeError, match=r"Child\.forward would never be called"):
         build(namespace["Child"])
+
+
+def test_state_can_be_named_inside_an_f_string(project):
+    check = '        assert len(flat), f"{state[0].shape}"\n        x = add'
+    cls, (entry,) = ported(project, RECURRENT.replace("        x = add", check))
+    assert entry["form"] == "direct"
+    module = build(cls)
+    assert module.compute_values(sequences(module)).shape == (2, 3)
+
+
+def test_value_layers_learn_under_distributed_data_parallel(project, tmp_path):
+    module = build(ported(project, RECURRENT)[0])
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME=socket.if_nameindex()[0][1]):
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        shared = TorchDDPRLModule(module, find_unused_parameters=True)
+        for batch in (sequences(module), sequences(module)):
+            outputs = shared.forward_train(batch)
+            values = module.compute_values(batch, outputs["embeddings"])
+            (values.sum() + outputs["action_dist_inputs"].sum()).backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert module.vf.weight.grad.abs().sum() > 0

@@ -134,7 +134,10 @@ class Boundary:
 
     def run(self, model: Any, batch: Batch, with_values: bool) -> dict[str, Any]:
         """An RLModule's outputs. Where values had to be computed, they are the embeddings."""
-        result, values = self._run(model, batch, with_values, keep_embeddings=self.is_direct)
+        # DDP takes a layer for unused if no output of this call depends on it.
+        is_shared = torch.distributed.is_available() and torch.distributed.is_initialized()
+        keep_embeddings = self.is_direct and not is_shared
+        result, values = self._run(model, batch, with_values, keep_embeddings)
         if values is not None:
             result[Columns.EMBEDDINGS] = {direct.VALUES: values} if self.is_direct else values
         return result

@@ -58,7 +58,7 @@ def preprocessed(model: Any, batch: Batch) -> dict[str, Any]:
     if isinstance(batch, OwnBatch) and batch.preprocessed is not None:
         return batch.preprocessed
     obs = batch[Columns.OBS]
-    if not model.legacy_model_config.get("_disable_preprocessor_api"):
+    if not model._boundary.raw_obs:
         obs = preprocess(obs, model.observation_space)
     views = old_views(model, obs, leading_axes=1 + model._has_time_axis)
     if isinstance(batch, OwnBatch):

@@ -13,7 +13,7 @@ from migrate.rewrite.direct.base_calls import Signature, rewrite_base_calls
 from migrate.rewrite.direct.family import LINE_LENGTH, Family, Method, Obstacle
 from migrate.rewrite.direct.preconditions import check_method
 from migrate.rewrite.direct.signatures import set_signature
-from migrate.rewrite.direct.tree import assignment, code, dotted
+from migrate.rewrite.direct.tree import Tree, assignment, code, dotted
 
 
 def apply(family: Family) -> None:
@@ -81,8 +81,8 @@ def _read_from_self(method: Method, signature: Signature, changed: set[str]) -> 
             same = [f"self.{attribute}", parameter]
             method.edit({x: [] for x in lines if list(map(dotted, assignment(x))) == same})
         tree = method.tree
-        uses = tree.uses(parameter)
-        differs = attribute in changed or tree.is_rebound(parameter)
+        uses = _uses_before_a_loop_takes_it(tree, parameter)
+        differs = attribute in changed or any(map(tree.is_store, uses))
         if uses and not differs and not any(map(tree.runs_later, uses)):
             if not _makes_a_long_line(method, uses, f"self.{attribute}"):
                 method.edit(dict.fromkeys(uses, f"self.{attribute}"))
@@ -90,6 +90,23 @@ def _read_from_self(method: Method, signature: Signature, changed: set[str]) -> 
         if any(map(tree.is_read, uses)):
             bindings.append(f"{parameter} = self.{attribute}")
     method.prepend(*bindings)
+
+
+def _uses_before_a_loop_takes_it(tree: Tree, parameter: str) -> list[cst.Name]:
+    """As in `for name, weight in ...`, which has nothing to do with the argument."""
+    uses = tree.uses(parameter)
+    loops = [tree.line_of(use) for use in uses if tree.is_store(use)]
+    if not loops or not all(
+        isinstance(loop, cst.For) and loop in tree.root.body.body for loop in loops
+    ):
+        return uses
+    inside = [
+        use
+        for use in uses
+        if tree.is_store(use) or any(loop.body in tree.around(use) for loop in loops)
+    ]
+    earlier = uses[: uses.index(inside[0])]
+    return earlier if len(earlier) + len(inside) == len(uses) else uses
 
 
 def _makes_a_long_line(method: Method, uses: list[cst.Name], new: str) -> bool:

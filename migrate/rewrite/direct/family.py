@@ -12,6 +12,7 @@ import libcst as cst
 from migrate.analysis.outside_uses import OutsideUses
 from migrate.project.classes import Class
 from migrate.project.index import Project
+from migrate.project.source import read_source
 from migrate.rewrite.direct.tree import Changes, Tree, code, dotted, only
 
 #: The lines that this leaves are at most this long, or are broken up.
@@ -61,10 +62,16 @@ class Draft:
 
     def use(self, module: str, name: str) -> str:
         """Import `name` if the file has not."""
-        source, meaning = self.cls.source, self.external(cst.Name(name))
+        source = self.cls.source
         if not any(name in scope.bindings for scope in source.scope.walk()):
             self.imports.add((module, name))
-        elif not (meaning.startswith(module.partition(".")[0]) and meaning.endswith(f".{name}")):
+            return name
+        # An import under `if TYPE_CHECKING:` would not be there at run time.
+        is_certain = any(not b.conditional for b in source.scope.bindings.get(name, ()))
+        is_elsewhere = any(name in scope.bindings for scope in self.cls.scope.walk())
+        meaning = self.external(cst.Name(name))
+        is_same = meaning.startswith((module, "ray.")) and meaning.endswith(f".{name}")
+        if is_elsewhere or not (is_certain and is_same):
             raise Obstacle(f"the name {name} means something else in {source.path.name}")
         return name
 
@@ -203,6 +210,8 @@ class Family:
         try:
             for apply in passes:
                 apply(self)
+            for member in self.members:
+                read_source(member.cls.source.path.with_suffix(".py"), code(member.node).encode())
         except Exception as error:
             for member, (node, imports) in zip(self.members, before, strict=True):
                 member.node, member.imports = node, imports

@@ -202,7 +202,7 @@ class Tree:
 
         def rebuilt(node: Any) -> Any:
             if node in changes:
-                return _in_brackets_of(node, changes[node])
+                return _in_brackets_of(node, self._requoted(node, changes[node]))
             if node not in affected:
                 return node
             if isinstance(node, cst.IndentedBlock):
@@ -217,6 +217,13 @@ class Tree:
             return node.with_changes(**updates)
 
         return rebuilt(self.root)
+
+    def _requoted(self, node: cst.CSTNode, new: Any) -> Any:
+        """Before Python 3.12, code in an f-string cannot use that string's own quotes."""
+        for outer in self.around(node) if isinstance(new, str) else ():
+            if isinstance(outer, cst.FormattedString):
+                return new.replace(outer.end, "'" if outer.end == '"' else '"')
+        return new
 
 
 def _in_brackets_of(old: Any, new: Any) -> Any:
