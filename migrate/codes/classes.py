@@ -13,7 +13,8 @@ GYM = rule(
     "M002",
     Level.REWRITE,
     "gym to gymnasium",
-    "RLlib takes only gymnasium's spaces. Changed in ported files and the files they import.",
+    "RLlib takes only gymnasium's spaces. Changed in ported files, the files they import, and "
+    "training scripts.",
 )
 MOVED = rule(
     "M003",
@@ -54,8 +55,9 @@ BUILT_IN_MEMORY = rule(
     "M103",
     Level.MANUAL,
     "built on RLlib's LSTM or attention model",
-    "`LSTMWrapper`, `AttentionWrapper` and `GTrXLNet` have no replacement.",
-    "Give the class its own recurrent layer and `get_initial_state`, then run migrate again.",
+    "`LSTMWrapper`, `AttentionWrapper` and `GTrXLNet` have no replacement as bases or parts.",
+    "Let the class return features and set `use_lstm` or `use_attention` in its model config, or "
+    "give it a recurrent layer of its own. Then run migrate again.",
 )
 BASE_OUTSIDE = rule(
     "M104",
@@ -180,15 +182,17 @@ IMPORT_GONE = rule(
     "M209",
     Level.MANUAL,
     "import no longer exists",
-    "The installed package has no such name, so the port fails when this line runs.",
+    "The installed package has no such name, so this line fails when it runs.",
     "Rewrite or delete the code that uses it, or move it to a file that the model does not import.",
 )
 CUSTOM_MODEL_CONFIG = rule(
     "M210",
     Level.MANUAL,
     "config still uses custom_model",
-    "The new stack takes a module from a spec, not from `custom_model`.",
-    "Use `config.rl_module(rl_module_spec=RLModuleSpec(module_class=YourModel, "
+    "The new stack takes a module from a spec. This config was left because its model is not "
+    "ported or not registered, is for DQN or SAC, or could not be traced to an algorithm.",
+    "Resolve the model's own finding and run migrate again. Or use "
+    "`config.rl_module(rl_module_spec=RLModuleSpec(module_class=YourModel, "
     "model_config=<the old model dict without custom_model>))`, then `configure(config)`.",
 )
 OLD_STYLE_ENV = rule(

@@ -47,7 +47,7 @@ class BuiltInModel(PortedModule):
 
 
 def register_custom_model(model_name: str, model_class: type) -> None:
-    """Name a class for `get_model_v2`. Algorithms take it from an `RLModuleSpec` instead."""
+    """Name a class for the `custom_model` of `get_model_v2` and `upgrade_config`."""
     _registered[model_name] = model_class
 
 
