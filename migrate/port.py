@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -118,6 +120,19 @@ class _Draft:
         return {file.path: data for file, data in marked if data != file.data}
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Syntax trees stay to the end, and searching them for garbage takes longer than parsing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def plan_migration(
     paths: Sequence[Path],
     exclude: Sequence[str] = (),

@@ -370,6 +370,18 @@ def test_result_keys(project, expression, expected):
     assert str(run_script()["read"](Algo())) == expected
 
 
+def test_result_that_a_callback_edits(project):
+    body = "result['episode_reward_mean'] = 1\n    result['timesteps_total'] += 2\n    result['own'] = 3"
+    migrated(project, f"def on_train_result(result):\n    {body}\n")
+    result = {"env_runners": {}, "num_env_steps_sampled_lifetime": 5}
+    run_script()["on_train_result"](result)
+    assert result == {
+        "env_runners": {"episode_return_mean": 1},
+        "num_env_steps_sampled_lifetime": 7,
+        "own": 3,
+    }
+
+
 def test_arguments_of_tune(project):
     migrated(
         project,

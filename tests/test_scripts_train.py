@@ -30,6 +30,7 @@ def test_builder(project):
     assert script["rate"] == pytest.approx(5e-4, rel=0.02)
     assert script["score"] == pytest.approx(script["length"] / 2)
     assert script["summary"] == "200 steps"
+    assert (project / "checkpoint" / "learner_group").is_dir()
     connectors = script["algo"].env_runner._env_to_module.connectors
     assert any("Filter" in type(connector).__name__ for connector in connectors)
     text = (project / "train.py").read_text()

@@ -19,8 +19,9 @@ RESULT_KEYS = rule(
 TUNE_ARGUMENTS = rule(
     "M012",
     Level.REWRITE,
-    "Tune's arguments",
-    "`local_dir` becomes `storage_path`, and `ray.train.RunConfig` becomes Tune's.",
+    "Tune's arguments and paths",
+    "`local_dir` becomes `storage_path`, `ray.train.RunConfig` becomes Tune's, and the path in "
+    "`algo.save(path)` is made absolute.",
 )
 AGENTS = rule(
     "M013",
@@ -121,8 +122,9 @@ POLICY_ACCESS = rule(
     Level.MANUAL,
     "reaches for a Policy or a worker",
     "An algorithm on the new stack has modules and env runners in their place.",
-    "`algo.get_module(id)` is the old `get_policy(id).model`, `algo.env_runner_group` the old "
-    "`workers`, and `rlmodule_rnn.Agent(algo).export_onnx(path)` the old `export_policy_model`.",
+    "Use `algo.get_module(id)` for `get_policy(id).model`, `algo.env_runner_group` for `workers`, "
+    "`algo.set_state` for `set_weights`, and `rlmodule_rnn.Agent(algo).export_onnx(path)` for "
+    "`export_policy_model`.",
 )
 UNLISTED_AGENTS = rule(
     "M515",

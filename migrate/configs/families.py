@@ -95,11 +95,7 @@ class Family:
         if self.algorithms != {ANY} or self.builder_calls or self.is_built or self.is_upgraded:
             return True
         keys = {entry.key for entry in self.entries}
-        if keys & {"env", "env_config"} or (keys & known.OLD_KEYS) - known.COMMON_WORDS:
-            return True
-        return self.is_open and any(
-            handover.experiments or "rllib" in handover.source.text for handover in self.handovers
-        )
+        return bool(keys & {"env", "env_config"} or (keys & known.OLD_KEYS) - known.COMMON_WORDS)
 
     @property
     def has_defaults(self) -> bool:

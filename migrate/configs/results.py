@@ -46,7 +46,8 @@ class NamedKey:
     prefix: str = ""
 
 
-def named_keys(trace: Trace) -> list[NamedKey]:
+def _all_named_keys(trace: Trace) -> list[tuple[Source, NamedKey]]:
+    """Each with the file that passes it to Tune."""
     found = [
         (call.source, key)
         for call in (*trace.calls, *trace.method_calls)
@@ -57,14 +58,37 @@ def named_keys(trace: Trace) -> list[NamedKey]:
         for experiment in handover.experiments or ():
             given = join(experiment.known("stop"), experiment.known("checkpoint_score_attr"))
             found += [(handover.source, key) for key in _keys_in(given)]
-    # A function under Tune reports keys of its own choosing, which may be RLlib's old ones.
-    nodes = {key.node for _, key in found}
-    reported = {
-        e.key for e in trace.old_entries if e.form is not Form.READ and e.key_node not in nodes
-    }
-    reported.update(
-        k for call in trace.calls if call.name.endswith(".report") for k in call.keywords
+    return found
+
+
+def own_keys(trace: Trace) -> set[str]:
+    """Those that the project reports or records itself, perhaps under RLlib's old names."""
+    named = {key.node for _, key in _all_named_keys(trace)}
+    writes = (entry for entry in trace.old_entries if entry.form is not Form.READ)
+    reports = (call for call in trace.calls if call.name.endswith(".report"))
+    return {entry.key for entry in writes if entry.key_node not in named}.union(
+        *(call.keywords for call in reports)
     )
+
+
+def result_reads(trace: Trace) -> list[ResultRead]:
+    reads, own = trace.result_reads.values(), own_keys(trace)
+    continued = {link for read in reads for link in read.links[:-1]}
+    return [
+        read
+        for read in reads
+        if read.links[-1] not in continued
+        and not (read.start.guessed and read.keys[0] in own and _may_be_own(trace, read))
+    ]
+
+
+def _may_be_own(trace: Trace, read: ResultRead) -> bool:
+    """A script that starts trials reads their results, even if it copies them under old names."""
+    return not any(handover.source is read.source for handover in trace.handovers)
+
+
+def named_keys(trace: Trace) -> list[NamedKey]:
+    found, reported = _all_named_keys(trace), own_keys(trace)
     under_tune = {
         handover.source
         for handover in trace.handovers

@@ -14,7 +14,11 @@ from migrate.configs.rewrite.configs import ConfigRewriter
 from migrate.configs.rewrite.imports import add_plain_imports, mend_imports, needs_mending
 from migrate.configs.rewrite.results import rewrite_results
 from migrate.configs.rewrite.script import Scripts
-from migrate.configs.rewrite.tune import rename_searched_settings, rewrite_tune_calls
+from migrate.configs.rewrite.tune import (
+    make_checkpoint_paths_absolute,
+    rename_searched_settings,
+    rewrite_tune_calls,
+)
 from migrate.configs.survey import Survey
 from migrate.port_classes import check_output, loaded
 from migrate.rewrite.emitter import why_not_rewritable
@@ -44,6 +48,8 @@ def rewrite_scripts(
         rewrite_results(trace, scripts)
     if enabled(codes.TUNE_ARGUMENTS) and survey.scripts:
         rewrite_tune_calls(trace, scripts)
+        if is_old:
+            make_checkpoint_paths_absolute(trace, scripts)
 
     contents, edited = {}, {}
     for source, script in scripts.items():

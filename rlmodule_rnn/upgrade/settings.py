@@ -84,6 +84,8 @@ def translated(given: Mapping[str, Any], algorithm: str, defaults: Any) -> dict[
         if (schedule := settings.pop(old, None)) is not None:
             fixed = settings.get(new, getattr(defaults, new, None))
             settings[new] = _scheduled(old, schedule, fixed)
+    if same(settings.get("observation_filter"), "ConcurrentMeanStdFilter"):
+        settings["observation_filter"] = "MeanStdFilter"  # The same, behind a lock.
     _drop_unsupported(settings, algorithm, defaults)
     if isinstance(settings.get("callbacks"), dict):
         raise ValueError(

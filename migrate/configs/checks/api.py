@@ -93,6 +93,8 @@ def check(survey: Survey) -> Iterator[Finding]:
         is_algorithm = any(table.kind is Kind.ALGORITHM for table in only(Table, call.receiver))
         if call.name in _METHODS and (is_algorithm or call.name not in defined):
             yield Finding(call.source.path, line, _METHODS[call.name], f"{call.name} is called")
+        elif call.name == "set_weights" and is_algorithm:
+            yield Finding(call.source.path, line, codes.POLICY_ACCESS, "set_weights is called")
         elif call.name == "with_updates":
             yield Finding(call.source.path, line, codes.CUSTOM_POLICY, "with_updates is called")
     for source, node in trace.worker_reads:

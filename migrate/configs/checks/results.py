@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from migrate import codes
 from migrate.codes import Finding
 from migrate.configs import table as known
-from migrate.configs.results import named_keys, new_keys, old_path
+from migrate.configs.results import named_keys, new_keys, old_path, own_keys, result_reads
 from migrate.configs.rewrite.policies import mapping_functions, parameters_of
 from migrate.configs.survey import Survey
 from migrate.configs.trace.values import Form, Function, Kind
@@ -29,7 +29,7 @@ def check(survey: Survey) -> Iterator[Finding]:
 
     yield from (at(named.source, named.line, named.key) for named in named_keys(trace))
     yield from (at(source, node.lineno, key) for source, node, key in trace.result_tests)
-    for read in trace.result_reads.values():
+    for read in result_reads(trace):
         line = read.links[-1].lineno
         if new_keys(read) != list(read.keys):
             yield at(read.source, line, old_path(read))
@@ -40,7 +40,7 @@ def check(survey: Survey) -> Iterator[Finding]:
         return
     yield from _summed_returns(survey)
     # A subscript on something that could not be traced, with a key that the project never sets.
-    own = {entry.key for entry in trace.old_entries if entry.form is not Form.READ}
+    own = own_keys(trace)
     results = {link for read in trace.result_reads.values() for link in read.links}
     for entry in trace.old_entries:
         is_loose = entry.form is Form.READ and entry.table.kind is Kind.UNKNOWN

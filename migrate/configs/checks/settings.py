@@ -20,6 +20,7 @@ from migrate.configs.trace.values import (
     Constant,
     Entry,
     Form,
+    Function,
     Kind,
     Table,
     choices,
@@ -86,6 +87,12 @@ def _unsupported(family: Family) -> Iterator[Finding]:
         is_rejected = write.form is Form.BUILDER and write.key in known.REJECTED_KEYWORDS
         if is_rejected or (asked and not is_deferred):
             yield _at(write, *unsupported_message(write.key, entry))
+    for write in family.writes("custom_evaluation_function"):
+        bodies = (ast.walk(function.node) for function in only(Function, write.values))
+        returned = [node.value for body in bodies for node in only(ast.Return, body)]
+        if returned and family.finishers != {""} and not only(ast.Tuple, returned):
+            message = "custom_evaluation_function must return `(results, env_steps, agent_steps)`"
+            yield _at(write, codes.CALLBACK_SIGNATURE, message)
     for write in family.writes("callbacks"):
         if any(table.kind is Kind.DICT for table in only(Table, write.values)):
             yield _at(write, codes.CALLBACK_SIGNATURE, "callbacks must be a class, not a dict")

@@ -54,7 +54,7 @@ class ConfigRewriter:
         return self.is_old_project and not has_new_names
 
     def rewrite(self, family: Family) -> None:
-        if not family.is_for_rllib:
+        if not (family.is_for_rllib or (family.is_open and self.is_old_project)):
             return
         is_to_port = self.is_to_port(family)
         places = family.handovers or _last_exits(family)

@@ -6,7 +6,7 @@ import ast
 import re
 
 from migrate.configs import table as known
-from migrate.configs.results import named_keys, new_keys
+from migrate.configs.results import named_keys, new_keys, result_reads
 from migrate.configs.rewrite.editor import Piece
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import ResultRead, Trace
@@ -33,7 +33,7 @@ def rewrite_results(trace: Trace, scripts: Scripts) -> None:
 
     # One line may be given results of several kinds, which must then agree.
     plans: dict[ast.AST, list[tuple[ResultRead, list[str] | None]]] = {}
-    for read in trace.result_reads.values():
+    for read in result_reads(trace):
         plans.setdefault(read.links[-1], []).append((read, new_keys(read)))
     for (read, keys), *others in plans.values():
         if keys is not None and keys != list(read.keys) and all(k == keys for _, k in others):
@@ -64,6 +64,7 @@ def _rewrite_chain(script: Script, read: ResultRead, keys: list[str]) -> None:
         return
     base = first.value if isinstance(first, ast.Subscript) else getattr(first.func, "value", first)
     is_lenient = any(isinstance(link, ast.Call) for link in read.links[:-1])
+    is_read = isinstance(last, ast.Subscript) and isinstance(last.ctx, ast.Load)
     pieces: list[Piece] = [script.kept(base)]
     for key in keys:
         text = script.kept(computed[key]) if key in computed else script.quoted(key, spelled[0])
@@ -76,12 +77,12 @@ def _rewrite_chain(script: Script, read: ResultRead, keys: list[str]) -> None:
                 *(p for a in last.args[1:] for p in (", ", script.kept(a))),
                 ")",
             ]
-        elif _PER_EPISODE.match(key):
+        elif _PER_EPISODE.match(key) and is_read:
             pieces += [".get(", text, f", float({script.quoted('nan', spelled[0])}))"]
         else:
             pieces += ["[", text, "]"]
     if script.span(base)[0] != script.span(last)[0]:
         pieces[:1] = ["(", pieces[0], ")"]
-    if keys and _COUNTS.match(keys[-1]) and isinstance(last, ast.Subscript):
+    if keys and _COUNTS.match(keys[-1]) and is_read:
         pieces = ["int(", *pieces, ")"]
     script.replace(script.span(last), *pieces)

@@ -66,6 +66,8 @@ class SettingsRewriter:
                 self.scripts[write.source].call(write.holder).homes[write.key_node] = known.HOMES[
                     key
                 ]
+            if literal(write.value_node) == "ConcurrentMeanStdFilter" and write.value_node:
+                self.scripts[write.source].rename(write.value_node, "MeanStdFilter")
         if key in _SPECIAL_KEYS and any(_is_item_of_config(write) for write in writes):
             return False
         return key != "framework" or self.use_torch(writes)

@@ -1,13 +1,14 @@
-"""Mends the arguments of Tune that a script of the old stack's time passes."""
+"""Mends the arguments of Tune, and the paths, that a script of the old stack's time passes."""
 
 from __future__ import annotations
 
 import ast
+import re
 
 from migrate.configs import table as known
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import Call, Trace
-from migrate.configs.trace.values import Constant, Items, Table, join, literal, only
+from migrate.configs.trace.values import Constant, Items, Kind, Table, join, literal, only
 
 _TAKE_A_FOLDER = ("run", "Experiment", "RunConfig")
 #: Ray Train has classes of these names, which no longer take Tune's arguments.
@@ -50,6 +51,23 @@ def _storage_path(script: Script, keyword: ast.keyword, call: Call) -> None:
         if any(value.value is None for value in only(Constant, values)):
             after = ' or "~/ray_results"))'
     script.wrap(keyword.value, before, after)
+
+
+def make_checkpoint_paths_absolute(trace: Trace, scripts: Scripts) -> None:
+    """An algorithm on the new stack takes a relative path for a URI without a scheme."""
+    calls = [
+        call
+        for call in trace.method_calls
+        if call.node.args and any(t.kind is Kind.ALGORITHM for t in only(Table, call.receiver))
+    ]
+    saved = {(call.source, ast.dump(call.node.args[0])) for call in calls if call.name == "save"}
+    for call in calls:
+        path, script = call.node.args[0], scripts[call.source]
+        if call.name in ("save", "restore") and (call.source, ast.dump(path)) in saved:
+            given = [value.value for value in only(Constant, call.positional[0])]
+            is_absolute = re.search(r"""abspath|resolve|mkdtemp|://|^f?['"]/""", ast.unparse(path))
+            if not (is_absolute or None in given or any("://" in str(x) for x in given)):
+                script.wrap(path, f"{script.module_name('os', path.lineno)}.path.abspath(", ")")
 
 
 def searched_settings(trace: Trace) -> list[Constant]:

@@ -47,12 +47,10 @@ _ARITHMETIC = {
 }
 #: Attributes of Tune's trials and analyses.
 _RESULTS = {
-    "last_result": Result(),
-    "best_result": Result(),
-    "metrics": Result(),
+    **dict.fromkeys(("best_result", "last_result", "metrics"), Result(guessed=True)),
     **dict.fromkeys(
         ("best_dataframe", "best_result_df", "metric_analysis", "metrics_dataframe", "results_df"),
-        Result(flat=True),
+        Result(flat=True, guessed=True),
     ),
 }
 
@@ -187,7 +185,7 @@ class Expressions(Statements):
             owner.escaped |= not only(KeyOf, keys) and owner.kind is not Kind.UNKNOWN
             return join(*map(owner.get, names), owner.all_values()) or unknown()
         if isinstance(owner, Result):
-            return self.result_item(owner, names[0] if names else "*", node, frame)
+            return join(*(self.result_item(owner, name, node, frame) for name in names or ["*"]))
         if isinstance(owner, Items):
             index = keys[0].value if len(keys) == 1 and isinstance(keys[0], Constant) else None
             if isinstance(key, ast.Slice):
@@ -203,7 +201,7 @@ class Expressions(Statements):
         if result.flat and key == "*":
             return (result,)  # Some of a data frame's rows.
         inner = node.value if isinstance(node, ast.Subscript) else getattr(node.func, "value", node)
-        read = self.trace.result_reads.pop((inner, result), None)
+        read = self.trace.result_reads.get((inner, result))
         read = read or ResultRead(frame.source, result, (), ())
         part = replace(result, path=(*result.path, key))
         self.trace.result_reads[node, part] = replace(

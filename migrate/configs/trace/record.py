@@ -93,7 +93,7 @@ class Trace:
     defaults: list[tuple[Source, ast.expr, str, Table]] = field(default_factory=list)
     #: Where a config leaves the traced code: a function that nothing calls, or a module's name.
     exits: list[Handover] = field(default_factory=list)
-    #: By the outermost link.
+    #: By the last link. The beginnings of a chain are here too.
     result_reads: dict[tuple[ast.AST, Result], ResultRead] = field(default_factory=dict)
     #: Subscripts that are also applied to a dict of the user's.
     other_reads: set[ast.AST] = field(default_factory=set)

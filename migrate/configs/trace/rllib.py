@@ -253,9 +253,9 @@ class Rllib(Calls):
             return None
         self.trace.method_calls.append(call)
         if name in ("train", "step", "evaluate") and not call.positional:
-            return (Result(evaluated=name == "evaluate"),)
+            return (Result(evaluated=name == "evaluate", guessed=receiver.kind is Kind.UNKNOWN),)
         if name in ("dataframe", "get_dataframe"):
-            return (Result(flat=True),)
+            return (Result(flat=True, guessed=True),)
         if name in ("save", "save_to_path", "save_checkpoint"):
             return (External("saved"),)
         if name == "get_config" and receiver.kind is Kind.ALGORITHM:
@@ -282,6 +282,8 @@ class Rllib(Calls):
                 self.trace.configs.append(config)
             self.set_by_builder(config, call)
             return (config,)
+        if call.name == "from_dict":
+            return (self.new_config(config.algorithms).take(only(Table, join(*call.all_values()))),)
         if call.name == "update_from_dict":
             return (config.take(only(Table, join(*call.all_values()))),)
         if call.name in ("build", "build_algo"):

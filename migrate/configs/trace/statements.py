@@ -23,6 +23,7 @@ from migrate.configs.trace.values import (
     Items,
     KeyOf,
     Module,
+    Result,
     Table,
     Values,
     elements,
@@ -239,6 +240,8 @@ class Statements:
         place = (statement or target, statement.value if statement else None, values)
         if isinstance(target, ast.Subscript):
             keys = self.evaluate(target.slice, frame)
+            if only(Result, owners):
+                self.evaluate(target, frame)  # Its key is renamed like one that is read.
             for table in only(Table, owners):
                 self.write_under(table, keys, target.slice, form, frame, *place)
             return

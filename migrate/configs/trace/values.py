@@ -127,6 +127,8 @@ class Result:
     flat: bool = False
     #: From `evaluate()`, which no longer puts its results under "evaluation".
     evaluated: bool = False
+    #: Only the name of a method or an attribute says that it is RLlib's.
+    guessed: bool = False
 
 
 class Kind(Enum):
