@@ -146,14 +146,15 @@ def plan_migration(
     ports = port_classes(project, enabled, progress)
     draft = _Draft(project, ports.models, found.data_files)
     draft.contents |= ports.contents
+    tidier = Tidier(project)
+    draft.update(tidier.tidied(ports.contents))
 
     data_files = list(draft.data_files.values())
     is_old = bool(ports.ported) or any(file.shows_old_stack for file in data_files)
     scripts, obstacles = rewrite_scripts(
         draft.survey, enabled, is_old, [f.text for f in data_files]
     )
-    tidier = Tidier(project)
-    draft.update(scripts | tidier.tidied(draft.contents | scripts))
+    draft.update(scripts | tidier.tidied(scripts))
     classes = draft.survey.classes
     draft.update(dict(rewrite_data_files(data_files, classes, draft.key_finder(), enabled)))
 

@@ -42,7 +42,8 @@ class Tidier:
 
     def tidied(self, contents: Mapping[Path, bytes]) -> dict[Path, bytes]:
         """Those of `contents` that need it."""
-        paths = [path for path in contents if path.suffix == ".py"]
+        # Finding ruff is not safe in several threads at once, so it happens here.
+        paths = [path for path in contents if path.suffix == ".py" and _program()]
         with ThreadPoolExecutor(4) as pool:
             results = list(pool.map(lambda path: self._tidied(path, contents[path]), paths))
         return {
@@ -51,7 +52,7 @@ class Tidier:
 
     def _tidied(self, path: Path, data: bytes) -> bytes:
         source = self.original.source(path)
-        if source is None or source.encoding != "utf-8" or _program() is None:
+        if source is None or source.encoding != "utf-8":
             return data
         if path not in self._was_clean:
             is_formatted = _ruff(path, source.data, "format") == (0, source.data)

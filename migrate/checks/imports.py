@@ -19,7 +19,7 @@ from migrate.project.index import Project, import_bindings
 from migrate.project.scopes import Binding, spans
 from migrate.project.source import Source
 
-_USES_RAY = re.compile(r"\bray\b")
+_USES_RAY = re.compile(r"(?:from|import) ray\b")
 #: Beyond what a model could be built on.
 _ALSO_OLD = re.compile(
     r"ray\.rllib\.((Torch|TF)?Policy|RolloutWorker|execution\.(train_ops|metric_ops)"
@@ -35,7 +35,7 @@ def check(survey: Survey) -> Iterator[Finding]:
     imported = set(imported_sources(project, (cls.source for cls in ports)))
     untouched = untouched_classes(models)
     for source in project.sources():
-        if source in imported or _USES_RAY.search(source.text):
+        if source in imported or ("ray" in source.text and _USES_RAY.search(source.text)):
             yield from _scan(project, source, source in imported, untouched.get(source, []))
 
     for cls in {cls.source: cls for cls in reversed(ports)}.values():
@@ -54,6 +54,10 @@ def _scan(
     """`is_needed` by a port, which fails with it."""
     gone, heads = set(), set()
     for binding in import_bindings(source):
+        assert binding.alias is not None
+        module = getattr(binding.statement, "module", None) or binding.alias.name
+        if not (is_needed or module.partition(".")[0] == "ray"):
+            continue
         name = imported_name(project, source, binding)
         if is_gone(name) and (is_needed or name.startswith("ray.")):
             gone.add(binding)
@@ -61,7 +65,7 @@ def _scan(
             if not (_is_guarded(source, binding) or in_refused):
                 message = f"{name} does not exist any more"
                 yield Finding(source.path, binding.line, codes.IMPORT_GONE, message)
-        elif name.partition(".")[0] == "ray":
+        elif name.partition(".")[0] == "ray" and _may_lead_to_old(source, binding.name, name):
             heads.add(binding.name)
 
     reported = set()
@@ -77,13 +81,26 @@ def _scan(
             continue
         if is_gone(name):
             code, message = codes.IMPORT_GONE, f"{name} does not exist any more"
-        elif (old_stack.is_old_stack(name) or _ALSO_OLD.match(name)) and not _NOT_OLD.search(name):
+        elif _is_old(name):
             code = codes.OLD_STACK_REMAINS
             message = f"{'.'.join(reference.parts)} is part of the old stack"
         else:
             continue
         yield Finding(source.path, reference.line, code, message)
         reported.add(name)
+
+
+def _is_old(name: str) -> bool:
+    return bool(old_stack.is_old_stack(name) or _ALSO_OLD.match(name)) and not _NOT_OLD.search(name)
+
+
+def _may_lead_to_old(source: Source, local: str, name: str) -> bool:
+    """By the text alone, which spares most files a walk through all of their names."""
+    if not local.islower():
+        return _is_old(name)
+    head = "ray" if local == "ray" else name
+    uses = re.findall(rf"(?<![\w.])(?<!from ){re.escape(local)}((?:\.\w+)+)", source.text)
+    return _is_old(name) or any(_is_old(head + use) or is_gone(head + use) for use in set(uses))
 
 
 def _failing_import(project: Project, source: Source) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 import sys
 from functools import cache
 from pathlib import Path
@@ -29,8 +30,7 @@ def split(dotted: str) -> tuple[str, str] | None:
     for i, part in enumerate(parts[1:], start=1):
         child = module / part
         if not (child.is_dir() or child.with_suffix(".py").is_file()):
-            names = _names_in(module)
-            return (".".join(parts[:i]), part) if names & {part, "*", "__getattr__"} else None
+            return (".".join(parts[:i]), part) if _has_name(module, part) else None
         module = child
     return ".".join(parts[:-1]), parts[-1]
 
@@ -41,9 +41,24 @@ def _package_folder(name: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-@cache
-def _names_in(module: Path) -> frozenset[str]:
+def _has_name(module: Path, name: str) -> bool:
     path = module / "__init__.py" if module.is_dir() else module.with_suffix(".py")
+    return name in _plainly_defined(path) or bool(_names_in(path) & {name, "*", "__getattr__"})
+
+
+@cache
+def _plainly_defined(path: Path) -> frozenset[str]:
+    """Most names, found without parsing files of thousands of lines."""
+    try:
+        text = path.read_text("utf-8", "replace")
+    except OSError:
+        return frozenset()
+    found = re.findall(r"^(?:(?:def|class) (\w+)|(\w+) = )", text, re.MULTILINE)
+    return frozenset(defined or assigned for defined, assigned in found)
+
+
+@cache
+def _names_in(path: Path) -> frozenset[str]:
     try:
         return frozenset(read_source(path).scope.bindings)
     except UnreadableSource:

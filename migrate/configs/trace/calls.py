@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from migrate.configs import table as known
 from migrate.configs.trace.expressions import Expressions
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import (
@@ -53,6 +54,8 @@ class Calls(Expressions):
         self.entered: Counter[ast.AST] = Counter()
         #: Functions that have been traced with all the arguments that they are seen to get.
         self.covered: dict[ast.AST, bool] = {}
+        #: Functions that were seen to have nothing to do with configs.
+        self.idle: set[ast.AST] = set()
         self.option_defaults: dict[str, Values] = {}
 
     def call_ray(self, call: Call) -> Values:
@@ -236,8 +239,8 @@ class Calls(Expressions):
     ) -> Values:
         node = function.node
         given = [v for values in (call.all_values() if call else positional) for v in values]
-        has_dict = any(t.kind is not Kind.UNKNOWN for t in only(Table, given))
-        is_wanted = has_dict or function.frame.source in self.relevant or only(Result, given)
+        has_dict = any(map(may_be_a_config, given))
+        is_wanted = has_dict or (function.frame.source in self.relevant and node not in self.idle)
         self.entered[node] += 1
         over = self.entered[node] > MAX_ENTRIES[has_dict] or len(self.stack) >= MAX_DEPTH
         if not is_wanted or over or node in self.stack:
@@ -245,8 +248,13 @@ class Calls(Expressions):
             self.covered[node] = self.covered.get(node, False) and not over
             return unknown()
         self.covered.setdefault(node, True)
+        before = self.trace.size
         frame = self.enter(function, positional, keywords, call)
-        return join(*(values for _, values in frame.returns)) or unknown()
+        returned = join(*(values for _, values in frame.returns)) or unknown()
+        is_vague = all(getattr(value, "kind", None) is Kind.UNKNOWN for value in returned)
+        if is_vague and self.trace.size == before and not has_dict:
+            self.idle.add(node)
+        return returned
 
     def enter(
         self,
@@ -309,3 +317,14 @@ class Calls(Expressions):
                     place = (keyword, call.node, keyword.value, keywords[keyword.arg])
                     self.add_entry(extra, keyword.arg, Form.KEYWORD, call.frame, *place)
             frame.names[spec.kwarg.arg] = (extra,)
+
+
+def may_be_a_config(value: Any) -> bool:
+    """Or a part of one, a result, or something that holds configs."""
+    if isinstance(value, Table) and value.kind is Kind.DICT:
+        names = value.names()
+        nested = (t for t in only(Table, value.all_values()) if t.kind is not Kind.UNKNOWN)
+        return (
+            not names or not known.KNOWN.isdisjoint(names) or any(nested) or "custom_model" in names
+        )
+    return isinstance(value, Result) or getattr(value, "kind", Kind.UNKNOWN) is not Kind.UNKNOWN

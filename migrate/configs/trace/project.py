@@ -1,32 +1,26 @@
-"""Chooses the files to trace, and where in them to start."""
+"""Traces the relevant files from their top, and then the functions that nothing called."""
 
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import replace
 
-from migrate.configs import table as known
+from migrate.configs.trace.calls import may_be_a_config
 from migrate.configs.trace.record import Handover, Trace
+from migrate.configs.trace.relevance import relevant_sources, words_of
 from migrate.configs.trace.rllib import ANY, Rllib
 from migrate.configs.trace.values import Class, Function, Kind, Result, Table, Values, only
 from migrate.project.index import Project
 from migrate.project.scopes import statements
 from migrate.project.source import Source
 
-_TRAINS = re.compile(
-    r"\bray\.(tune|air|train|rllib\.(agents|algorithms|contrib|callbacks))\b|register_custom_model"
-    r"|from ray(\.rllib)? import|rlmodule_rnn\.upgrade|\.(rollouts|training|get_policy)\("
-    r"|\.compute_(single_)?actions?\("
-)
-_QUOTED = re.compile(r"""["']([\w/]+)["']""")
-_RESULT_WORDS = ("episode_", "timesteps_", "_stats", "_metrics", "episodes_", "sampler_", "policy_")
-_IMPORTS = re.compile(r"^[ \t]*(?:from|import) .*", re.MULTILINE)
+#: How far up from a function with a config its callers are looked for.
+_CALLER_LEVELS = 2
 _RESULT_HOOKS = {"on_train_result", "on_trial_result", "on_result", "log_trial_result"}
 
 
 def trace_project(project: Project) -> Trace:
-    sources = _relevant_sources(project)
+    sources = relevant_sources(project)
     tracer = Rllib(project, set(sources))
     tracer.trace.sources = sources
     for source in sources:
@@ -39,48 +33,45 @@ def trace_project(project: Project) -> Trace:
         for node, _ in statements(source.tree):
             if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
                 _add_exit(tracer, source, node.value, frame.names.get(node.targets[0].id, ()))
-    _trace_uncalled(tracer, sources)
+    _trace_uncalled(tracer)
     return tracer.trace
 
 
-def _relevant_sources(project: Project) -> list[Source]:
-    sources = list(project.sources(neighbours=True))
-    training = {
-        source for source in sources if "ray" in source.text and _TRAINS.search(source.text)
-    }
-    if not training and not any("rllib" in s.text or "rlmodule_rnn" in s.text for s in sources):
-        return []
-    names = {s.path.parent.name if s.path.stem == "__init__" else s.path.stem for s in training}
-
-    def is_relevant(source: Source) -> bool:
-        text = source.text
-        if source in training or _TRAINS.search(text):
-            return True
-        quoted = set(_QUOTED.findall(text))
-        if not quoted.isdisjoint(known.OLD_KEYS) or "custom_model" in text:
-            return True
-        if any(w in key and known.is_old_result(key) for key in quoted for w in _RESULT_WORDS):
-            return True
-        return not names.isdisjoint(re.findall(r"\w+", " ".join(_IMPORTS.findall(text))))
-
-    return list(filter(is_relevant, sources))
-
-
-def _trace_uncalled(tracer: Rllib, sources: list[Source]) -> None:
+def _trace_uncalled(tracer: Rllib) -> None:
     """Functions that no traced code calls run with arguments that are not known."""
-    called = {name for s in sources for name in re.findall(r"(?<!def )\b(\w+)\(", s.text)}
     done = 0
     while pending := tracer.functions[done:]:
         done = len(tracer.functions)
+        fresh = {f.node: f for f in reversed(pending) if f.frame.source in tracer.relevant}
+        words = {
+            function: words_of(function.frame.source, node) for node, function in fresh.items()
+        }
+        wanted = {f for f, (own, tells) in words.items() if tells or _sees_a_config(tracer, f, own)}
+        for _ in range(_CALLER_LEVELS):
+            names = {_name_to_call(function) for function in wanted}
+            wanted |= {f for f, (own, _) in words.items() if not names.isdisjoint(own)}
+        called = {word for f in wanted for word in words[f][0] - {_name_to_call(f)}}
         # Callers first, so that their callees get real arguments.
-        pending.reverse()
-        for function in sorted(pending, key=lambda f: f.name in called):
-            source = function.frame.source
-            if source in tracer.relevant and not tracer.covered.get(function.node):
+        for function in sorted(fresh.values(), key=lambda f: _name_to_call(f) in called):
+            if function in wanted and not tracer.covered.get(function.node):
                 try:
                     _trace_function(tracer, function)
                 except RecursionError:
-                    tracer.trace.given_up.append(source)
+                    tracer.trace.given_up.append(function.frame.source)
+
+
+def _name_to_call(function: Function) -> str:
+    is_constructor = function.owner and function.name == "__init__"
+    return function.owner.node.name if function.owner and is_constructor else function.name
+
+
+def _sees_a_config(tracer: Rllib, function: Function, words: set[str]) -> bool:
+    """In a variable of its module, or in an attribute of its object."""
+    names = words & function.frame.names.keys()
+    values = [value for name in names for value in tracer.lookup(name, function.frame)]
+    attributes = getattr(function.owner and function.owner.instance, "attributes", {})
+    values += [value for name in words & attributes.keys() for value in attributes[name]]
+    return any(may_be_a_config(table) and table.names() for table in only(Table, values))
 
 
 def _trace_function(tracer: Rllib, function: Function) -> None:

@@ -113,3 +113,8 @@ class Trace:
     trainables: dict[str, Values] = field(default_factory=dict)
     #: Files that are nested too deeply to follow.
     given_up: list[Source] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """Grows whenever something is found that a function's arguments could change."""
+        return sum(map(len, (self.handovers, self.calls, self.old_entries, self.builder_calls)))

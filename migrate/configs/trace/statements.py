@@ -44,6 +44,7 @@ class Statements:
         self.branches: Branches = ()
         self.order = 0
         self.modules: dict[Source, Frame] = {}
+        self._files: dict[Path, Path | None] = {}
         self.functions: list[Function] = []
 
     def evaluate(self, node: ast.expr, frame: Frame) -> Values:
@@ -60,7 +61,9 @@ class Statements:
         return self.modules[source]
 
     def frame_of(self, module: Path) -> Frame | None:
-        file = module_file(module)
+        if module not in self._files:
+            self._files[module] = module_file(module)
+        file = self._files[module]
         source = self.project.source(file) if file else None
         return self.module_frame(source) if source else None
 

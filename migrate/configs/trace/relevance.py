@@ -1,0 +1,81 @@
+"""Tells by its words which code can have to do with configs, so that the rest is not traced."""
+
+from __future__ import annotations
+
+import ast
+import re
+from functools import lru_cache
+
+from migrate.configs import table as known
+from migrate.project.index import Project
+from migrate.project.source import Source
+
+_ALGORITHMS = [*known.ALGORITHMS, *known.REMOVED_ALGORITHMS, "Impala", "QMix", "Apex", "ApexDQN"]
+#: Code that makes a config, or hands one over.
+_STARTS = frozenset(
+    {f"{name}{kind}" for name in _ALGORITHMS for kind in ("Config", "Trainer", "Agent")}
+    | set(
+        "DEFAULT_CONFIG RunConfig TuneConfig Tuner build_algo get_agent_class get_default_config "
+        "get_trainable_cls get_trainer_class register_custom_action_dist register_custom_model "
+        "register_env rollouts run_experiments tune upgrade_config".split()
+    )
+)
+#: These count only in a file that imports Ray.
+_WITH_RAY = frozenset(
+    {*known.ALGORITHMS, "Impala", "A2C", "A3C", "DDPG", "TD3", "PG", "R2D2", "QMix"}
+    | set(
+        "AlgorithmConfig DefaultCallbacks RLlibCallback Policy TorchPolicy TorchPolicyV2 "
+        "PPOTorchPolicy from_checkpoint local_mode restore set_weights with_updates".split()
+    )
+)
+_USES = (known.OLD_KEYS - known.COMMON_WORDS) | frozenset(
+    "compute_action compute_actions compute_single_action custom_metrics custom_model "
+    "custom_action_dist episode_len_mean episode_reward_max episode_reward_mean episode_reward_min "
+    "episodes_this_iter episodes_total export_policy_model foreach_worker get_policy hist_stats "
+    "learner_stats local_worker policy_reward_mean sampler_results timesteps_total".split()
+)
+_IN_QUOTES = re.compile(rf"""["']({"|".join(sorted(known.COMMON_WORDS))})["']""")
+_IMPORTS_RAY = re.compile(r"^\s*(from|import) ray\b", re.MULTILINE)
+_IMPORTS = re.compile(r"^[ \t]*(?:from|import) .*", re.MULTILINE)
+_WORD = re.compile(r"\w+")
+#: In a function of a relevant file.
+_TELLING = _STARTS | _WITH_RAY | _USES | known.BUILDER_METHODS.keys() - {"training", "framework"}
+_CALLS = re.compile(r"\.(build|training|update_from_dict)\(|\.(train|evaluate)\(\)|\bray\.init\(")
+
+
+def relevant_sources(project: Project) -> list[Source]:
+    """In the project's order."""
+
+    def mentioning(words: frozenset[str] | set[str]) -> set[Source]:
+        paths = {path for word in words for path in project.mentions.of(word)}
+        return set(filter(None, map(project.source, paths)))
+
+    everything = list(project.sources(neighbours=True))
+    if not any(
+        "rllib" in s.text or "rlmodule_rnn" in s.text or "tune" in s.text for s in everything
+    ):
+        return []
+    with_ray = {s for s in mentioning(_STARTS | _WITH_RAY) if _IMPORTS_RAY.search(s.text)}
+    starting = with_ray & mentioning(_STARTS | known.ALGORITHMS.keys())
+    found = with_ray | mentioning(_USES | _STARTS - {"tune", "rollouts"})
+    if not found:
+        return []
+    found |= {s for s in mentioning(known.COMMON_WORDS) if _IN_QUOTES.search(s.text)}
+    names = {s.path.parent.name if s.path.stem == "__init__" else s.path.stem for s in starting}
+    for source in mentioning(names) - found:
+        if not names.isdisjoint(_WORD.findall(" ".join(_IMPORTS.findall(source.text)))):
+            found.add(source)
+    return [source for source in everything if source in found]
+
+
+@lru_cache(maxsize=8)
+def _lines(source: Source) -> list[str]:
+    return re.split(r"\r\n?|\n", source.text)
+
+
+def words_of(source: Source, node: ast.stmt | ast.expr) -> tuple[set[str], bool]:
+    """A function's words, and whether one of them tells of configs or results."""
+    text = "\n".join(_lines(source)[node.lineno - 1 : node.end_lineno])
+    words = set(_WORD.findall(text))
+    tells = not words.isdisjoint(_TELLING) or _CALLS.search(text) or _IN_QUOTES.search(text)
+    return words, bool(tells)
