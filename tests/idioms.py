@@ -174,3 +174,71 @@ def legacy_classes(draw):
     )
     options = one_of([{}, {"width": 6}, {"width": 6, "unknown": 1}])
     return Composed(source, space, options, is_simple="seen" not in placeholder)
+
+
+def trap(forward, value="return self.vf(self._y).reshape(-1)", start="", state=None, space=BOX):
+    """A class that a careless pass would get wrong."""
+    layers = "self.fc, self.pi, self.vf = nn.Linear(4, 5), nn.Linear(5, 3), nn.Linear(5, 1)"
+    methods = [
+        method(
+            f"def __init__(self, {FIVE}):",
+            f"super().__init__({FIVE})\nnn.Module.__init__(self)",
+            layers,
+            start,
+        ),
+        method("def forward(self, input_dict, state, seq_lens):", forward),
+        method("def value_function(self):", value),
+        *([method("def get_initial_state(self):", state)] if state else []),
+    ]
+    source = f"{HEADER}\n\nclass Model(TorchModelV2, nn.Module):\n" + "\n".join(methods)
+    return Composed(source, space, {}, is_simple=False)
+
+
+PLAIN = 'self._y = self.fc(input_dict["obs"])\nreturn self.pi(self._y), state'
+REMEMBERS = 'self._y = self.fc(input_dict["obs"]) + state[0]\n'
+FIVE_ZEROS = "return [torch.zeros(5)]"
+NETWORK = "self.net = FullyConnectedNetwork(obs_space, None, 3, {'fcnet_hiddens': [2]}, 'net')"
+TRAPS = {
+    "a branch on None that is real work": trap(
+        "self._other = input_dict['obs'] if self.training is None else None\n" + PLAIN,
+        "if self._other is None:\n    return self.vf(self._y)[:, 0]\nreturn self._other[:, 0]",
+    ),
+    "a part replaced before time is unfolded": trap(
+        'parts = input_dict["obs"]\nparts["x"] = parts["x"] * 3\n'
+        'x = add_time_dimension(input_dict["obs"]["x"], seq_lens=seq_lens, framework="torch")\n'
+        "self._y = self.fc(x.repeat(1, 1, 2))\nreturn self.pi(self._y).view(-1, 3), state",
+        state=FIVE_ZEROS,
+        space=MASKED,
+    ),
+    "state edited under another name": trap(
+        REMEMBERS + "kept = state\nkept[0] = self._y\nreturn self.pi(self._y), state",
+        state=FIVE_ZEROS,
+    ),
+    "state edited and not returned": trap(
+        REMEMBERS + "state[0] = self._y\nreturn self.pi(self._y), []", state=FIVE_ZEROS
+    ),
+    "state that the config switches off": trap(
+        PLAIN.replace(", state", ", [self._y]"), state="return [] if self.name else [torch.zeros(5)]"
+    ),
+    "an attribute called embeddings": trap(
+        PLAIN, "self._embeddings = self._y.tanh()\nreturn self.vf(self._embeddings + self._y)[:, 0]"
+    ),
+    "a hook keeps the features": trap(
+        PLAIN.replace("self._y", "y"),
+        start="def keep(layer, given, out):\n    self._y = out\nself.fc.register_forward_hook(keep)",
+    ),
+    "a reshape that joins rows": trap(
+        REMEMBERS + "return self.pi(self._y).view(-1, 1).view(-1, 3), [self._y]", state=FIVE_ZEROS
+    ),
+    "a network's own forward": trap(
+        "return self.net.forward(input_dict, state, seq_lens)",
+        "return self.net.value_function()",
+        NETWORK,
+        space=IMAGE,
+    ),
+    "a network's first result": trap(
+        "logits = self.net({SampleBatch.OBS: input_dict['obs']})[0]\nreturn logits, state",
+        "return self.net.value_function()",
+        NETWORK,
+    ),
+}  # fmt: skip

@@ -5,8 +5,11 @@ import io
 import os
 import runpy
 import socket
+import subprocess
+import sys
 import tokenize
 from collections import Counter
+from random import Random
 from unittest import mock
 
 import numpy as np
@@ -14,8 +17,8 @@ import pytest
 import torch
 import tree
 from gymnasium import spaces
-from hypothesis import given, settings
-from idioms import BOX, legacy_classes
+from hypothesis import Phase, find, given, settings
+from idioms import BOX, TRAPS, legacy_classes
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.core.rl_module.torch.torch_rl_module import TorchDDPRLModule
 from ray.rllib.models.catalog import MODEL_DEFAULTS, ModelCatalog
@@ -56,15 +59,25 @@ def roll_out(model, flat_obs, rewards):
         state = [torch.as_tensor(x).float()[None] for x in model.get_initial_state()]
         for obs, reward in zip(row, row_rewards, strict=True):
             inputs = {"obs": obs[None].clone(), "prev_rewards": reward[None]}
-            out, state = model(inputs, list(state), torch.ones(1).long() if state else None)
+            out, new = model(inputs, list(state), torch.ones(1).long() if state else None)
+            state = new if state else []
             logits.append(out.reshape(3))
             values.append(model.value_function().reshape(()))
     return torch.stack(logits).view(*rewards.shape, 3), torch.stack(values).view(rewards.shape)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(composed=legacy_classes())
 def test_legacy_general_and_direct_forms_are_equal(tmp_path_factory, composed):
+    assert_forms_are_equal(tmp_path_factory, composed)
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_forms_are_equal_where_a_pass_could_go_wrong(tmp_path_factory, name):
+    assert_forms_are_equal(tmp_path_factory, TRAPS[name])
+
+
+def assert_forms_are_equal(tmp_path_factory, composed):
     space, config = composed.space, {"custom_model_config": composed.options, "fcnet_hiddens": [7]}
     torch.manual_seed(0)
     old, preprocessor = legacy_model(composed.source, space, config)
@@ -80,6 +93,7 @@ def test_legacy_general_and_direct_forms_are_equal(tmp_path_factory, composed):
         cls, entries = ported(folder, composed.source, *flags, name="Model")
         text = (folder / "net.py").read_text()
         assert not comments(composed.source) - comments(text)
+        assert "a fault in migrate" not in str(entries)
         module = build(cls, space, **config)
         module.load_state_dict(old.state_dict(), strict=True)
         state = {k: x.expand(3, *x.shape) for k, x in module.get_initial_state().items()}
@@ -219,6 +233,8 @@ IN_FORWARD = "        self._out ="
         ("    def forward", "    @log\n    def forward", "mixed", "decorator @log"),
         ("self._out[:, 0]", "self._out[:, 0] + self.head.last()", "mixed", "an earlier call"),
         ("self._out[:, 0]\n", "self._out[:, 0]\ndef show(model):\n    return model._out\n", "mixed", "may use it too"),
+        ("self._out[:, 0]\n", "self._out[:, 0]\ndef show(model):\n    return getattr(model, '_out', 0)\n", "mixed", "may use it too"),
+        ("self._out[:, 0]\n", "self._out[:, 0]\nclass Host(TorchModelV2):\n    def show(self):\n        return self.eyes._out\n", "mixed", "may use it too"),
         ("(self, obs_space, action_space, num_outputs, model_config, name)\n", "(self, obs_space, action_space, num_outputs, {}, name)\n", "mixed", "another model_config"),
         ("self._out[:, 0]\n", "self._out[:, 0]\nclass Host(Net):\n    def part(self):\n        return Net(1, 2, 3, 4, 5)\n", "general", "as a part"),
     ],
@@ -280,3 +296,42 @@ def test_value_layers_learn_under_distributed_data_parallel(project, tmp_path):
     finally:
         torch.distributed.destroy_process_group()
     assert module.vf.weight.grad.abs().sum() > 0
+
+
+def test_values_that_need_no_embeddings_come_from_the_training_pass(project):
+    source = MODEL.replace("self._out = self.head(", "out = self.keep(self.head, ")
+    source = source.replace("return self._out[:, 1:]", "return out[:, 1:]")
+    source = source.replace("self._out[:, 0]", "KEPT[-1][:, 0]") + (
+        "    def keep(self, layer, x):\n"
+        "        KEPT.append(nn.functional.dropout(layer(x), training=self.training))\n"
+        "        return KEPT[-1]\n"
+        "KEPT = []\n"
+    )
+    cls, (entry,) = ported(project, source)
+    module, batch = build(cls), {"obs": torch.ones(64, 4)}
+    values = module.compute_values(batch, module.forward_train(batch).get("embeddings"))
+    assert (entry["form"], bool((values == 0).any())) == ("direct", True)
+
+
+def test_a_part_is_found_through_an_import_under_another_name(project):
+    host = MODEL.replace("class Net(", "from parts import Eyes\nclass Host(")
+    host = host.replace("        self.head =", "        self.eyes = Eyes(1, 2, 3, 4, 5)\n        self.head =")  # fmt: skip
+    write(project, {"parts/__init__.py": "from .net import Net as Eyes\n", "parts/net.py": MODEL})
+    write(project, {"host.py": host})
+    forms = {entry["name"]: entry["form"] for entry in migrate(".").json["classes"]}
+    assert forms["Net"] == "general"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_file_that_ruff_passes_still_passes(project, seed):
+    def ruff(*arguments):
+        command = [sys.executable, "-m", "ruff", *arguments, "--no-cache"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        return done.stdout if done.returncode else ""
+
+    composed = find(legacy_classes(), lambda c: len(c.source) % 4 == seed, random=Random(seed), settings=settings(phases=[Phase.generate]))  # fmt: skip
+    rules = f'line-length = {80 + 10 * seed}\nlint.select = ["E4", "E7", "F", "I", "W"]\n'
+    write(project, {"net.py": composed.source + "\n", "ruff.toml": rules})
+    assert ruff("check", "--fix", "--unsafe-fixes") + ruff("format") == ""
+    assert migrate(".").classes["Net"] == "ported"
+    assert ruff("check") + ruff("format", "--diff") == ""

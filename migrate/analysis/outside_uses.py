@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain
 
 from migrate.analysis.models import Models
 from migrate.project.classes import Class
-from migrate.project.index import Project
 from migrate.project.scopes import Reference, dotted, spans
 from migrate.project.source import Source
 
 _MODEL_LIKE = re.compile(r"(model|module|net|network)s?(_?\d*)$", re.IGNORECASE)
+_BY_NAME = {("getattr",), ("hasattr",), ("setattr",)}
 
 
 class OutsideUses:
@@ -47,33 +48,57 @@ class OutsideUses:
     def use_of(self, attribute: str) -> str | None:
         """Where `something.attribute` may mean a member of one of the models."""
         for source, _ in self.constructions:
-            for line, _ in _holders(source).get(attribute, ()):
-                return f"{source.path.name}:{line}"
-        return _use_on_a_model(self.models.project, attribute)
+            for use in _uses(source).get(attribute, ()):
+                return f"{source.path.name}:{use.line}"
+        return _use_on_a_model(self.models, attribute)
+
+
+@dataclass(frozen=True)
+class _Use:
+    line: int
+    #: The name of what the attribute is taken from.
+    holder: str
+    #: As in `self.encoder._features`, whatever the member is called.
+    is_on_a_member: bool
 
 
 @lru_cache(maxsize=1024)
-def _use_on_a_model(project: Project, attribute: str) -> str | None:
-    hint = re.compile(rf"(?i:model|module|net).*\s*\.{attribute}\b")
+def _use_on_a_model(models: Models, attribute: str) -> str | None:
+    project = models.project
+    hint = re.compile(rf"(?i:model|module|net|self\.).*\s*[.\"']{attribute}\b")
     for source in filter(None, map(project.source, project.mentions.of(attribute))):
-        if f".{attribute}" in source.text and hint.search(source.text):
-            for line, holder in _holders(source).get(attribute, ()):
-                if _MODEL_LIKE.search(holder):
-                    return f"{source.path.name}:{line}"
+        for use in _uses(source).get(attribute, ()) if hint.search(source.text) else ():
+            in_a_model = use.is_on_a_member and any(
+                cls.source is source and spans(cls.node, use.line) for cls in models.by_class
+            )
+            if in_a_model or _MODEL_LIKE.search(use.holder):
+                return f"{source.path.name}:{use.line}"
     return None
 
 
 @lru_cache(maxsize=1024)
-def _holders(source: Source) -> dict[str, list[tuple[int, str]]]:
-    """Attribute -> each line that takes it from something but `self`, and that thing's name."""
-    found: dict[str, list[tuple[int, str]]] = {}
+def _uses(source: Source) -> dict[str, list[_Use]]:
+    """By attribute, where it is taken from anything but `self`, also through `getattr`."""
+    found: dict[str, list[_Use]] = {}
+    called = set()
     for node in ast.walk(source.tree):
-        if isinstance(node, ast.Attribute) and dotted(node.value) != ("self",):
-            holder = node.value.func if isinstance(node.value, ast.Call) else node.value
-            holder = holder.value if isinstance(holder, ast.Subscript) else holder
-            name = getattr(holder, "attr", None) or getattr(holder, "id", "")
-            if name != "super":
-                found.setdefault(node.attr, []).append((node.lineno, name))
+        if isinstance(node, ast.Call):
+            called.add(node.func)
+            if dotted(node.func) not in _BY_NAME or len(node.args) < 2:
+                continue
+            holder, attribute = node.args[0], getattr(node.args[1], "value", None)
+        elif isinstance(node, ast.Attribute):
+            holder, attribute = node.value, node.attr
+        else:
+            continue
+        if dotted(holder) == ("self",) or not isinstance(attribute, str):
+            continue
+        holder = holder.func if isinstance(holder, ast.Call) else holder
+        holder = holder.value if isinstance(holder, ast.Subscript) else holder
+        name = getattr(holder, "attr", None) or getattr(holder, "id", "")
+        is_on_a_member = (dotted(holder) or ())[:-1] == ("self",) and node not in called
+        if name != "super":
+            found.setdefault(attribute, []).append(_Use(node.lineno, name, is_on_a_member))
     return found
 
 

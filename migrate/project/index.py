@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -84,7 +85,15 @@ class Project:
 
     def importers(self, source: Source, name: str) -> list[Source]:
         """The other files that may import `name` from `source`."""
-        return list(filter(None, map(self.source, self.mentions.importers(source.path, name))))
+        found: dict[Source, None] = {}
+        queue = [(source, name)]
+        for origin, word in queue:
+            for user in filter(None, map(self.source, self.mentions.importers(origin.path, word))):
+                found[user] = None
+                # It may pass the name on under another one.
+                aliases = re.findall(rf"\b{re.escape(word)}\s+as\s+(\w+)", user.text)
+                queue += [(user, alias) for alias in aliases if (user, alias) not in queue]
+        return [user for user in found if user is not source]
 
     def references(self, source: Source) -> list[Reference]:
         if source not in self._references:

@@ -107,7 +107,7 @@ class _Together(cst.CSTTransformer):
 
 def _busy_lines(source: Source, classes: Sequence[ClassPlan], imports: ImportPlan) -> list[int]:
     """The lines on which a pass may have work. Visiting the others would take most of the time."""
-    words = {"import", "self *\\(", *(name for plan in classes for name in plan.renames)}
+    words = {"import", r"self\s*(\(|\\|$)", *(name for plan in classes for name in plan.renames)}
     pattern = re.compile(rf"\b({'|'.join(words)})")
     text = io.StringIO(source.text, newline="")
     lines = {number for number, line in enumerate(text, start=1) if pattern.search(line)}

@@ -152,8 +152,9 @@ class Boundary:
         unroll = self._unroll_for(model, inputs, steps, with_values)
         # Embeddings stand for the batch only if one call on all of it made them.
         keep_embeddings = keep_embeddings and unroll is at_once and inputs.shape[1] == steps
+        way = partial(at_once, lazily=True) if keep_embeddings else unroll
         try:
-            outputs = unroll(model, inputs, with_values and not keep_embeddings)
+            outputs = way(model, inputs, with_values)
         except (IndexError, RuntimeError) as error:
             if unroll is not at_once or inputs.shape[1] == 1 or not inputs.state:
                 raise

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
+from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
@@ -68,6 +69,17 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         if not self._has_time_axis:
             return x
         return map_leaves(lambda leaf: leaf.flatten(0, 1), x)
+
+    def as_state_out(self, batch: Batch, state: Any) -> dict[str, Any]:
+        """A list of tensors under the keys of the state that came in. An empty one keeps that."""
+        old = batch[Columns.STATE_IN]
+        if not old or not len(state):
+            return old
+        if len(state) != len(old):
+            raise ValueError(
+                f"{type(self).__name__} took {len(old)} state tensors and returned {len(state)}."
+            )
+        return dict(zip(old, state, strict=True))
 
     # What the general form calls.
 

@@ -67,8 +67,13 @@ class Outputs:
 Unroll = Callable[[Any, Sequences, bool], Outputs]
 
 
-def at_once(model: Any, inputs: Sequences, with_values: bool, read: Any = None) -> Outputs:
-    """One call on all steps, as the old stack trained. `read` collects the keys used."""
+def at_once(
+    model: Any, inputs: Sequences, with_values: bool, read: Any = None, lazily: bool = False
+) -> Outputs:
+    """One call on all steps, as the old stack trained.
+
+    `read` collects the keys used. `lazily` leaves the values for later if there are embeddings.
+    """
     rows, steps = inputs.shape
     has_time_axis = model._is_direct and inputs.state
 
@@ -90,6 +95,7 @@ def at_once(model: Any, inputs: Sequences, with_values: bool, read: Any = None) 
         logits, new = extras.pop(Columns.ACTION_DIST_INPUTS), extras.pop(Columns.STATE_OUT, {})
         state_out = [new[key] for key in named]
         embeddings = extras.pop(Columns.EMBEDDINGS, None)
+        with_values &= not lazily or embeddings is None
         value_function = partial(type(model).compute_values, model, batch, embeddings)
     else:
         if state:
@@ -98,7 +104,8 @@ def at_once(model: Any, inputs: Sequences, with_values: bool, read: Any = None) 
 
     name = type(model).__name__
     by_step = logits.shape[:1] == (rows * steps,) or logits.shape[:2] == (rows, steps)
-    if not by_step and logits.numel() != rows * steps * logits.shape[-1]:
+    widths = (logits.shape[-1], model._boundary.logits_width)
+    if not by_step and logits.numel() / (rows * steps) not in widths:
         raise ValueError(
             f"{name} returned logits of shape {tuple(logits.shape)} for {rows * steps} "
             "observations. It must return one row for each."

@@ -48,6 +48,16 @@ def rewrite_base_calls(method: Method, signature: Signature) -> None:
         if any(earlier) or (earlier and arguments):
             # That would have wiped the parent's layers, or its attributes.
             raise Obstacle(f"{method} calls one base constructor after another")
+        before = method.statements[: method.statements.index(line)]
+        stores = [tree.line_of(node) for node in tree.attributes() if tree.is_store(node)]
+        if (
+            changes
+            and (parent or not arguments)
+            and any(
+                store in before and isinstance(assignment(store)[1], cst.Call) for store in stores
+            )
+        ):
+            raise Obstacle(f"{method} builds something that a later base constructor may wipe")
         lines = []
         if arguments:
             earlier.append(parent)
@@ -88,7 +98,7 @@ def _in_place_of(
         if dotted(value) != signature.old.get(attribute)
         or any(map(is_assigned_before, tree.uses(dotted(value))))
     }
-    if others := changed.keys() - {"num_outputs", "name"}:
+    if others := changed.keys() - {"num_outputs"}:
         raise Obstacle(f"{method} gives its base constructor another {min(others)}")
     for node in filter(is_assigned_before, tree.attributes()):
         name, (_, value) = node.attr.value, assignment(tree.line_of(node))

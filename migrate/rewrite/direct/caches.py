@@ -10,8 +10,10 @@ import libcst as cst
 
 from migrate.rewrite.direct.family import Family, Method, Obstacle
 from migrate.rewrite.direct.flow import is_assigned_first
+from migrate.rewrite.direct.guards import drop_guards
+from migrate.rewrite.direct.hidden_caches import check_no_other_cache
 from migrate.rewrite.direct.placeholders import drop_placeholders, is_placeholder
-from migrate.rewrite.direct.tree import Tree, assignment, code, dotted, literal
+from migrate.rewrite.direct.tree import Tree, assignment, dotted, literal
 
 #: A third item in what `forward` returns, until the pass over the outputs.
 EMBEDDINGS = "embeddings"
@@ -21,14 +23,14 @@ def apply(family: Family) -> None:
     forwards, critics = family.methods("forward"), family.methods("value_function")
     written = _stored(family, family.reached_from("forward"))
     for critic in critics:
-        _drop_guards(family, critic, written)
+        drop_guards(critic, written)
         if critic.has_name(EMBEDDINGS) or critic.has_name("batch") or critic.parameters:
             raise Obstacle(f"{critic} has arguments, or a variable called batch or embeddings")
     carried = _carried(family, written)
     for name in carried:
         if reason := _why_not_local(family, name, is_carried=True):
             raise Obstacle(f"`value_function` needs self.{name}, and {reason}")
-    _check_no_other_cache(family)
+    check_no_other_cache(family)
 
     own = sorted(_stored(family, {"forward", "value_function"}).keys() - set(carried))
     local = [name for name in own if not _why_not_local(family, name, is_carried=False)]
@@ -41,7 +43,7 @@ def apply(family: Family) -> None:
         _return_embeddings(method, [(labels[name], variables[name]) for name in carried])
     for method in critics:
         for name in local:
-            _localise(method, name, notes, taken=())
+            _localise(method, name, notes, taken=[EMBEDDINGS])
         for name in carried:
             key = f"[{method.owner.quoted(labels[name])}]" if len(carried) > 1 else ""
             method.edit(dict.fromkeys(method.tree.attributes(name), EMBEDDINGS + key))
@@ -78,7 +80,8 @@ def _carried(family: Family, written: dict[str, Method]) -> list[str]:
 
 
 def _why_not_local(family: Family, name: str, is_carried: bool) -> str | None:
-    if any(name in member.cls.scope.bindings for member in family.members):
+    statements = (b.statement for m in family.members for b in m.cls.scope.bindings.get(name, ()))
+    if any(getattr(statement, "value", "a definition") for statement in statements):
         return "the class defines that name too"
     if name in ("num_outputs", "obs_space", "name", "time_major", "training", "tower_stats"):
         return "the base class uses it"
@@ -90,7 +93,7 @@ def _why_not_local(family: Family, name: str, is_carried: bool) -> str | None:
             if not all(is_placeholder(method, use) for use in uses):
                 return f"{method} gives it a real value"
         elif method.name == "forward" or (method.name == "value_function" and not is_carried):
-            if not is_assigned_first(tree, name, needed_on_return=is_carried):
+            if not is_assigned_first(tree, uses, needed_on_return=is_carried):
                 return f"{method} does not always assign it first"
         elif method.name != "value_function" and uses:
             return f"{method} uses it too"
@@ -107,60 +110,6 @@ def _names(tree: Tree, text: cst.SimpleString) -> bool:
     """Whether the string is an argument of `getattr`, `register_buffer` or the like."""
     call = tree.parents[tree.parents[text]] if isinstance(tree.parents[text], cst.Arg) else None
     return bool(call and re.search(r"attr$|register_|add_module", dotted(call.func)))
-
-
-def _check_no_other_cache(family: Family) -> None:
-    """A layer may keep something from `forward` too, which only its own code shows."""
-    reached = family.reached_from("value_function")
-    called = {
-        dotted(call.func).split(".")[1]
-        for method, tree in family.trees()
-        if method.name in family.reached_from("forward")
-        for call in tree.find(cst.Call)
-        if dotted(call.func).startswith("self.")
-    }
-    for method, tree in family.trees():
-        if method.name not in reached:
-            continue
-        for other in tree.find(cst.Attribute):
-            if other.attr.value in ("value_function", "last_output"):
-                raise Obstacle(f"{method} calls {code(other)}, which relies on an earlier call")
-        for node in tree.attributes():
-            outer = tree.parents[node]
-            if isinstance(outer, cst.Subscript) and outer.value is node:
-                outer = tree.parents[outer]
-            if not isinstance(outer, cst.Attribute):
-                continue
-            call = tree.parents[outer]
-            takes_input = isinstance(call, cst.Call) and call.func is outer and call.args
-            if node.attr.value in called and not takes_input:
-                raise Obstacle(f"{method} reads {code(outer)}, which an earlier call has set")
-
-
-def _drop_guards(family: Family, critic: Method, written: dict[str, Method]) -> None:
-    """The checks that `forward` was called first."""
-    may_be_none = {
-        dotted(target).removeprefix("self.")
-        for method in family.methods("forward")
-        for target, value in map(assignment, method.tree.find(cst.SimpleStatementLine))
-        if value and "None" in (name.value for name in Tree(value).find(cst.Name))
-    }
-    names = "|".join(map(re.escape, written.keys() - may_be_none)) or "$^"
-    is_set = rf"(self\.({names})isnotNone|hasattr\(self,.({names}).\))"
-    is_unset = rf"(self\.({names})isNone|nothasattr\(self,.({names}).\))"
-
-    def is_chain(test: cst.BaseExpression, link: str, word: str) -> bool:
-        text = re.sub(r"\s|\\", "", code(test.with_changes(lpar=[], rpar=[])))
-        return re.fullmatch(rf"{link}({word}{link})*", text) is not None
-
-    tree = critic.tree
-    asserts = [node for node in tree.find(cst.Assert) if is_chain(node.test, is_set, "and")]
-    branches = [
-        line
-        for line in critic.statements
-        if isinstance(line, cst.If) and not line.orelse and is_chain(line.test, is_unset, "or")
-    ]
-    critic.edit({line: [] for line in (*map(tree.line_of, asserts), *branches)})
 
 
 def _labels(names: list[str]) -> dict[str, str]:
@@ -183,7 +132,8 @@ def _localise(
     if not short.isidentifier() or keyword.iskeyword(short) or short in ("batch", "kwargs"):
         short = "_" + name
     if short in taken or not _can_take_over(method, short, first):
-        short = method.free_name(short, EMBEDDINGS if is_only else f"{short}_out")
+        candidates = (short, EMBEDDINGS if is_only else f"{short}_out")
+        short = method.free_name(*(name for name in candidates if name not in taken))
     if comments := notes.pop(name, None):
         method.edit({first: first.with_changes(leading_lines=[*first.leading_lines, *comments])})
     method.edit(dict.fromkeys(method.tree.attributes(name), short))

@@ -11,6 +11,7 @@ from migrate.analysis.names import CONSTRUCTOR_ARGUMENTS
 from migrate.analysis.old_stack import RUNTIME
 from migrate.rewrite.direct.base_calls import Signature, rewrite_base_calls
 from migrate.rewrite.direct.family import LINE_LENGTH, Family, Method, Obstacle
+from migrate.rewrite.direct.flow import is_assigned_first
 from migrate.rewrite.direct.preconditions import check_method
 from migrate.rewrite.direct.signatures import set_signature
 from migrate.rewrite.direct.tree import Tree, assignment, code, dotted
@@ -87,7 +88,7 @@ def _read_from_self(method: Method, signature: Signature, changed: set[str]) -> 
             if not _makes_a_long_line(method, uses, f"self.{attribute}"):
                 method.edit(dict.fromkeys(uses, f"self.{attribute}"))
                 continue
-        if any(map(tree.is_read, uses)):
+        if not is_assigned_first(tree, uses):
             bindings.append(f"{parameter} = self.{attribute}")
     method.prepend(*bindings)
 

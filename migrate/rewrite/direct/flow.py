@@ -1,8 +1,8 @@
-"""Whether an attribute of `self` is always assigned before a method uses it."""
+"""Whether a variable or an attribute is always assigned before a method uses it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import libcst as cst
@@ -10,12 +10,11 @@ import libcst as cst
 from migrate.rewrite.direct.tree import Tree
 
 
-def is_assigned_first(tree: Tree, attribute: str, needed_on_return: bool) -> bool:
-    """If not, a value from an earlier call could be read, and the attribute is real state."""
-    uses = tree.attributes(attribute)
+def is_assigned_first(tree: Tree, uses: Sequence[Any], needed_on_return: bool = False) -> bool:
+    """If not, a value from before the call could be read."""
     holds = not any(map(tree.runs_later, uses))
 
-    def inside(node: Any) -> list[cst.Attribute]:
+    def inside(node: Any) -> list[Any]:
         return [use for use in uses if use is node or node in tree.around(use)]
 
     def read(node: Any, assigned: bool) -> None:
@@ -35,6 +34,10 @@ def is_assigned_first(tree: Tree, attribute: str, needed_on_return: bool) -> boo
                 for item in statement.items:
                     read(item, assigned)
                 assigned = after(statement.body.body, assigned)
+            elif isinstance(statement, cst.For) and not statement.orelse:
+                read(statement.iter, assigned)
+                read(statement.target, assigned)
+                after(statement.body.body, assigned or bool(inside(statement.target)))
             elif isinstance(statement, cst.SimpleStatementLine):
                 assigned = after(statement.body, assigned)
             elif isinstance(statement, cst.BaseSmallStatement):
@@ -44,7 +47,7 @@ def is_assigned_first(tree: Tree, attribute: str, needed_on_return: bool) -> boo
                 is_set = isinstance(statement, cst.Assign) or getattr(statement, "value", None)
                 assigned |= is_return or isinstance(statement, cst.Raise)
                 assigned |= bool(is_set) and any(map(tree.is_store, inside(statement)))
-            else:  # A loop or a `try`, of which any part may be skipped.
+            else:  # A `while` or a `try`, of which any part may be skipped.
                 read(statement, assigned)
                 leaves = any(statement in tree.around(node) for node in tree.returns())
                 holds &= assigned or not (leaves and needed_on_return)

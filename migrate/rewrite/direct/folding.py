@@ -109,7 +109,7 @@ def _cancel_a_fold(method: Method) -> bool:
             continue
         length, length_line = _resolved(method, given.get("max_seq_len"))
         source, source_line = _resolved(method, rows)
-        if not (use := _read_of(input_dict, source)):
+        if not (use := _read_of(input_dict, source)) or _may_be_edited(tree, use):
             continue
         if length is None:
             if dotted(given.get("seq_lens")) != seq_lens:
@@ -151,6 +151,26 @@ def _read_of(input_dict: str, node: Any) -> cst.Name | None:
     while isinstance(literal(index_of(node)), str) and isinstance(node.value, cst.Subscript):
         node = node.value
     return node.value if dotted(node.value) == input_dict and index_of(node) else None
+
+
+def _may_be_edited(tree: Tree, use: cst.Name) -> bool:
+    """Whether other code gets at a dict on the way to this part, and so could replace the part."""
+
+    def path(node: Any) -> tuple[list[str], Any]:
+        keys = []
+        while (index := index_of(tree.parents[node])) and tree.parents[node].value is node:
+            # `SampleBatch.OBS` is "obs"; a computed key could be any.
+            keys.append(literal(index) or ("obs" if dotted(index).endswith("OBS") else "?"))
+            node = tree.parents[node]
+        return keys, node
+
+    wanted, _ = path(use)
+    for keys, node in (path(other) for other in tree.uses(use.value) if other is not use):
+        is_on_the_way = all(a in (b, "?") for a, b in zip(keys, wanted, strict=False))
+        is_replaced = len(keys) == len(wanted) and tree.is_store(node)
+        if is_on_the_way and (len(keys) < len(wanted) or is_replaced):
+            return True
+    return False
 
 
 def _is_sequence_length(text: str, rows: str, seq_lens: str) -> bool:

@@ -22,7 +22,7 @@ def apply(family: Family) -> None:
             _rewrite(family, method, group)
 
 
-def _key(node: Any) -> str | None:
+def column_key(node: Any) -> str | None:
     owner, _, name = dotted(node).rpartition(".")
     if owner.endswith(("SampleBatch", "Columns")):
         return _CONSTANTS.get(name, name.lower())
@@ -36,9 +36,9 @@ def _reads(method: Method) -> dict[Any, tuple[str, bool]]:
         if use.value not in (method.parameters[0], UNFOLDED):
             continue
         node = tree.parents[use]
-        key = _key(index_of(node)) if getattr(node, "value", None) is use else None
+        key = column_key(index_of(node)) if getattr(node, "value", None) is use else None
         if method_call(call := tree.parents[node], "get") is use and len(call.args) == 1:
-            node, key = call, _key(call.args[0].value)
+            node, key = call, column_key(call.args[0].value)
             key = key if key in _ALWAYS_THERE else None
         if key is None:
             raise Obstacle(f"{method} uses `{use.value}` as a whole, not just its columns")

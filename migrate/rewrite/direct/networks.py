@@ -6,7 +6,16 @@ import libcst as cst
 
 from migrate.analysis import old_stack
 from migrate.rewrite.direct.family import Family, Method, Obstacle, is_pure
-from migrate.rewrite.direct.tree import assignment, bind_arguments, code, dotted, elements, literal
+from migrate.rewrite.direct.inputs import column_key
+from migrate.rewrite.direct.tree import (
+    assignment,
+    bind_arguments,
+    code,
+    dotted,
+    elements,
+    index_of,
+    literal,
+)
 
 _NETWORKS = {f"{old_stack.RUNTIME}.{name}" for name in old_stack.NETWORKS}
 
@@ -26,7 +35,7 @@ def apply(family: Family) -> None:
         raise Obstacle(f"it has an attribute called {min(taken & set(kept.values()))}")
     for method in family.methods("forward"):
         for name in sorted(networks):
-            while _rewrite_a_call(method, name, kept.get(name)):
+            while _rewrite_a_call(method, name, networks[name], kept.get(name)):
                 pass
     for name, attribute in kept.items():
         for method in family.methods("value_function"):
@@ -39,40 +48,47 @@ def apply(family: Family) -> None:
                     raise Obstacle(f"{method} calls self.{name} in a way that is not understood")
 
 
-def _networks(family: Family) -> set[str]:
-    """The attributes that always hold one of the built-in networks."""
-    verdicts: dict[str, bool] = {}
+def _networks(family: Family) -> dict[str, str]:
+    """The attributes that always hold one of the built-in networks, and the key that it reads."""
+    built: dict[str, set[str]] = {}
     for method, tree in family.trees():
         for node in filter(tree.is_store, tree.attributes()):
             target, value = assignment(tree.line_of(node))
-            built = method.owner.external(value.func) if isinstance(value, cst.Call) else ""
-            is_network = target is node and built in _NETWORKS
-            verdicts[node.attr.value] = verdicts.get(node.attr.value, True) and is_network
-    return {name for name, is_network in verdicts.items() if is_network}
+            is_call = target is node and isinstance(value, cst.Call)
+            kind = method.owner.external(value.func) if is_call else ""
+            built.setdefault(node.attr.value, set()).add(kind)
+    return {
+        name: "obs_flat" if min(kinds).endswith("FullyConnectedNetwork") else "obs"
+        for name, kinds in built.items()
+        if len(kinds) == 1 and kinds <= _NETWORKS
+    }
 
 
 def _calls(name: str, call: cst.Call) -> bool:
     return dotted(call.func) in (f"self.{name}", f"self.{name}.forward")
 
 
-def _rewrite_a_call(method: Method, name: str, attribute: str | None) -> bool:
-    tree, (input_dict, state, _) = method.tree, method.parameters[:3]
+def _rewrite_a_call(method: Method, name: str, reads: str, attribute: str | None) -> bool:
+    tree, (input_dict, state, _) = method.tree, method.parameters
     for call in tree.find(cst.Call):
         given = bind_arguments(call, ("input_dict", "state", "seq_lens"))
-        if dotted(call.func) != f"self.{name}" or not given or "input_dict" not in given:
+        if not _calls(name, call) or not given or "input_dict" not in given:
             continue
         inputs = given.pop("input_dict")
+        # Calling the network itself makes "obs_flat" from "obs". It reads nothing else.
+        key = reads if dotted(call.func).endswith(".forward") else "obs"
         if dotted(inputs) == input_dict:
-            # The network reads nothing else.
-            key = method.owner.quoted("obs")
-            method.edit({inputs: f"{{{key}: {input_dict}[{key}]}}"})
+            quoted = method.owner.quoted(key)
+            method.edit({inputs: f"{{{quoted}: {input_dict}[{quoted}]}}"})
             return True
         entries = inputs.elements if isinstance(inputs, cst.Dict) else ()
-        if attribute is None or [literal(getattr(e, "key", None)) for e in entries] != ["obs"]:
+        columns = {column_key(getattr(entry, "key", None)): entry.value for entry in entries}
+        obs = columns.pop(key, None)
+        if attribute is None or obs is None or None in columns:
             continue
-        if not all(map(is_pure, given.values())):
+        if not all(map(is_pure, (*given.values(), *columns.values()))):
             continue
-        new = f"self.{name}.logits_and_embeddings({code(entries[0].value)})"
+        new = f"self.{name}.logits_and_embeddings({code(obs)})"
         line, passed = tree.line_of(call), dotted(given.get("state"))
         target, value = assignment(line)
         targets = elements(target) or []
@@ -80,6 +96,9 @@ def _rewrite_a_call(method: Method, name: str, attribute: str | None) -> bool:
             logits = method.free_name("logits", "outputs")
             lines = [f"{logits}, self.{attribute} = {new}", f"return {logits}, {state}"]
             method.edit({line: list(map(cst.parse_statement, lines))})
+            return True
+        if value is tree.parents[call] and literal(index_of(value)) == 0 and dotted(target):
+            method.edit({line: f"{code(target)}, self.{attribute} = {new}"})
             return True
         if value is call and len(targets) == 2 and isinstance(targets[1], cst.Name):
             # The network returns the state that it is given.

@@ -18,7 +18,7 @@ def check_signatures(family: Family) -> None:
         if len(method.parameters) != 3 or has_stars or spare:
             raise Obstacle(f"{method} does not take just (input_dict, state, seq_lens)")
         for name in ("batch", "kwargs"):
-            if method.tree.uses(name) and name != method.parameters[0]:
+            if method.tree.uses(name):
                 if not method.tree.is_rebound(name) and name not in method.parameters:
                     raise Obstacle(f"{method} uses a global called {name}")
                 new = method.free_name(f"own_{name}")

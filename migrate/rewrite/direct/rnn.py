@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from typing import Any
 
 import libcst as cst
 
 from migrate.analysis.old_stack import RUNTIME
 from migrate.project.classes import Class
+from migrate.rewrite.comments import comments_in
 from migrate.rewrite.direct.family import Family, Method, Obstacle
 from migrate.rewrite.direct.folding import UNFOLDED, without_flattening
 from migrate.rewrite.direct.tree import Tree, assignment, code, dotted, elements, only
@@ -59,6 +62,10 @@ def _take_the_place_of_forward(family: Family, core: Method) -> None:
     for method, tree in family.trees():
         if "time_major" in code(tree.root):
             raise Obstacle(f"{method} may put time first, which the inherited `forward` sees to")
+    project = core.owner.project
+    for source in filter(None, map(project.source, project.mentions.of("_time_major"))):
+        if re.search(r"_time_major\W+True", source.text):
+            raise Obstacle(f"{source.path.name} sets `_time_major`, which `forward` sees to")
     if f"{RUNTIME}.PortedRecurrentModule" not in core.owner.cls.externals or not core.parameters:
         raise Obstacle(f"nothing calls {core}")
     if core.has_name("input_dict") and core.parameters[0] != "input_dict":
@@ -76,7 +83,9 @@ def _take_the_place_of_forward(family: Family, core: Method) -> None:
 def _inline(forward: Method, core: Method) -> None:
     """Only where `forward` ends by returning what `forward_rnn` returns."""
     tail = _tail_call(forward)
-    if tail is None or core.node.decorators or len(forward.tree.attributes("forward_rnn")) > 1:
+    if tail is None or core.node.decorators or not core.statements:
+        return
+    if len(forward.tree.attributes("forward_rnn")) > 1:
         return
     count, call = tail
     given = [dotted(arg.value) for arg in call.args if not (arg.keyword or arg.star)]
@@ -99,9 +108,13 @@ def _inline(forward: Method, core: Method) -> None:
     for old, new in renames.items():
         core.rename_variable(old, new)
     block: Any = core.node.body
-    body = list(block.body)
-    # The method's docstring and the comments above it come along.
+    body = core.statements
+    # The comments above the method come along, and its docstring as more of them.
     lines = [line for line in core.node.leading_lines if line.comment]
+    if len(body) < len(block.body):
+        texts = inspect.cleandoc(only(block.body[0]).value.evaluated_value).splitlines()
+        comments = [*comments_in(block.body[0]), *(cst.Comment(f"# {x}".strip()) for x in texts)]
+        lines += [cst.EmptyLine(comment=comment) for comment in comments]
     blank = [cst.EmptyLine(indent=False)] * (len(forward.statements) > count)
     body[0] = body[0].with_changes(leading_lines=[*blank, *lines, *body[0].leading_lines])
     replaced = forward.statements[-count:]

@@ -49,10 +49,10 @@ _FORWARD = (
     state.apply,
     inputs.apply,
     returns.as_dicts,
-    unused.apply,
     signatures.apply,
+    unused.apply,
 )
-_SETUP = (preconditions.check_family, constructor.apply)
+_SETUP = (preconditions.check_family, constructor.apply, unused.apply)
 _OLD_METHODS = {"forward", "forward_rnn", "value_function", STATE_METHOD, RENAMED_STATE_METHOD}
 
 

@@ -9,6 +9,7 @@ import libcst as cst
 
 from migrate.analysis.names import RENAMED_STATE_METHOD, STATE_METHOD
 from migrate.rewrite.direct.family import Family, Method, Obstacle, is_pure
+from migrate.rewrite.direct.flow import is_assigned_first
 from migrate.rewrite.direct.tree import (
     Tree,
     assignment,
@@ -22,7 +23,10 @@ from migrate.rewrite.direct.tree import (
 )
 
 _AFFIXES = re.compile(r"^(new|next|prev|last)_|_(in|out|new|next|prev|[0nt])$|(?<=^[hc])[n0x]$")
-_SAYS_NOTHING = {"", "self", "torch", "th", "np", "state"}
+_SAYS_NOTHING = {"", "self", "state"}
+_ZEROS = re.compile(r"\w+\.zeros\([\w., ()]*\)")
+#: What is left of a tensor after these is no longer that tensor.
+_MEASURES = {"size", "shape", "dim", "device", "dtype", "sum", "mean", "max", "item"}
 
 
 def drop_if_empty(family: Family) -> None:
@@ -66,6 +70,10 @@ def _written_out(method: Method) -> tuple[Any, list[Any]] | None:
         target, assigned = assignment(statements[-2])
         value = assigned if dotted(target) == value.value else value
     items = elements(value)
+    if isinstance(value, cst.BinaryOperation) and isinstance(value.operator, cst.Multiply):
+        count, once = literal(value.right), elements(value.left)
+        is_blank = once and all(map(_ZEROS.fullmatch, map(code, once)))
+        items = once * count if once and is_blank and count in range(1, 5) else None
     return None if items is None else (value, items)
 
 
@@ -103,7 +111,9 @@ def _names(family: Family, initial: list[Any]) -> list[str]:
         guesses += [elements(returned(node)[1]) or [] for node in tree.returns()]
     for guess in (*guesses, initial):
         names = [_AFFIXES.sub("", dotted(_root(node))) for node in guess]
+        is_import = any(member.external(_root(x)) for x in guess for member in family.members)
         is_telling = _SAYS_NOTHING.isdisjoint(names) and all(map(str.isidentifier, names))
+        is_telling &= not is_import
         if len(names) == len(set(names)) == count and is_telling:
             return names
     return [f"state_{i:0{len(str(count - 1))}}" for i in range(count)]
@@ -115,7 +125,9 @@ def _root(node: Any, stop: str = "") -> Any:
         if isinstance(node, cst.Subscript) and not (stop and dotted(node.value) == stop):
             node = node.value
         elif isinstance(node, cst.Call) and isinstance(node.func, cst.Attribute):
-            is_function = dotted(node.func.value) == "torch" and node.args
+            if node.func.attr.value in _MEASURES:
+                return node
+            is_function = dotted(node.func.value) in ("torch", "th", "F") and node.args
             node = node.args[0].value if is_function else node.func.value
         else:
             return node
@@ -132,13 +144,19 @@ def _without_state(method: Method) -> None:
         uses = tree.uses(name)
         if all(isinstance(tree.parents[use], cst.Arg) for use in uses):
             method.edit(dict.fromkeys(uses, nothing))
-        elif any(map(tree.is_read, uses)):
+        elif not is_assigned_first(tree, uses):
             method.prepend(f"{name} = {nothing}")
 
 
 def _with_state(method: Method, keys: list[str] | None) -> None:
     owner, (_, state, seq_lens) = method.owner, method.parameters
     state_in = f"batch[{owner.column('STATE_IN')}]"
+    # The old stack took `[]` for the list that it had passed in, as that list then was.
+    states = [returned(node)[1] for node in method.tree.returns()]
+    if empty := [node for node in states if elements(node) == []]:
+        if method.tree.is_rebound(state):
+            raise Obstacle(f"{method} replaces its state and then returns none")
+        method.edit(dict.fromkeys(empty, state))
     is_dict = keys is not None and _reads_by_position(method.tree, state, len(keys))
 
     def item(position: int) -> str:
@@ -153,31 +171,29 @@ def _with_state(method: Method, keys: list[str] | None) -> None:
     for node in method.tree.returns():
         new = returned(node)[1]
         items, used = elements(new), method.column_of(node) + len("    Columns.STATE_OUT: ,")
-        if items == [] or (dotted(new) == state and is_dict):
-            changes[new] = state_in  # The old stack took `[]` for the state unchanged.
+        if dotted(new) == state and is_dict:
+            changes[new] = state_in
         elif keys and items and len(items) == len(keys):
             entries = [(owner.quoted(key), code(x)) for key, x in zip(keys, items, strict=True)]
             changes[new] = owner.mapping(entries, used)
         else:
             is_copy = isinstance(new, cst.Call) and dotted(new.func) == "list" and new.args
             values = code(new.args[0].value if is_copy else new)
-            changes[new] = f"dict(zip({state_in}, {values}, strict=True))"
+            changes[new] = f"self.as_state_out(batch, {values})"
     method.edit(changes)
 
     tree = method.tree
     if is_dict and keys:
         everything = ", ".join(map(item, range(len(keys))))
         whole = [use for use in tree.uses(state) if not index_of(tree.parents[use])]
-        unpacked = [use for use in whole if elements(assignment(tree.line_of(use))[0])]
-        unpacked = [u for u in unpacked if isinstance(tree.parents[u], cst.Assign) and keys[1:]]
-        method.edit({use: everything if use in unpacked else f"[{everything}]" for use in whole})
+        method.edit({x: everything if _is_unpacked(tree, x) else f"[{everything}]" for x in whole})
     checks = [n for n in method.tree.find(cst.Assert) if code(n.test) == f"{seq_lens} is not None"]
     method.edit({method.tree.line_of(node): [] for node in checks})
     for name, value in (
         (seq_lens, f"batch[{owner.column('SEQ_LENS')}]"),
         (state, state_in if is_dict else f"list({state_in}.values())"),
     ):
-        if method.tree.uses(name):
+        if not is_assigned_first(method.tree, method.tree.uses(name)):
             method.prepend(f"{name} = {value}")
 
 
@@ -187,13 +203,17 @@ def _reads_by_position(tree: Tree, state: str, count: int) -> bool:
     indexed = [tree.parents[use] for use in uses if isinstance(tree.parents[use], cst.Subscript)]
     whole = [use for use in uses if tree.parents[use] not in indexed]
     states = [returned(node)[1] for node in tree.returns()]
-    # Code that is handed the list may edit it, which a later read would show.
-    is_lent = any(isinstance(tree.parents[use], (cst.Arg, cst.Attribute)) for use in whole)
+    # Code that gets hold of the list may edit it, which a later use would show.
+    is_lent = any(use not in states and not _is_unpacked(tree, use) for use in whole)
     is_edited = any(map(tree.is_store, indexed)) or (is_lent and len(uses) > 1)
     return (
         not tree.is_rebound(state)
         and all(literal(index_of(node)) in range(-count, count) for node in indexed)
         and not (is_edited and whole)
         and not any(isinstance(tree.parents[use], cst.Attribute) for use in whole)
-        and (len(whole) <= 1 or all(use in states for use in whole[1:]))
     )
+
+
+def _is_unpacked(tree: Tree, use: cst.Name) -> bool:
+    target, value = assignment(tree.line_of(use))
+    return value is use and len(elements(target) or ()) > 1

@@ -9,17 +9,24 @@ import libcst as cst
 from migrate.rewrite.direct.family import Family, is_pure
 from migrate.rewrite.direct.tree import assignment
 
+#: A method -> the legacy methods that its body comes from.
+_ONCE = {
+    "_forward": ("forward", "forward_rnn"),
+    "compute_values": ("value_function",),
+    "setup": ("__init__",),
+    "__init__": ("__init__",),
+}
+
 
 def apply(family: Family) -> None:
-    for method in family.methods("forward"):
-        written = method.owner.cls.methods.values()
+    for method in family.methods(*_ONCE):
         once_read = {
             node.id
-            for function in written
-            if function.name in ("forward", "forward_rnn")
-            for node in ast.walk(function)
+            for name in _ONCE[method.name]
+            for node in ast.walk(method.owner.cls.methods.get(name, ast.Pass()))
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
         }
+        once_cached = {name.lstrip("_") for name in method.owner.cls.defined_names}
         while True:
             tree = method.tree
             dead = [
@@ -27,7 +34,7 @@ def apply(family: Family) -> None:
                 for line in tree.find(cst.SimpleStatementLine)
                 for target, value in [assignment(line)]
                 if isinstance(target, cst.Name)
-                and target.value in once_read
+                and (target.value in once_read or target.value in once_cached)
                 and not any(map(tree.is_read, tree.uses(target.value)))
                 and is_pure(value)
             ]
