@@ -74,7 +74,7 @@ class Boundary:
         self.unrolls: dict[int, Unroll] = {}
         #: Whether that choice is held to real batches as they come.
         self.audits = True
-        self._calls = 0
+        self._calls_to_audit = 0
 
         declared = views.declared_views(model.view_requirements)
         self.views = {"obs": views.PRESENT, **views.DEFAULT_VIEWS, **declared}
@@ -192,9 +192,11 @@ class Boundary:
             self.unrolls[steps] = choose_unroll(model, inputs, steps)
         if self.unrolls[steps] is at_once and inputs.shape[1] > 1 and self.audits:
             # A fault may show only on rare observations. PPO asks for the values of each new
-            # train batch, in eval mode, before it learns from it.
-            is_due = self._calls % _AUDIT_EVERY == 0 or (with_values and not model.training)
-            self._calls += 1
+            # train batch, in eval mode, before it learns from it; its minibatches are nothing new.
+            is_new_batch = with_values and not model.training
+            self._calls_to_audit -= 1
+            if is_due := is_new_batch or self._calls_to_audit <= 0:
+                self._calls_to_audit = _AUDIT_EVERY**2 if is_new_batch else _AUDIT_EVERY
             if is_due and not agrees_at_once(model, inputs):
                 self.unrolls[steps] = step_by_step
                 announce(model, step_by_step, "its pass over a batch gave other outputs")
