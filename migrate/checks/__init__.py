@@ -13,6 +13,7 @@ from migrate.configs.survey import Survey
 
 _FOR_PROJECT = (unported.check, layers.check)
 _FOR_EACH_MODEL = (training.check, inputs.check, undefined.check, helpers.check)
+_OF_SETTINGS = (codes.IGNORED_SETTING, codes.UNTRACED_CONFIG)
 _FOR_SCRIPTS = (settings.check, results.check, api.check, configs.check)
 
 
@@ -26,16 +27,14 @@ def find_all(survey: Survey) -> Iterator[Finding]:
                 yield from check_model(models, model.cls)
 
     found = [finding for check_scripts in _FOR_SCRIPTS for finding in check_scripts(survey)]
-    yield from (finding for finding in found if _concerns_path(survey, finding))
+    # A config's findings count wherever its lines are; the others only inside PATH.
+    with_settings = {entry.source.path for family in survey.families for entry in family.entries}
+    yield from (
+        finding
+        for finding in found
+        if finding.path in models.project.files
+        or (finding.code in _OF_SETTINGS and finding.path in with_settings)
+    )
     # The last scan is for whatever else is left of the old stack.
     explained = {(finding.path, finding.line) for finding in found}
     yield from (f for f in imports.check(survey) if (f.path, f.line) not in explained)
-
-
-def _concerns_path(survey: Survey, finding: Finding) -> bool:
-    """A config's findings count wherever its lines are; the others only inside PATH."""
-    of_configs = (codes.IGNORED_SETTING, codes.UNTRACED_CONFIG)
-    if finding.path in survey.models.project.files:
-        return True
-    sources = {entry.source.path for family in survey.families for entry in family.entries}
-    return finding.code in of_configs and finding.path in sources

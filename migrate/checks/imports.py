@@ -98,9 +98,15 @@ def _may_lead_to_old(source: Source, local: str, name: str) -> bool:
     """By the text alone, which spares most files a walk through all of their names."""
     if not local.islower():
         return _is_old(name)
+    if name != "ray" and not name.startswith(("ray.rllib", "ray.tune")):
+        return False
     head = "ray" if local == "ray" else name
-    uses = re.findall(rf"(?<![\w.])(?<!from ){re.escape(local)}((?:\.\w+)+)", source.text)
-    return _is_old(name) or any(_is_old(head + use) or is_gone(head + use) for use in set(uses))
+    uses = {
+        head + use[1]
+        for use in re.finditer(rf"{re.escape(local)}((?:\.\w+)+)", source.text)
+        if not re.search(r"(from |[\w.])\Z", source.text[max(use.start() - 5, 0) : use.start()])
+    }
+    return _is_old(name) or any(_is_old(use) or is_gone(use) for use in uses)
 
 
 def _failing_import(project: Project, source: Source) -> str | None:

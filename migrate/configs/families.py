@@ -77,8 +77,14 @@ class Family:
 
     def values(self, entry: Entry) -> Values:
         """What that place is set to, over all the times that it was traced."""
-        twins = (e for table in self.scopes for e in table.writes.get(entry.key, ()))
-        return join(*(twin.values for twin in twins if twin.holder is entry.holder))
+        return join(*self._values[entry.holder, entry.key])
+
+    @cached_property
+    def _values(self) -> dict[tuple[ast.AST, str], list[Values]]:
+        found: dict[tuple[ast.AST, str], list[Values]] = {}
+        for entry in (entry for table in self.scopes for entry in table.entries):
+            found.setdefault((entry.holder, entry.key), []).append(entry.values)
+        return found
 
     def model_writes(self, key: str) -> list[Entry]:
         return [entry for model in self.models for entry in model.writes.get(key, ())]

@@ -32,12 +32,13 @@ def rewrite_scripts(
     scripts = Scripts(project)
     is_old = is_old or survey.shows_old_stack
     if enabled(codes.CONFIG):
-        texts = [source.text for source in project.sources(neighbours=True)]
         others = list(other_texts)
 
         def count_name(name: str) -> int:
             quoted = re.compile(rf"""["']{re.escape(name)}["']""")
-            in_code = sum(len(quoted.findall(text)) for text in texts if name in text)
+            paths = project.mentions.of(max(re.findall(r"\w+", name), key=len, default=""))
+            sources = filter(None, map(project.source, paths))
+            in_code = sum(len(quoted.findall(source.text)) for source in sources)
             return in_code + sum(name in text for text in others)
 
         ConfigRewriter(trace, survey.classes, scripts, is_old).run(survey.families, count_name)

@@ -217,8 +217,10 @@ def _loose_entries(survey: Survey) -> Iterator[Finding]:
     traced = {table for family in survey.families for table in (*family.scopes, *family.models)}
     traced.update(t for spec in survey.trace.specs for t in _model_configs(spec))
     entries = [entry for entry in survey.trace.old_entries if entry.table not in traced]
-    ports = (model.cls for model in survey.models.inside(Status.PORTED))
-    reach = Reach(survey.models.project, ports if entries else ())
+    # A model may pass settings to the models inside it.
+    ports = [model.cls for model in survey.models.inside(Status.PORTED)]
+    has_models = any(entry.key.startswith("custom_") and entry.values for entry in entries)
+    reach = Reach(survey.models.project, ports if has_models else ())
     nodes = {entry.key_node for table in traced for entry in table.entries}
     read = {entry.key for entry in entries if entry.form is Form.READ}
     configs: dict[Table, list[Entry]] = {}

@@ -15,17 +15,21 @@ _ALGORITHMS = [*known.ALGORITHMS, *known.REMOVED_ALGORITHMS, "Impala", "QMix", "
 _STARTS = frozenset(
     {f"{name}{kind}" for name in _ALGORITHMS for kind in ("Config", "Trainer", "Agent")}
     | set(
-        "DEFAULT_CONFIG RunConfig TuneConfig Tuner build_algo get_agent_class get_default_config "
-        "get_trainable_cls get_trainer_class register_custom_action_dist register_custom_model "
-        "register_env rollouts run_experiments tune upgrade_config".split()
+        "DEFAULT_CONFIG build_algo get_agent_class get_default_config get_trainer_class "
+        "register_custom_action_dist register_custom_model register_env upgrade_config".split()
     )
+)
+#: Tune also runs other things, so its names count only where they are called.
+_TUNE = frozenset({"Experiment", "RunConfig", "Tuner", "run", "run_experiments"})
+_TUNE_CALL = re.compile(
+    r"(?:tune\.run|(?<![\w.])(?<!def )run|Tuner|Experiment|run_experiments|RunConfig)\("
 )
 #: These count only in a file that imports Ray.
 _WITH_RAY = frozenset(
     {*known.ALGORITHMS, "Impala", "A2C", "A3C", "DDPG", "TD3", "PG", "R2D2", "QMix"}
     | set(
         "AlgorithmConfig DefaultCallbacks RLlibCallback Policy TorchPolicy TorchPolicyV2 "
-        "PPOTorchPolicy from_checkpoint local_mode restore set_weights with_updates".split()
+        "PPOTorchPolicy from_checkpoint local_mode set_weights with_updates".split()
     )
 )
 _USES = (known.OLD_KEYS - known.COMMON_WORDS) | frozenset(
@@ -37,10 +41,13 @@ _USES = (known.OLD_KEYS - known.COMMON_WORDS) | frozenset(
 _IN_QUOTES = re.compile(rf"""["']({"|".join(sorted(known.COMMON_WORDS))})["']""")
 _IMPORTS_RAY = re.compile(r"^\s*(from|import) ray\b", re.MULTILINE)
 _IMPORTS = re.compile(r"^[ \t]*(?:from|import) .*", re.MULTILINE)
+_DOCSTRING = re.compile(r'""".*?"""', re.DOTALL)
 _WORD = re.compile(r"\w+")
 #: In a function of a relevant file.
 _TELLING = _STARTS | _WITH_RAY | _USES | known.BUILDER_METHODS.keys() - {"training", "framework"}
-_CALLS = re.compile(r"\.(build|training|update_from_dict)\(|\.(train|evaluate)\(\)|\bray\.init\(")
+_CALLS = re.compile(
+    r"\.(build|restore|training|update_from_dict)\(|\.(train|evaluate)\(\)|\bray\.init\("
+)
 
 
 def relevant_sources(project: Project) -> list[Source]:
@@ -57,7 +64,8 @@ def relevant_sources(project: Project) -> list[Source]:
         return []
     with_ray = {s for s in mentioning(_STARTS | _WITH_RAY) if _IMPORTS_RAY.search(s.text)}
     starting = with_ray & mentioning(_STARTS | known.ALGORITHMS.keys())
-    found = with_ray | mentioning(_USES | _STARTS - {"tune", "rollouts"})
+    starting |= {s for s in mentioning(_TUNE) if _IMPORTS_RAY.search(s.text) and _calls_tune(s)}
+    found = with_ray | starting | mentioning(_USES | _STARTS | {"rollouts"})
     if not found:
         return []
     found |= {s for s in mentioning(known.COMMON_WORDS) if _IN_QUOTES.search(s.text)}
@@ -68,6 +76,11 @@ def relevant_sources(project: Project) -> list[Source]:
     return [source for source in everything if source in found]
 
 
+def _calls_tune(source: Source) -> bool:
+    """In its code, and not in an example in a docstring."""
+    return _TUNE_CALL.search(_DOCSTRING.sub("", source.text)) is not None
+
+
 @lru_cache(maxsize=8)
 def _lines(source: Source) -> list[str]:
     return re.split(r"\r\n?|\n", source.text)
@@ -75,7 +88,7 @@ def _lines(source: Source) -> list[str]:
 
 def words_of(source: Source, node: ast.stmt | ast.expr) -> tuple[set[str], bool]:
     """A function's words, and whether one of them tells of configs or results."""
-    text = "\n".join(_lines(source)[node.lineno - 1 : node.end_lineno])
+    text = _DOCSTRING.sub("", "\n".join(_lines(source)[node.lineno - 1 : node.end_lineno]))
     words = set(_WORD.findall(text))
     tells = not words.isdisjoint(_TELLING) or _CALLS.search(text) or _IN_QUOTES.search(text)
-    return words, bool(tells)
+    return words, bool(tells or _TUNE_CALL.search(text))
