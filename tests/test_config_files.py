@@ -92,6 +92,14 @@ def test_key_that_something_else_names_is_translated_at_run_time(project, files)
     assert (config.num_env_runners, config.num_epochs) == (5, 3)
 
 
+def test_file_that_is_loaded_for_an_algorithm_of_the_users_own(project):
+    script = "import yaml, algos\ndef main():\n    algos.Mine(yaml.safe_load(open('a.yaml')))\nglobals()['main']()\n"
+    files = {"algos.py": HEADER + "class Mine(PPO):\n    pass\n", "train.py": script}
+    migrated(project, files | {"a.yaml": "num_sgd_iter: 3\nnum_gpus: 0.5\n"})
+    (config,) = configs_of()
+    assert (config.num_epochs, config.num_gpus_per_learner) == (3, 0.5)
+
+
 def test_findings_in_yaml_get_a_todo_and_can_be_accepted(project):
     text = (
         "run: PPO\nconfig:\n  note: |\n    horizon: 1\n  horizon: 50\n  model: {use_lstm: true}\n"

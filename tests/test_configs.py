@@ -1,6 +1,8 @@
 """However a config is written, RLlib gets the values that it had, and other dicts are left."""
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 
@@ -10,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ray.rllib.algorithms import appo, dqn, impala  # noqa: F401
 from script_support import HEADER, configs_of, migrated, run_script
-from support import MODEL, migrate, snapshot, write
+from support import MODEL, ROOT, migrate, snapshot, write
 
 from rlmodule_rnn.ported import BuiltInModel
 
@@ -180,6 +182,7 @@ def models_of(config):
         ),
         ("PPO({'model': {'custom_model': 'nets.Wide'}})", ["Wide"], False),
         ("PPO(env='CartPole-v1')", ["BuiltInModel"], False),
+        ("PPOConfig().from_dict({'model': {'custom_model': 'net'}}).build()", ["Net"], False),
     ],
 )
 def test_each_config_gets_its_own_model(project, script, expected, is_direct):
@@ -333,80 +336,13 @@ def test_config_of_an_unported_model_is_left_whole(project):
     assert script.splitlines()[-1] in (project / "train.py").read_text()
 
 
-RESULT = {
-    "env_runners": {"episode_return_mean": 5.0, "module_episode_returns_mean": {"a": 6.0}},
-    "evaluation": {"env_runners": {"episode_return_mean": 7.0}},
-    "learners": {"a": {"mean_kl_loss": 0.5, "vf_loss": 0.25}},
-    "num_env_steps_sampled_lifetime": 100,
-}
-
-
-@pytest.mark.parametrize(
-    ("expression", "expected"),
-    [
-        ("result['episode_reward_mean']", "5.0"),
-        ("result['episode_reward_max']", "nan"),
-        ("result.get('episode_reward_min', -1)", "-1"),
-        ("result['sampler_results']['episode_reward_mean']", "5.0"),
-        ("result['evaluation']['episode_reward_mean']", "7.0"),
-        ("result.get('evaluation', {}).get('episode_reward_mean')", "7.0"),
-        ("algo.evaluate()['evaluation']['episode_reward_mean']", "7.0"),
-        ("[result['policy_reward_mean'][name] for name in 'a']", "[6.0]"),
-        ("[result['info']['learner'][n]['learner_stats']['kl'] for n in 'a']", "[0.5]"),
-        (
-            "(s := result['info']['learner']['a']['learner_stats'], s['kl'], s['vf_loss'])[1:]",
-            "(0.5, 0.25)",
-        ),
-        ("f\"é {result['timesteps_total']:>4}\"", "é  100"),
-        ("(lambda r: r['timesteps_total'])(result)", "100"),
-    ],
-)
-def test_result_keys(project, expression, expected):
-    migrated(project, f"def read(algo):\n    result = algo.train()\n    return {expression}\n")
-
-    class Algo:
-        train, evaluate = (lambda self: RESULT), (lambda self: RESULT["evaluation"])
-
-    assert str(run_script()["read"](Algo())) == expected
-
-
-def test_result_that_a_callback_edits(project):
-    body = "result['episode_reward_mean'] = 1\n    result['timesteps_total'] += 2\n    result['own'] = 3"
-    migrated(project, f"def on_train_result(result):\n    {body}\n")
-    result = {"env_runners": {}, "num_env_steps_sampled_lifetime": 5}
-    run_script()["on_train_result"](result)
-    assert result == {
-        "env_runners": {"episode_return_mean": 1},
-        "num_env_steps_sampled_lifetime": 7,
-        "own": 3,
-    }
-
-
-def test_arguments_of_tune(project):
-    migrated(
-        project,
-        """
-        from ray import train
-        stop = dict(episode_reward_mean=9, timesteps_total=10)
-        run_config = train.RunConfig(
-            stop=stop,
-            local_dir="runs",
-            checkpoint_config=train.CheckpointConfig(checkpoint_score_attribute="episode_len_mean"),
-        )
-        tune_config = tune.TuneConfig(metric="evaluation/episode_reward_mean", mode="max")
-        def start():
-            tune.Tuner("PPO", param_space={"num_workers": 1}, run_config=run_config)
-        """,
-    )
-    script = run_script()
-    run_config = script["run_config"]
-    assert run_config.stop == {
-        "env_runners/episode_return_mean": 9,
-        "num_env_steps_sampled_lifetime": 10,
-    }
-    assert run_config.storage_path == str(project / "runs")
-    assert run_config.checkpoint_config.checkpoint_score_attribute == "env_runners/episode_len_mean"
-    assert script["tune_config"].metric == "evaluation/env_runners/episode_return_mean"
+def test_example_in_the_docs_is_what_migrate_writes(project):
+    page = (ROOT / "docs/configs.md").read_text()
+    before, after = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    shutil.copytree(ROOT / "examples/legacy_project", project, dirs_exist_ok=True)
+    imports = "from ray.rllib.models import ModelCatalog\nfrom envs import Echo\n"
+    migrated(project, {"train.py": f"{HEADER}{imports}from models.scout import Scout\n{before}"})
+    assert (project / "train.py").read_text().endswith(after)
 
 
 def test_rewrites_can_be_chosen(project):

@@ -90,6 +90,10 @@ CASES = {
     "M513": trains("def play(algo):\n    algo.compute_single_action(0)  # here"),
     "M514": trains("def peek(algo):\n    return algo.get_policy().model  # here"),
     "M515": "from ray.rllib import MultiAgentEnv\nclass Env(MultiAgentEnv):  # here\n    pass\n",
+    "M516": "import gym\n"
+    + MODEL
+    + "class Env(gym.Env):\n    def observe(self):\n        obs = {'a': np.zeros(2)}  # here\n"
+    "        assert obs in self.observation_space\n",
     "M520": trains("PPOConfig().rollouts().update_from_dict(eval(input())).build()  # here"),
     "M521": trains(
         "algo = PPO({'multiagent': {'policy_mapping_fn': lambda agent: 'all'}})\n"

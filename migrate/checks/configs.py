@@ -21,6 +21,8 @@ _OLD_CODE = re.compile(
     r"ray\.rllib|rllib (train|rollout|evaluate)|custom_model|episode_reward_|sgd_|\.rollouts\("
     r"|Trainer\(|\.compute_\w*actions?\(|\.get_policy\(|tune\.(run|Tuner)|\.(build|restore)\("
 )
+_IN_SPACE = re.compile(r"(\w+) in self\.observation_space|self\.observation_space\.contains\((\w+)")
+_MAKE_FLOAT64 = {"np.zeros", "np.ones", "np.empty", "np.random.rand", "np.random.random"}
 
 
 def check(survey: Survey) -> Iterator[Finding]:
@@ -35,6 +37,7 @@ def check(survey: Survey) -> Iterator[Finding]:
         is_env = any(re.match(r"gym(nasium)?\..*(Env|Wrapper)$", name) for name in cls.externals)
         if is_multi_agent(cls) or (is_env and cls.source in used):
             yield from _old_interface(cls)
+            yield from _wide_observations(cls)
     yield from _undeclared_agents(survey)
 
     for call in survey.trace.calls:
@@ -68,6 +71,27 @@ def _old_interface(cls: Class) -> Iterator[Finding]:
             message = f"{cls.name}.step returns four values"
             yield Finding(cls.source.path, node.lineno, codes.OLD_STYLE_ENV, message)
             return
+
+
+def _wide_observations(cls: Class) -> Iterator[Finding]:
+    """Float64 arrays in a value that the env asserts to be in its observation space."""
+    if ".float64" in cls.source.text or "assert" not in cls.source.text:
+        return
+    for method in cls.methods.values():
+        body = [node for node, _ in statements(method)]
+        tests = (ast.unparse(node.test) for node in body if isinstance(node, ast.Assert))
+        checked = {name for test in tests for pair in _IN_SPACE.findall(test) for name in pair}
+        for node in body:
+            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in checked:
+                parts = [node.value]
+                for part in parts:
+                    parts += part.values if isinstance(part, ast.Dict) else ()
+                    if isinstance(part, ast.Call) and len(part.args) + len(part.keywords) == 1:
+                        if (name := ast.unparse(part.func)) in _MAKE_FLOAT64:
+                            message = f"{name} makes float64"
+                            yield Finding(
+                                cls.source.path, part.lineno, codes.WIDE_OBSERVATION, message
+                            )
 
 
 def _undeclared_agents(survey: Survey) -> Iterator[Finding]:

@@ -136,6 +136,14 @@ UNLISTED_AGENTS = rule(
     "`self.observation_spaces` and `self.action_spaces` to dicts by id. For one shared policy, use "
     '`multi_agent(policies={"shared"}, policy_mapping_fn=lambda *args, **kwargs: "shared")`.',
 )
+WIDE_OBSERVATION = rule(
+    "M516",
+    Level.MANUAL,
+    "env's own check fails on float64",
+    "gymnasium's `Box` holds float32 unless told otherwise, and unlike gym's early ones it does "
+    "not contain a float64 array.",
+    "Give the array `dtype=np.float32`.",
+)
 RUN_TIME_CONFIG = rule(
     "M520",
     Level.NOTE,

@@ -8,8 +8,8 @@ from dataclasses import replace
 from migrate.configs.trace.calls import may_be_a_config
 from migrate.configs.trace.record import Handover, Trace
 from migrate.configs.trace.relevance import relevant_sources, words_of
-from migrate.configs.trace.rllib import ANY, Rllib
-from migrate.configs.trace.values import Class, Function, Kind, Result, Table, Values, only
+from migrate.configs.trace.rllib import ANY, Rllib, ray_class
+from migrate.configs.trace.values import Class, Function, Kind, Module, Result, Table, Values, only
 from migrate.project.index import Project
 from migrate.project.scopes import statements
 from migrate.project.source import Source
@@ -66,12 +66,16 @@ def _name_to_call(function: Function) -> str:
 
 
 def _sees_a_config(tracer: Rllib, function: Function, words: set[str]) -> bool:
-    """In a variable of its module, or in an attribute of its object."""
+    """Or an algorithm's class: in a variable of a module, or in an attribute of its object."""
     names = words & function.frame.names.keys()
     values = [value for name in names for value in tracer.lookup(name, function.frame)]
     attributes = getattr(function.owner and function.owner.instance, "attributes", {})
     values += [value for name in words & attributes.keys() for value in attributes[name]]
-    return any(may_be_a_config(table) and table.names() for table in only(Table, values))
+    modules = filter(None, (tracer.frame_of(module.path) for module in only(Module, values)))
+    values += [v for frame in modules for n in words & frame.names.keys() for v in frame.names[n]]
+    return any(map(ray_class, values)) or any(
+        may_be_a_config(table) and table.names() for table in only(Table, values)
+    )
 
 
 def _trace_function(tracer: Rllib, function: Function) -> None:
