@@ -92,6 +92,16 @@ def test_argument_is_not_changed_and_a_second_call_adds_nothing():
         assert config.evaluation_config == {"num_env_runners": 2}
 
 
+@pytest.mark.parametrize("cls", CONFIGS)
+def test_defaults_of_each_algorithm_pass_as_an_object_and_as_a_dict(cls):
+    config = cls().training(gamma=0.5)
+    for upgraded in (upgrade_config(config), upgrade_config(config.to_dict(), config.algo_class)):
+        assert (type(upgraded), upgraded.gamma, upgraded.lr) == (cls, 0.5, config.lr)
+        assert upgraded.total_train_batch_size == config.total_train_batch_size
+        has_old_model = cls.__name__.removesuffix("Config") in table.TRAIN_PORTS
+        assert (upgraded.rl_module_spec.module_class is BuiltInModel) == has_old_model
+
+
 def test_value_that_all_policies_have_moves_to_the_config():
     policies = dict.fromkeys("ab", (None, None, None, {"gamma": 0.5, "lambda": 0.25}))
     config = upgrade_config({"multiagent": {"policies": policies}}, PPO)

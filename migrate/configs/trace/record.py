@@ -117,4 +117,6 @@ class Trace:
     @property
     def size(self) -> int:
         """Grows whenever something is found that a function's arguments could change."""
-        return sum(map(len, (self.handovers, self.calls, self.old_entries, self.builder_calls)))
+        return (
+            len(self.handovers) + len(self.calls) + len(self.old_entries) + len(self.builder_calls)
+        )
