@@ -150,12 +150,14 @@ def port(
         left |= check and bool(migration.edits)
 
         if then_verify and migration.classes:
+            from migrate.verify.found import with_found_settings
             from migrate.verify.run import verify
             from migrate.verify.targets import find_targets
 
             verdicts = []
             for path, own in zip(paths, settings, strict=True):
                 targets = find_targets(out or path, path if out else None, exclude or [])
+                targets = with_found_settings(targets, out or path, exclude or [])
                 verdicts += verify(targets, own, progress)
             report.line()
             report.verdicts(verdicts)
@@ -201,6 +203,7 @@ def verify_command(
     """Run each legacy class and its port on the same episodes, and compare them."""
     from migrate.output import recover
     from migrate.project.discover import checked_path
+    from migrate.verify.found import with_found_settings
     from migrate.verify.run import select, verify
     from migrate.verify.targets import find_targets
 
@@ -221,6 +224,7 @@ def verify_command(
                 f"There is no model class to verify in {shown(legacy or path)}. Give the folder "
                 "that `migrate` ported, or the old code with --legacy DIR."
             )
+        targets = with_found_settings(targets, path, exclude or [])
         verdicts = verify(
             select(targets, classes or []), settings, progress, legacy_python, emit_tests
         )

@@ -53,9 +53,8 @@ class Migration:
 def load_project(
     paths: Sequence[Path], exclude: Sequence[str] = ()
 ) -> tuple[Project, list[Finding]]:
-    """The Python files alone."""
     found = discover(paths, exclude)
-    return Project(found.files, _neighbours(paths)), found.findings
+    return Project(found.code, _neighbours(paths)), found.findings
 
 
 def _neighbours(paths: Sequence[Path]) -> Iterable[Path]:
@@ -140,7 +139,7 @@ def plan_migration(
     progress: Progress = lambda items, label: items,
 ) -> Migration:
     found = discover(paths, exclude)
-    project = Project([*found.files, *found.notebooks], _neighbours(paths))
+    project = Project(found.code, _neighbours(paths))
     for path in progress(list(project.files), "Reading"):
         project.source(path)
     ports = port_classes(project, enabled, progress)

@@ -22,6 +22,7 @@ from migrate.project.classes import Class
 from migrate.project.discover import discover
 from migrate.project.scopes import spans
 from migrate.rewrite.todos import is_accepted
+from migrate.verify.found import with_found_settings
 from migrate.verify.isolate import run_job
 from migrate.verify.run import NOT_CHECKED, job_for, select
 from migrate.verify.settings import Settings
@@ -129,7 +130,7 @@ def _examine_one(
 def examine(
     path: Path, names: Sequence[str], exclude: list[str], settings: Settings, progress: Progress
 ) -> tuple[list[Examination], list[Finding]]:
-    project, wanted = surroundings(path, exclude), set(discover([path], exclude).files)
+    project, wanted = surroundings(path, exclude), set(discover([path], exclude).code)
     models = Models(project)
     patients = _patients(models, path, wanted, names)
     findings = {finding for file, finding in project.problems.items() if file in wanted}
@@ -140,6 +141,8 @@ def examine(
     examined, is_checkpoint_used = [], False
     with tempfile.TemporaryDirectory(prefix="migrate-") as scratch:
         policies = settings.policies(Path(scratch))
+        targets = with_found_settings([target for target, _ in patients], path, exclude)
+        patients = [(target, cls) for target, (_, cls) in zip(targets, patients, strict=True)]
         for target, cls in progress(patients, "Examining"):
             job = job_for(target, target.ported, settings, Path(scratch))
             examination, own, attempt = _examine_one(models, target, cls, job, policies)

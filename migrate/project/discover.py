@@ -27,6 +27,10 @@ class Discovered:
     data_files: list[Path] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
+    @property
+    def code(self) -> list[Path]:
+        return [*self.files, *self.notebooks]
+
     def add(self, path: Path) -> None:
         {".py": self.files, ".ipynb": self.notebooks}.get(path.suffix, self.data_files).append(path)
 

@@ -125,7 +125,7 @@ class Loader:
                 return error
             return None
 
-        is_script = scripts.is_script(tree)
+        is_script = scripts.is_script(tree) or file.endswith(scripts.NOTEBOOK_SUFFIX)
         only = scripts.definitions(tree) if is_script else None
         for statement in tree.body:
             error = run(statement) if only is None or statement in only else None

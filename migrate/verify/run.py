@@ -14,11 +14,12 @@ from typing import Any
 from migrate.checkpoint.for_checks import Attempt, Job, run_with_policy
 from migrate.errors import MigrateError
 from migrate.port import Progress
+from migrate.project.source import read_source
 from migrate.project.store import digest
 from migrate.verify.emit import emit_test
 from migrate.verify.isolate import run_job
 from migrate.verify.settings import Settings
-from migrate.verify.targets import Target
+from migrate.verify.targets import Target, importable
 
 EQUIVALENT, DIFFERENT, NOT_CHECKED = "equivalent", "different", "not checked"
 
@@ -58,11 +59,13 @@ def job_for(
     """What every child needs in order to import one side of `target`."""
     sources = {}
     for path, data in contents.items():
+        if path.suffix == ".ipynb":
+            path, data = importable(path), read_source(path, data).text.encode()
         copy = scratch / digest(data)
         if not copy.exists():
             copy.write_bytes(data)
         sources[str(path)] = str(copy)
-    own = settings.for_class(target.qualname)
+    own = settings.for_class(target.qualname, target.found)
     # Where an env named on the command line or in pyproject.toml may be.
     extra = [str(folder) for folder in (settings.folder, Path.cwd()) if folder]
     return {
@@ -103,7 +106,9 @@ def verify(
             pool.shutdown(cancel_futures=True)
         results = _unless_checkpoint_unused(attempts)
         for number, (target, (verdict, _)) in enumerate(zip(targets, results, strict=True)):
-            if tests and verdict.status == EQUIVALENT:
+            if tests and target.path.suffix == ".ipynb":
+                verdict.notes.append("No test was written, since none could import a notebook.")
+            elif tests and verdict.status == EQUIVALENT:
                 written = emit_test(tests, target, scratch / f"{number}.npz", verdict.ran_with)
                 verdict.notes.append(f"Wrote {written}.")
     by_name = {(t.module, t.qualname): result for t, result in zip(targets, results, strict=True)}

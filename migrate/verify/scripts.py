@@ -6,6 +6,9 @@ import ast
 import re
 from collections.abc import Iterator
 
+#: Of the file that stands in for a notebook, which is a script whatever it holds.
+NOTEBOOK_SUFFIX = "_ipynb.py"
+
 _STARTS_TRAINING = re.compile(
     r"ray\.init|(.*\.)?tune\.run|(.*\.)?(run_experiments|Tuner|build_algo|[A-Z]\w*Trainer)"
 )

@@ -1,4 +1,4 @@
-"""The env, spaces and config of each class: from the flags, and else from `[tool.migrate]`."""
+"""The env, spaces and config of each class: from the flags, `[tool.migrate]` or the project."""
 
 from __future__ import annotations
 
@@ -122,9 +122,16 @@ class Settings:
 
         return policy_settings(self.checkpoint.resolve(), self.flags, scratch)
 
-    def for_class(self, qualname: str) -> dict[str, Any]:
+    def for_class(self, qualname: str, found: dict[str, Any] | None = None) -> dict[str, Any]:
+        """What the user says goes before what was `found` in the project's configs."""
+        layers = (self.general, self.by_class.get(qualname, {}), self.flags)
+        given = {key for layer in layers for key in layer}
         merged: dict[str, Any] = dict(_DEFAULTS)
-        for layer in (self.general, self.by_class.get(qualname, {}), self.flags):
+        if not (self.checkpoint or ("model_config" in given and given & {"env", *_SPACES})):
+            merged |= found or {}
+        if given & {"env", *_SPACES}:
+            merged.pop("found_env", None)
+        for layer in layers:
             if "env" in layer or _SPACES[0] in layer:
                 same_env = layer.get("env") == merged.get("env")
                 for key in (

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from migrate.analysis.models import Model, Models, Status
 from migrate.analysis.names import RENAMED_STATE_METHOD
@@ -18,6 +19,7 @@ from migrate.project.discover import discover, enclosing_package
 from migrate.project.index import Project, import_bindings
 from migrate.project.source import Source
 from migrate.project.store import Revision, Store, stores_around
+from migrate.verify.scripts import NOTEBOOK_SUFFIX
 
 BUILT_IN = "BuiltInModel"
 
@@ -35,6 +37,8 @@ class Target:
     ported: dict[Path, bytes] = field(default_factory=dict)
     #: (module, qualname) of the classes that inherit from it.
     heirs: tuple[tuple[str, str], ...] = ()
+    #: The settings that the project's own configs give it.
+    found: dict[str, Any] = field(default_factory=dict)
 
     def port_location(self) -> tuple[str, list[str]]:
         """How to import the port from where it lies, which for a copy is not where it ran."""
@@ -87,7 +91,7 @@ def _in_place(path: Path, exclude: list[str]) -> Iterator[Target]:
     around = surroundings(path, exclude)
     project = Project([*around.files, *(file for file in history if file.is_file())])
     originals = {file: _last_legacy_version(versions) for file, versions in history.items()}
-    wanted = set(discover([path], exclude).files)
+    wanted = set(discover([path], exclude).code)
 
     legacy_models: dict[bytes | None, Models] = {}
     now = Models(project)
@@ -136,7 +140,7 @@ def _last_legacy_version(versions: list[tuple[Store, str, Revision]]) -> bytes:
 
 def _side_by_side(path: Path, legacy: Path, exclude: list[str]) -> Iterator[Target]:
     """Both sides are imported from one of the two places: the one that their imports name."""
-    old, new = (contents_of(Project(discover([place], exclude).files)) for place in (legacy, path))
+    old, new = (contents_of(Project(discover([place], exclude).code)) for place in (legacy, path))
 
     def is_imported_by_name(place: Path) -> bool:
         pattern = rb"(?m)^\s*(from|import)\s+[\w.]*\b%s\b" % re.escape(place.stem.encode())
@@ -192,6 +196,12 @@ def target_for(cls: Class, models: Models, ported: dict[Path, bytes], shown: Pat
     )
 
 
+def importable(path: Path) -> Path:
+    """A notebook's code is imported from a file that is made up for it."""
+    name = re.sub(r"\W", "_", path.stem) + NOTEBOOK_SUFFIX
+    return path.with_name(name) if path.suffix == ".ipynb" else path
+
+
 def import_location(project: Project, source: Source) -> tuple[str, list[str]]:
     """The module's name, and the folders that must be on `sys.path` for its imports."""
     root = (enclosing_package(source.path) or source.path).parent
@@ -208,6 +218,6 @@ def import_location(project: Project, source: Source) -> tuple[str, list[str]]:
             name = getattr(node, "module", None) or binding.alias.name
             if module := project.find_module(imported.path, name):
                 roots.append(module.parents[name.count(".")])
-    parts = source.path.relative_to(root).with_suffix("").parts
+    parts = importable(source.path).relative_to(root).with_suffix("").parts
     name = ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
     return name, [str(folder) for folder in dict.fromkeys([root, *roots])]

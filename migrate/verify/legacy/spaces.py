@@ -52,6 +52,25 @@ def choose_spaces(
     saved = recording.load(settings["checkpoint"])["spaces"] if "checkpoint" in settings else []
     if saved:
         return _of_checkpoint(saved, settings, loader)
+    notes = [settings["found_note"]] if "found_note" in settings else []
+    try:
+        chosen = _choose(cls, settings, loader, attempt)
+        if "found_env" in settings and chosen.env is None:
+            attempt(MadeUpEnv(chosen.observation_space, chosen.action_space, tame=True))
+    except Exception as error:
+        if "found_env" not in settings:
+            raise
+        # Nobody asked for this env, and the class may be that of another of its agents.
+        reason = str(error) if isinstance(error, CannotCheck) else loader.explain(error)
+        notes.append(f"Its env, {settings['env']}, was of no use: {reason}")
+        chosen = _choose(cls, {**settings, "env": None}, loader, attempt)
+    chosen.notes[:0] = notes
+    return chosen
+
+
+def _choose(
+    cls: type, settings: dict[str, Any], loader: Loader, attempt: Callable[[Any], Any]
+) -> Chosen:
     if settings.get("env"):
         env = _env(settings, loader)
         obs_space, action_space = envs.spaces_of(env)
