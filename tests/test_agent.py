@@ -140,7 +140,7 @@ def test_rllibs_own_connectors_run_and_ask_for_their_reward(local_ray, tmp_path)
         config.environment(LoggedEnv).env_runners(env_to_module_connector=connectors)
     ).build_algo()
     algo.train()
-    agent = Agent(algo)
+    agent = Agent.from_checkpoint(algo.save(str(tmp_path)))
     algo.env_runner._env_to_module[MeanStdFilter][0]._update_stats = False
     LOG.clear()
     algo.env_runner.sample(num_episodes=8, explore=False)

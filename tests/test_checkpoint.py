@@ -1,9 +1,11 @@
 """Converted checkpoints give what the Rays that wrote them gave."""
 
 import json
+import re
 import shutil
 
 import gymnasium
+import msgpack
 import numpy as np
 import pytest
 import torch
@@ -20,7 +22,7 @@ from old_checkpoints import (
     ported_project,
 )
 from ray.rllib.core.rl_module.rl_module import RLModule
-from support import edit, migrate, run, snapshot, write
+from support import ROOT, edit, migrate, run, snapshot, write
 
 from migrate.checkpoint.policies import read_checkpoint
 from migrate.errors import MigrateError
@@ -100,6 +102,12 @@ def test_command_writes_a_plain_module_checkpoint(in_project, tmp_path):
     assert "inside the old" in run("checkpoint", source, source / "new").err
 
 
+def test_docs_have_every_option():
+    flags = set(re.findall(r"--[a-z-]+", run("checkpoint", "--help").out)) - {"--help", "--format"}
+    assert len(flags) > 3
+    assert [f for f in flags if f"`{f} " not in (ROOT / "docs/checkpoints.md").read_text()] == []
+
+
 def test_optimizer_state_goes_to_the_right_parameters():
     kept = Converted.read(converted("2.9.3", "custom") / "default_policy").optimizer
     assert {name.partition(".")[0] for name in kept} == {"mix", "gru", "head"}
@@ -139,12 +147,41 @@ def test_what_is_not_carried_over_is_work_left(tmp_path):
     def change(state):
         state["_optimizer_variables"] *= 2
         state["connector_configs"]["agent"][1].append(("Sharpen", None))
+        space = state["policy_spec"]["observation_space"]["original_space"]["space"]
+        space["spaces"] = dict(reversed(space["spaces"].items()))
 
     result = run("checkpoint", altered(tmp_path, change, "filter"), tmp_path / "new")
     assert result.status == 1
     assert "had 2 optimizers" in result.out
     assert "the connector Sharpen" in result.out
+    assert "keys ['kind', 'far'] are not sorted" in result.out
     assert Converted.read(tmp_path / "new/default_policy").statistics.count > 100
+
+
+def test_ray_2s_late_window_is_pointed_out():
+    for length, count in ((1, 0), (2, 1)):
+        given = {"model_config": {"attention_use_n_prev_actions": length}}
+        (policy,) = read_checkpoint(old("2.9.3", "use_attention"), given).policies.values()
+        assert len(policy.notes) == count
+
+
+def test_msgpack_checkpoint(tmp_path):
+    def encode(value):
+        """As the package msgpack-numpy does."""
+        if not isinstance(value, np.ndarray):
+            return "NOT_SERIALIZABLE"
+        return {
+            b"nd": True,
+            b"type": value.dtype.str,
+            b"shape": value.shape,
+            b"data": value.tobytes(),
+        }
+
+    write(tmp_path, {"policy_state.msgpck": msgpack.packb(policy_state("filter"), default=encode)})
+    ours, theirs = (
+        read_checkpoint(p).policies["default_policy"] for p in (tmp_path, old("2.9.3", "filter"))
+    )
+    np.testing.assert_equal((ours.weights, ours.statistics), (theirs.weights, theirs.statistics))
 
 
 @pytest.mark.parametrize(
@@ -251,6 +288,11 @@ def test_cartpole_has_the_returns_that_it_had():
             total, done = total + reward, terminated or truncated
         returns.append(total)
     assert returns == expected("2.9.3", "cartpole")["greedy_returns"] == [500] * 5
+
+
+def test_module_alone_does_not_act_without_its_filter():
+    with pytest.raises(ValueError, match="does not hold the filter's statistics"):
+        Agent(RLModule.from_checkpoint(converted("2.9.3", "cartpole") / "default_policy"))
 
 
 def test_agent_sends_old_checkpoints_to_the_command():

@@ -70,6 +70,8 @@ def test_cartpole_keeps_its_return(monkeypatch):
         assert optimizer_of(algo)[1] == pytest.approx(0.003)
         assert filter_counts(algo.env_runner)["None"] >= saved.statistics.count + 4000
         agent = Agent(algo)
+        with pytest.raises(ValueError, match="reads filtered observations"):
+            Agent(algo.get_module())
     finally:
         algo.stop()
     assert [result["training_iteration"] for result in results] == [13, 14]

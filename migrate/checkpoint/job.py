@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from migrate.verify.loader import Loader, TrainingBlocked
 from rlmodule_rnn.connectors.filters import Moments
 from rlmodule_rnn.converted import Converted
 from rlmodule_rnn.ported import BuiltInModel
-from rlmodule_rnn.ported.preprocessing import processed_space
+from rlmodule_rnn.ported.filter import filtered_space
+from rlmodule_rnn.ported.preprocessing import warn_about_key_order
 
 
 def run(job: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +78,7 @@ def convert(policy: OldPolicy, cls: type, spaces: tuple[Any, Any], folder: Path)
     obs_space, action_space = spaces
     statistics = policy.statistics and Moments(**policy.statistics)
     if statistics:
-        obs_space = processed_space(obs_space)  # What the filter hands to the module.
+        obs_space = filtered_space(obs_space)
         if statistics.mean.shape != obs_space.shape:
             raise CannotCheck(
                 f"its filter's statistics have the shape {statistics.mean.shape}, but its flat "
@@ -96,6 +98,8 @@ def convert(policy: OldPolicy, cls: type, spaces: tuple[Any, Any], folder: Path)
             f"The custom action distribution {custom!r} is not carried over. Check that the class "
             "sets a port of it as `action_dist_cls`, or that the default one will do."
         )
+    if not model_config.get("_disable_preprocessor_api"):
+        problems += _doubts_about_key_order(spaces[0])
     module.save_to_path(folder)
     rest = Converted(
         **policy.env_settings, **policy.progress, statistics=statistics or None, optimizer=optimizer
@@ -110,7 +114,19 @@ def convert(policy: OldPolicy, cls: type, spaces: tuple[Any, Any], folder: Path)
         "optimizer": bool(optimizer),
         "iteration": rest.iteration,
         "problems": problems,
+        "notes": policy.notes,
     }
+
+
+def _doubts_about_key_order(space: Any) -> list[str]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        warn_about_key_order(space)
+    return [
+        f"{warning.message} In that case, swap them as before in an ObservationWrapper: "
+        "`dict(zip(space.spaces, (obs[key] for key in sorted(obs))))`."
+        for warning in caught
+    ]
 
 
 def _optimizer_by_name(module: Any, policy: OldPolicy) -> dict[str, Arrays]:

@@ -146,7 +146,10 @@ class _Machine:
             return tuple(self.last(int(op[-1])))
         if op in ("GLOBAL", "STACK_GLOBAL"):
             parts = argument.split(" ") if op == "GLOBAL" else self.last(2)
-            return Opaque(".".join(part[:200] for part in parts))
+            name = ".".join(part[:200] for part in parts)
+            if not name.isprintable():  # It may be shown on a terminal.
+                raise Damaged("its pickle is garbled")
+            return Opaque(name)
         if op in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
             return _called(*self.last(3 if op == "NEWOBJ_EX" else 2)[:2])
         raise Damaged(f"it has the opcode {op}, which RLlib does not write")

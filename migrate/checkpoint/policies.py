@@ -23,6 +23,10 @@ _OPTIMIZER = "_optimizer_variables"
 _OTHER_HEADS = re.compile(r"DQN|SimpleQ|R2D2|SAC|DDPG|TD3|CQL|QMix|Dreamer|SlateQ|CRR")
 #: The agent connectors that RLlib itself adds.
 _STOCK = ("ObsPreprocessor", "ClipReward", "MeanStd", "ConcurrentMeanStd", "StateBuffer", "ViewReq")
+_LATE = (
+    "Ray 2's rollouts gave this model its earlier actions and rewards one step late. It now gets "
+    "them on time, as its training batches did, so its logits differ from those rollouts."
+)
 
 Arrays = dict[str, np.ndarray]
 
@@ -45,6 +49,7 @@ class OldPolicy:
     config_file: Path | None
     #: What the user must still do.
     problems: list[str]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ def read_checkpoint(
             except Unsupported as what:
                 raise MigrateError(
                     f"The policy {name!r} in {shown(stored.file)} has {what}, which cannot be "
-                    "converted. If the checkpoint has other policies, choose them with --policy."
+                    "converted. Unless the file is damaged, leave this policy out with --policy."
                 ) from None
             except MigrateError as error:
                 raise MigrateError(f"Policy {name!r} in {shown(stored.file)}: {error}") from None
@@ -128,10 +133,15 @@ def _policy(stored: Stored, given: Mapping[str, Any]) -> OldPolicy | None:
         stored.env_steps or state.get("global_timestep"),
         state.get("current_kl_coeff"),
     )
+    model = settings.model_config(config, given.get("model_config", {}), decoder, weights)
+    windows = [model.get(f"attention_use_n_prev_{key}") or 0 for key in ("actions", "rewards")]
+    was_late = (
+        model.get("use_attention") and max(windows) > 1 and stored.file.stem == "policy_state"
+    )
     return OldPolicy(
         weights,
         (decoder.space(spec[_SPEC[1]]), decoder.space(spec[_SPEC[2]])) if has_spaces else None,
-        settings.model_config(config, given.get("model_config", {}), decoder, weights),
+        model,
         settings.env_settings(config, decoder, before_1_5)
         | {"clipped_in_rollouts": "ClipRewardAgentConnector" in connectors},
         {
@@ -143,6 +153,7 @@ def _policy(stored: Stored, given: Mapping[str, Any]) -> OldPolicy | None:
         optimizer,
         None if stored.config_file == stored.file else stored.config_file,
         problems,
+        [_LATE] if was_late else [],
     )
 
 

@@ -146,5 +146,7 @@ def _describe(entry: dict[str, Any], report: Report) -> None:
     carried += [f"iteration {entry['iteration']}"] * bool(entry["iteration"])
     carried += [f"config from {entry['config_from']}"] * bool(entry["config_from"])
     report.detail(", ".join(carried))
+    for note in entry["notes"]:
+        report.detail(note)
     for problem in entry["problems"]:
         report.line(problem, "manual")

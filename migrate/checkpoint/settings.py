@@ -62,7 +62,7 @@ def _decoded(
             continue
         try:
             decoded = decoder.plain(value)
-            if place != "model" and _names_code({key: decoded}):
+            if inner != "model['custom_model']" and _names_code({key: decoded}):
                 raise Unsupported("the import path of a nested model")
         except Unsupported as what:
             if key not in given:

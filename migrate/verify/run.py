@@ -168,7 +168,8 @@ def _verify_one(
     )
     ran_with = {
         **new,
-        **{key: attempt.settings.get(key) for key in ("model_config", "connectors")},
+        "model_config": old["model_config"],
+        "connectors": attempt.settings.get("connectors"),
     }
     status = DIFFERENT if differences else EQUIVALENT
     if attempt.note:

@@ -75,10 +75,11 @@ def _normalizes(module: Any) -> bool:
 
 def _bare(module: Any) -> Step:
     space = _space_of(module)
-    if _normalizes(module) or hasattr(space, "original_space"):
+    if _normalizes(module) or hasattr(space, "is_filtered"):
         raise ValueError(
             f"This {type(module).__name__} reads filtered observations, and a module alone does "
-            "not hold the filter's statistics. Make the Agent from the algorithm or its checkpoint."
+            "not hold the filter's statistics. Make the Agent from the algorithm, or the "
+            "path of its checkpoint."
         )
     return Step(module, Scaling(space), EnvSettings())
 
@@ -134,7 +135,8 @@ def _scaling(module: Any, module_id: Any, runner: Path) -> Scaling:
         leaves = module.inputs.scalable
         found = totals(NormalizeObservations(), [statistics_name(module_id, i) for i in leaves])
         return LeafScaling(space, dict(zip(leaves, found, strict=True)))
-    if (runner / "env_to_module_connector" / OldMeanStdFilter.__name__).is_dir():
+    was_saved = (runner / "env_to_module_connector" / OldMeanStdFilter.__name__).is_dir()
+    if was_saved or hasattr(space, "is_filtered"):
         return FlatScaling(space, *totals(OldMeanStdFilter(), [statistics_name(module_id)]))
     return Scaling(space)
 

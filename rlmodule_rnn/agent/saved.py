@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import pickle
 from pathlib import Path
@@ -21,9 +22,21 @@ class Missing:
     def __setstate__(self, state: Any) -> None:
         pass
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        pass
+
+
+def _module_or_missing(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return Missing()
+
 
 class _Lenient(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if name == "subimport" and "cloudpickle" in module:
+            return _module_or_missing  # What an env in the training script imports.
         try:
             return super().find_class(module, name)
         except (ImportError, AttributeError):
@@ -44,7 +57,7 @@ def not_importable(what: str, value: Any) -> ImportError:
 def checkpoint_folder(path: Any) -> Path:
     """`path` may also be what `algo.save()` returns, or one of Tune's results or checkpoints."""
     path = getattr(path, "checkpoint", path)
-    path = path if isinstance(path, (str, os.PathLike)) else getattr(path, "path", path)
+    path = getattr(path, "path", path)
     if not isinstance(path, (str, os.PathLike)):
         raise TypeError(f"Expected the path of a checkpoint, not {type(path).__name__}.")
     folder = Path(path).expanduser().resolve()

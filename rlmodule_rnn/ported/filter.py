@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,13 @@ from gymnasium import spaces
 
 from rlmodule_rnn.connectors.filters import RunningFilter, statistics_name
 from rlmodule_rnn.ported.preprocessing import Preprocessor, processed_space
+
+
+def filtered_space(space: spaces.Space) -> Any:
+    """What the filter hands to a module, marked so that the module is not run without it."""
+    flat: Any = copy.copy(processed_space(space))
+    flat.is_filtered = True
+    return flat
 
 
 class OldMeanStdFilter(RunningFilter):
@@ -25,7 +33,7 @@ class OldMeanStdFilter(RunningFilter):
             input_observation_space.spaces if self._multi_agent else {None: input_observation_space}
         )
         self._preprocessors = {agent: Preprocessor(space) for agent, space in by_agent.items()}
-        flat: dict[Any, Any] = {agent: processed_space(space) for agent, space in by_agent.items()}
+        flat: dict[Any, Any] = {agent: filtered_space(space) for agent, space in by_agent.items()}
         return spaces.Dict(flat) if self._multi_agent else flat[None]
 
     def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:

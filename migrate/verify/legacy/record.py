@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import ray
 import torch
+from ray.rllib.models.catalog import MODEL_DEFAULTS
 
 from migrate.checkpoint.weights import load_strictly
 from migrate.verify import recording, tagged
@@ -37,7 +38,10 @@ def record(job: dict[str, Any]) -> dict[str, Any]:
         except (Exception, TrainingBlocked) as error:
             return NoSpaces.as_result(error, loader)
     recording.save(job["recording"], recorded)
-    return {"failures": [asdict(failure) for failure in loader.failures]}
+    config = job["settings"]["model_config"]
+    if "checkpoint" in job["settings"]:  # Its config lists every default too.
+        config = {k: v for k, v in config.items() if v != MODEL_DEFAULTS.get(k)}
+    return {"failures": [asdict(failure) for failure in loader.failures], "model_config": config}
 
 
 class _Recorder:
