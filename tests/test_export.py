@@ -129,11 +129,12 @@ def with_core(act):
         (torch.lgamma, "aten::lgamma"),
     ],
 )
-def test_what_does_not_trace_is_refused_and_the_old_file_stays(act, message, tmp_path):
+def test_what_does_not_trace_is_refused_and_the_old_file_stays(act, message, tmp_path, capfd):
     (path := tmp_path / "policy.onnx").write_text("old")
     with pytest.raises(ValueError, match=message):
         with_core(act).export_onnx(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+    assert capfd.readouterr().out == ""
 
 
 def test_a_branch_that_no_sample_takes_is_pointed_out(tmp_path):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import inspect
 import io
+import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import onnx
@@ -74,13 +77,27 @@ def _declared(name: str, x: Tensor, rows: Any) -> Any:
     return helper.make_tensor_value_info(name, kind, [rows, *x.shape[1:]])
 
 
+@contextmanager
+def _stdout_dropped() -> Iterator[None]:
+    """On failure the tracer prints the whole trace, from C++."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def _trace(flat: FlatStep, inputs: Sequence[Tensor]) -> Any:
     ins, outs = ([_INNER + name for name in own] for own in (flat.input_names, flat.output_names))
     options: dict[str, Any] = {}
     if "dynamo" in inspect.signature(torch.onnx.export).parameters:
         options["dynamo"] = False  # The newer exporter refuses any check of a tensor's values.
     file: Any = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
+    with warnings.catch_warnings(), _stdout_dropped(), torch.no_grad():
         warnings.simplefilter("ignore")  # They are guesses, whereas the graph is run.
         register_operators(_OPSET)
         torch.onnx.export(
