@@ -149,7 +149,7 @@ def port(
         left = any(finding.rule.level is Level.MANUAL for finding in migration.findings)
         left |= check and bool(migration.edits)
 
-        if then_verify and migration.classes:
+        if then_verify:
             from migrate.verify.found import with_found_settings
             from migrate.verify.run import verify
             from migrate.verify.targets import find_targets
@@ -157,10 +157,11 @@ def port(
             verdicts = []
             for path, own in zip(paths, settings, strict=True):
                 targets = find_targets(out or path, path if out else None, exclude or [])
-                targets = with_found_settings(targets, out or path, exclude or [])
+                targets = with_found_settings(targets, out or path, exclude or [], built_in=None)
                 verdicts += verify(targets, own, progress)
-            report.line()
-            report.verdicts(verdicts)
+            if verdicts:
+                report.line()
+                report.verdicts(verdicts)
             left |= not all(verdict.is_clean for verdict in verdicts)
         elif writes and any(cls.status == "ported" for cls in migration.classes):
             legacy = f" --legacy {shown(paths[0])}" if out else ""
@@ -205,7 +206,7 @@ def verify_command(
     from migrate.project.discover import checked_path
     from migrate.verify.found import with_found_settings
     from migrate.verify.run import select, verify
-    from migrate.verify.targets import find_targets
+    from migrate.verify.targets import BUILT_IN, find_targets
 
     with _reporting(output) as report:
         path = checked_path(path)
@@ -219,12 +220,13 @@ def verify_command(
             emit_tests.mkdir(parents=True, exist_ok=True)
         recover([path], may_write=False)
         targets = find_targets(path, legacy and checked_path(legacy), exclude or [])
+        asked = BUILT_IN in (classes or []) or None
+        targets = with_found_settings(targets, path, exclude or [], built_in=asked)
         if not targets:
             raise MigrateError(
                 f"There is no model class to verify in {shown(legacy or path)}. Give the folder "
                 "that `migrate` ported, or the old code with --legacy DIR."
             )
-        targets = with_found_settings(targets, path, exclude or [])
         verdicts = verify(
             select(targets, classes or []), settings, progress, legacy_python, emit_tests
         )

@@ -1,6 +1,7 @@
 """`BuiltInModel`, `use_lstm` and `use_attention` against the models that RLlib's old stack builds."""
 
 import json
+import runpy
 
 import numpy as np
 import pytest
@@ -188,3 +189,22 @@ def test_a_wrapped_class_verifies_through_both_samplers(project, memory):
     result = migrate(".", "--verify", "--env", "CartPole-v1", "--model-config", "model.json")
     assert (result.verdicts["Net"]["status"], result.status) == ("equivalent", 0)
     assert not any("not compared" in note for note in result.verdicts["Net"]["notes"])
+
+
+def test_a_config_with_no_class_of_its_own_is_verified_with_no_flags(project):
+    script = """\
+        from ray.rllib.algorithms.ppo import PPOConfig
+
+        model = {"use_attention": True, "attention_memory_inference": 3, "fcnet_hiddens": [4]}
+        PPOConfig().environment("CartPole-v1").training(model=model).build().train()
+    """
+    write(project, {"train.py": script})
+    assert migrate(".").status == 0
+    result = migrate("verify", ".", "--emit-tests", "tests")
+    verdict = result.verdicts["BuiltInModel"]
+    assert (result.status, verdict["status"]) == (0, "equivalent")
+    assert verdict["ran_with"]["real_episodes"]
+    assert verdict["ran_with"]["model_config"]["use_attention"]
+    (emitted,) = (project / "tests").glob("test_*.py")
+    (test,) = (x for name, x in runpy.run_path(str(emitted)).items() if name.startswith("test_"))
+    test()

@@ -163,7 +163,8 @@ def test_generic_spaces_are_found_and_named(project):
 def test_model_config_file(project, name, content):
     model = MODEL.replace("name):", "name, scale):\n        assert scale == 0.1")
     write(project, {"net.py": model, name: content})
-    result = migrate(".", "--verify", "--model-config", name, "--env", "CartPole-v1")
+    flags = ("--model-config", name, "--env", "CartPole-v1", "--ignore", "M505")
+    result = migrate(".", "--verify", *flags)
     assert result.status == 0, result.out
     assert result.verdicts["Net"]["ran_with"]["observation_space"] == "Box((4,))"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
 import sysconfig
 import traceback
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ray
 import torch
 import tree
 from torch import Tensor
@@ -25,7 +27,12 @@ Inputs = dict[str, Any]
 Place = tuple[Path, int]
 
 LENGTHS = [48, 12]
-_NOT_THE_USERS = (sysconfig.get_paths()["purelib"], sysconfig.get_paths()["stdlib"], "<")
+_NOT_THE_USERS = (
+    *(sysconfig.get_paths()[name] for name in ("purelib", "stdlib")),
+    # They may be installed elsewhere, as with `pip install --user`.
+    *(os.path.dirname(package.__file__ or "<") + os.sep for package in (torch, ray)),
+    "<",
+)
 _OURS = tuple(str(Path(__file__).parents[2] / name) for name in ("migrate", "rlmodule_rnn"))
 
 

@@ -15,14 +15,33 @@ from migrate.configs.survey import Survey
 from migrate.project.discover import discover
 from migrate.project.index import Project
 from migrate.report import shown
-from migrate.verify.targets import BUILT_IN, Target, import_location, surroundings
+from migrate.verify.targets import (
+    BUILT_IN,
+    Target,
+    built_in_target,
+    contents_of,
+    import_location,
+    surroundings,
+)
+
+_BRING_THE_BUILT_IN = (BUILT_IN, "upgrade_config", "upgrade_experiments")
 
 
-def with_found_settings(targets: Sequence[Target], path: Path, exclude: list[str]) -> list[Target]:
+def with_found_settings(
+    targets: Sequence[Target], path: Path, exclude: list[str], built_in: bool | None = False
+) -> list[Target]:
+    """`built_in` adds RLlib's own model as a target; None, only if a migrated config uses it."""
     survey = Survey(Models(project := surroundings(path, exclude)))
     files = filter(None, map(read_data_file, discover([path], exclude).data_files))
     runs = find_runs(survey, list(files))
     nodes = {(cls.source.path, cls.qualname): cls.node for cls in survey.models.graph}
+
+    if built_in is None and (own := runs.get(None)):
+        is_migrated = any(map(project.mentions.of, _BRING_THE_BUILT_IN))
+        built_in = is_migrated or any(map(own.model_config.get, ("use_lstm", "use_attention")))
+    if built_in:
+        around = next((t.legacy for t in targets if t.legacy), None) or contents_of(project)
+        targets = [*targets, built_in_target(runs[None].path if None in runs else path, around)]
 
     def completed(target: Target) -> Target:
         node = nodes.get((target.path, target.qualname))

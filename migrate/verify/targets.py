@@ -11,6 +11,7 @@ from typing import Any
 
 from migrate.analysis.models import Model, Models, Status
 from migrate.analysis.names import RENAMED_STATE_METHOD
+from migrate.analysis.old_stack import RUNTIME
 from migrate.analysis.reach import imported_sources
 from migrate.errors import MigrateError
 from migrate.port import load_project
@@ -22,6 +23,7 @@ from migrate.project.store import Revision, Store, stores_around
 from migrate.verify.scripts import NOTEBOOK_SUFFIX
 
 BUILT_IN = "BuiltInModel"
+_MADE_UP = "_built_in_model"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Target:
 
     def port_location(self) -> tuple[str, list[str]]:
         """How to import the port from where it lies, which for a copy is not where it ran."""
+        if self.module == _MADE_UP:
+            return RUNTIME, []
         project = surroundings(self.path.parent, [])
         source = project.source(self.path)
         assert source is not None
@@ -64,13 +68,13 @@ def find_targets(path: Path, legacy: Path | None, exclude: list[str]) -> list[Ta
     return list(_side_by_side(path, legacy, exclude))
 
 
-def built_in_target(shown: Path) -> Target:
-    """RLlib's own model for a config, against `BuiltInModel`, in a module made up for it."""
-    file = (shown if shown.is_dir() else shown.parent) / "_built_in_model.py"
+def built_in_target(shown: Path, around: dict[Path, bytes]) -> Target:
+    """RLlib's own model against `BuiltInModel`, in a made-up module. `around` may hold the env."""
+    file = (shown if shown.is_dir() else shown.parent) / f"{_MADE_UP}.py"
     legacy = b"from torch import nn\nclass BuiltInModel(nn.Module):\n    is_built_in = True\n"
-    ported = b"from rlmodule_rnn.ported import BuiltInModel\n"
-    folders = [str(file.parent)]
-    return Target(shown, BUILT_IN, None, file.stem, folders, {file: legacy}, {file: ported})
+    ported = f"from {RUNTIME} import {BUILT_IN}\n".encode()
+    sides = ({**around, file: legacy}, {**around, file: ported})
+    return Target(shown, BUILT_IN, None, file.stem, [str(file.parent)], *sides)
 
 
 def surroundings(path: Path, exclude: list[str]) -> Project:
