@@ -18,7 +18,7 @@ from gymnasium import spaces
 from ray.rllib.core.distribution.distribution import Distribution
 from torch import Tensor
 
-from rlmodule_rnn.eager import is_plain_array
+from rlmodule_rnn.eager import is_plain_array, is_unobserved
 from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 
 # Its exponential is zero, yet sums and products of it stay finite.
@@ -101,8 +101,11 @@ class _Categorical:
 
     def __init__(self, inputs: Tensor, start: int) -> None:
         self.inputs, self.start = inputs, start
-        self._is_small = is_plain_array(inputs) and 0 < inputs.numel() <= _FEW_LOGITS
-        self._tensor: Tensor | None = None
+        self._is_small = (
+            is_unobserved() and is_plain_array(inputs) and 0 < inputs.numel() <= _FEW_LOGITS
+        )
+        # At once where it has a gradient, which a first use under `no_grad` would lose.
+        self._tensor = None if self._is_small else _log_probs(inputs)
         self._array: np.ndarray | None = None
 
     @property
@@ -112,17 +115,16 @@ class _Categorical:
         return self._tensor
 
     def _rows(self) -> np.ndarray:
-        """`log_probs`, as a matrix."""
+        """The logits as a matrix, less each row's largest."""
         if self._array is None:
             logits = self.inputs.numpy()
             logits = np.maximum(logits.reshape(-1, logits.shape[-1]), _MIN_LOGIT)
-            shifted = logits - np.maximum.reduce(logits, 1, keepdims=True)
-            shifted -= np.log(np.add.reduce(np.exp(shifted), 1, keepdims=True))
-            self._array = np.maximum(shifted, _MIN_LOG_PROB)
+            self._array = logits - np.maximum.reduce(logits, 1, keepdims=True)
         return self._array
 
     def _best(self, scores: np.ndarray) -> Tensor:
-        return torch.from_numpy((scores.argmax(1) + self.start).reshape(self.inputs.shape[:-1]))
+        index = scores.argmax(1).reshape(self.inputs.shape[:-1])
+        return torch.from_numpy(np.asarray(index + self.start) if self.start else index)
 
     def sample(self) -> Tensor:
         if not self._is_small:
@@ -143,7 +145,8 @@ class _Categorical:
             rows = self._rows()
             chosen = value.numpy().reshape(len(rows)).astype(np.int64) - self.start
             picked = rows[np.arange(len(rows)), np.minimum(np.maximum(chosen, 0), size - 1)]
-            return torch.from_numpy(picked.reshape(batch_shape))
+            picked -= np.log(np.add.reduce(np.exp(rows), 1))
+            return torch.from_numpy(np.maximum(picked, _MIN_LOG_PROB).reshape(batch_shape))
         index = (value.long().reshape(*batch_shape, 1) - self.start).clamp(0, size - 1)
         return self.log_probs.gather(-1, index).squeeze(-1)
 
@@ -236,8 +239,9 @@ class ActionDistribution(Distribution):
     def from_logits(cls, logits: Tensor, **kwargs: Any) -> ActionDistribution:
         if logits.dtype in (torch.float16, torch.bfloat16):
             logits = logits.float()
-        widths = [head.width for head in cls.heads]
-        inputs = [logits] if widths == [logits.shape[-1]] else logits.split(widths, dim=-1)
+        if len(cls.heads) == 1 and cls.heads[0].width == logits.shape[-1]:
+            return cls([cls.heads[0].build(logits)])
+        inputs = logits.split([head.width for head in cls.heads], dim=-1)
         return cls([head.build(x) for head, x in zip(cls.heads, inputs, strict=True)])
 
     def to_deterministic(self) -> ActionDistribution:

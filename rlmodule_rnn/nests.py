@@ -12,13 +12,13 @@ import numpy as np
 import torch
 import tree
 
-_ARRAYS = (np.ndarray, np.generic, int, float)
+_ARRAYS = (torch.Tensor, np.ndarray, np.generic, int, float)
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     if type(nest) is dict:
         return {key: map_leaves(function, value) for key, value in nest.items()}
-    if isinstance(nest, (torch.Tensor, np.ndarray, np.generic)) or not tree.is_nested(nest):
+    if isinstance(nest, _ARRAYS) or not tree.is_nested(nest):
         return function(nest)
     return tree.map_structure(function, nest)
 

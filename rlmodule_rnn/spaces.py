@@ -9,9 +9,14 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+# Asked about first: Dict and Tuple are abstract collections, for which `isinstance` is slow.
+_LEAVES = frozenset([spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary])
+
 
 def leaf_spaces(space: spaces.Space) -> list[Any]:
     """The leaves of `space`. Dict keys are sorted, as RLlib lays out actions."""
+    if type(space) in _LEAVES:
+        return [space]
     if isinstance(space, spaces.Dict):
         return [leaf for key in sorted(space.spaces) for leaf in leaf_spaces(space[key])]
     if isinstance(space, spaces.Tuple):
@@ -21,6 +26,8 @@ def leaf_spaces(space: spaces.Space) -> list[Any]:
 
 def leaf_values(space: spaces.Space, value: Any) -> list[Any]:
     """The parts of `value`, in the order of `leaf_spaces`."""
+    if type(space) in _LEAVES:
+        return [value]
     if isinstance(space, spaces.Dict):
         return [x for key in sorted(space.spaces) for x in leaf_values(space[key], value[key])]
     if isinstance(space, spaces.Tuple):
@@ -31,6 +38,8 @@ def leaf_values(space: spaces.Space, value: Any) -> list[Any]:
 def nest_values(space: spaces.Space, leaves: Iterable[Any]) -> Any:
     """The inverse of `leaf_values`."""
     remaining: Iterator[Any] = iter(leaves)
+    if type(space) in _LEAVES:
+        return next(remaining)
     if isinstance(space, spaces.Dict):
         return {key: nest_values(space[key], remaining) for key in sorted(space.spaces)}
     if isinstance(space, spaces.Tuple):
@@ -42,14 +51,15 @@ def leading_shape(space: spaces.Space, value: Any) -> tuple[int, ...]:
     """The batch and time axes that `value` has in front of the shape of `space`."""
     found = {}
     for leaf, tensor in zip(leaf_spaces(space), leaf_values(space, value), strict=True):
-        cut = tensor.ndim - len(leaf.shape)
-        if cut < 1 or tuple(tensor.shape[cut:]) != leaf.shape:
+        shape, own = tuple(tensor.shape), leaf.shape
+        cut = len(shape) - len(own)
+        if cut < 1 or shape[cut:] != own:
             raise ValueError(
-                f"Got a batch of shape {tuple(tensor.shape)} for the space {leaf}. Expected "
+                f"Got a batch of shape {shape} for the space {leaf}. Expected "
                 f"batch axes followed by {leaf.shape}: pass raw observations, not flattened ones."
             )
         # In a trace the sizes are tensors, which must be returned as they are.
-        found[tuple(map(int, tensor.shape[:cut]))] = tuple(tensor.shape[:cut])
+        found[tuple(map(int, shape[:cut]))] = shape[:cut]
     if len(found) != 1:
         raise ValueError(f"The parts of the batch disagree on their batch axes: {sorted(found)}.")
     return found.popitem()[1]

@@ -1,18 +1,13 @@
 """Set-ups on which the fast path is held to RLlib's own, and what is compared."""
 
 import copy
-import inspect
 import random
-import sys
-from types import SimpleNamespace
 
 import numpy as np
-import pytest
 import torch
 import tree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from ray.rllib.callbacks.callbacks import RLlibCallback
-from ray.rllib.connectors import connector_v2
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
@@ -141,14 +136,6 @@ IN_RLLIBS_LOOP = {
     ),
 }
 SET_UPS = IN_LOCKSTEP | IN_RLLIBS_LOOP
-
-
-@pytest.fixture(autouse=True)
-def _quick_connectors(monkeypatch):
-    """Each connector's constructor would read the source of every frame on pytest's stack."""
-    stack = lambda: [None, SimpleNamespace(frame=sys._getframe(2))]  # noqa: E731
-    quick = SimpleNamespace(stack=stack, getargvalues=inspect.getargvalues)
-    monkeypatch.setattr(connector_v2, "inspect", quick)
 
 
 def seed_everything():

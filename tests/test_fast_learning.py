@@ -9,7 +9,6 @@ import torch
 from fast_support import (
     MASKED,
     SET_UPS,
-    _quick_connectors,  # noqa: F401
     assert_same,
     learner_for,
     one_agent,

@@ -7,7 +7,6 @@ from fast_support import (
     IN_LOCKSTEP,
     MASKED,
     SET_UPS,
-    _quick_connectors,  # noqa: F401
     assert_same,
     contents,
     one_agent,

@@ -4,7 +4,6 @@ import pytest
 import ray
 from fast_support import (
     SET_UPS,
-    _quick_connectors,  # noqa: F401
     assert_same,
     one_agent,
     runner_for,

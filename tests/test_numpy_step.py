@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rl_support import BOX, THREE, batch_for, built
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 
 from rlmodule_rnn.cores import CORES
@@ -80,10 +81,49 @@ def test_hooks_and_edits_of_any_layer_take_effect():
                 outputs = module.forward_inference(batch)
             assert called.pop() is layer
             torch.testing.assert_close(outputs, module.forward_inference(batch))
-    prune.l1_unstructured(module.pi.layers[0], "weight", 0.5)
-    module.actor.encoder.dense[2] = torch.nn.Softsign()
-    module.actor.core.rnn.weight_ih_l0.data = torch.randn(32, 8)
-    torch.testing.assert_close(*both_ways(module, batch))
+    rnn, other = module.actor.core.rnn, built(MASKED, core="lstm")
+    for edit in (
+        lambda: module.load_state_dict(other.state_dict()),
+        lambda: module.load_state_dict(built(MASKED, core="lstm").state_dict(), assign=True),
+        lambda: setattr(rnn.weight_ih_l0, "data", torch.randn(32, 8)),
+        lambda: module.share_memory().pi.layers[0].bias.data.add_(1),
+        lambda: prune.l1_unstructured(module.pi.layers[0], "weight", 0.5),
+        lambda: module.actor.encoder.dense.__setitem__(2, torch.nn.Softsign()),
+        lambda: setattr(
+            module.actor.encoder.dense[0],
+            "forward",
+            lambda x: x.repeat(1, 1, 2).reshape(*x.shape[:-1], 8),
+        ),
+    ):
+        before = module.forward_inference(batch)
+        edit()
+        after, expected = both_ways(module, batch)
+        torch.testing.assert_close(after, expected)
+        assert not torch.equal(after["action_dist_inputs"], before["action_dist_inputs"])
+
+
+def test_a_copy_steps_with_its_own_weights():
+    module = built()
+    batch = batch_for(module, 2, 1)
+    before = module.forward_inference(batch)
+    twin = copy.deepcopy(module)
+    twin.load_state_dict(built().state_dict())
+    torch.testing.assert_close(*both_ways(twin, batch))
+    torch.testing.assert_close(module.forward_inference(batch), before)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_sees_the_arithmetic():
+    module = built(core="lstm").requires_grad_(False)
+    batch = batch_for(module, 2, 1)
+
+    def greedy(obs):
+        logits = module.forward_inference(batch | {"obs": obs})["action_dist_inputs"]
+        policy = module.action_dist_cls.from_logits(logits)
+        return policy.logp(policy.to_deterministic().sample())
+
+    for traced in (torch.jit.trace(greedy, batch["obs"], check_trace=False), make_fx(greedy)(batch["obs"])):
+        torch.testing.assert_close(traced(-batch["obs"]), greedy(-batch["obs"]))
 
 
 def test_a_state_with_too_few_rows_is_not_broadcast():

@@ -11,14 +11,14 @@ from torch import Tensor
 
 from rlmodule_rnn.connectors.filters import NORMALIZED
 from rlmodule_rnn.distributions import ActionDistribution
-from rlmodule_rnn.eager import is_plain_array, layers_run_plainly
+from rlmodule_rnn.eager import Derived, is_plain_array, layers_run_plainly
 from rlmodule_rnn.masks import ActionMask
 from rlmodule_rnn.modules.base import BaseModule, Batch
 from rlmodule_rnn.modules.heads import PolicyHead, dense_head
 from rlmodule_rnn.modules.inputs import Inputs
-from rlmodule_rnn.modules.numpy_step import run_head, run_mask, run_trunk
+from rlmodule_rnn.modules.numpy_step import NumpyStep
 from rlmodule_rnn.modules.trunk import Trunk
-from rlmodule_rnn.nests import map_leaves, with_precision
+from rlmodule_rnn.nests import with_precision
 from rlmodule_rnn.options import Options
 from rlmodule_rnn.spaces import leading_shape
 
@@ -43,6 +43,7 @@ class RecurrentActorCritic(BaseModule, InferenceOnlyAPI):
         self.vf = dense_head(options, 1)
         key = self.inputs.mask_key
         self.mask = ActionMask(self.action_space, self.observation_space[key], key) if key else None
+        self._numpy_step = Derived(NumpyStep.for_module)
 
     def get_non_inference_attributes(self) -> list[str]:
         # A critic with memory runs in rollouts too, because training starts from its state.
@@ -58,8 +59,7 @@ class RecurrentActorCritic(BaseModule, InferenceOnlyAPI):
         if not self._has_state:
             return {}
         trunks = {"actor": self.actor, "critic": self.critic}
-        state = {name: trunk.core.initial_state() for name, trunk in trunks.items() if trunk}
-        return map_leaves(lambda x: x.detach().clone(), state)
+        return {name: trunk.initial_state() for name, trunk in trunks.items() if trunk}
 
     def _read(self, batch: Batch) -> tuple[list[Tensor], Any, tuple[int, ...]]:
         """The trunks' inputs, their states, and the batch's leading axes."""
@@ -73,39 +73,27 @@ class RecurrentActorCritic(BaseModule, InferenceOnlyAPI):
         return self.inputs.values(batch, len(leading)), states, leading
 
     def _forward(self, batch: Batch, *, with_values: bool = False, **kwargs: Any) -> dict[str, Any]:
-        (values, states, leading), dtype = self._read(batch), self.pi.dtype
-        is_one_step = not with_values and leading[1:] in ((), (1,))
-        if is_one_step and dtype is torch.float32 and all(map(is_plain_array, values)):
-            if layers_run_plainly():
-                return self._step(batch, values, states, has_time=len(leading) == 2)
-        features, actor_state = self.actor(values, states["actor"], dtype)
+        values, states, leading = self._read(batch)
+        if not with_values and layers_run_plainly() and leading[1:] in ((), (1,)):
+            if all(map(is_plain_array, values)) and (step := self._numpy_step.of(self)):
+                return step(batch, values, states, has_time=len(leading) == 2)
+        # Only in training, where nothing reads the state after the padding.
+        lengths = batch.get(Columns.SEQ_LENS) if with_values and len(leading) == 2 else None
+        dtype = self.pi.dtype
+        features, actor_state = self.actor.over_sequences(values, states["actor"], dtype, lengths)
         logits = self.pi(features)
         if (key := self.inputs.mask_key) and self.mask is not None:
             logits = self.mask(logits, batch[Columns.OBS][key])
         outputs, state = {Columns.ACTION_DIST_INPUTS: logits}, {"actor": actor_state}
         if (with_values or self._has_state) and self.critic is not None:
-            features, state["critic"] = self.critic(values, states["critic"], dtype)
+            features, state["critic"] = self.critic.over_sequences(
+                values, states["critic"], dtype, lengths
+            )
         if with_values:
             # Here and not in `compute_values`, since DDP tracks only what this pass uses.
             outputs[Columns.EMBEDDINGS] = self.vf(features).squeeze(-1).float()
         if self._has_state:
             # NumPy, in which RLlib stores it, has no bfloat16.
-            outputs[Columns.STATE_OUT] = with_precision(state, torch.float32)
-        return outputs
-
-    def _step(self, batch: Batch, values: list[Tensor], states: Any, has_time: bool) -> Any:
-        """`_forward` for a rollout on the CPU, in a third of the time."""
-        arrays = [x.numpy()[:, 0] if has_time else x.numpy() for x in values]
-        features, actor_state = run_trunk(self.actor, arrays, states["actor"])
-        logits = run_head(self.pi, features)
-        if (key := self.inputs.mask_key) and self.mask is not None:
-            logits = run_mask(self.mask, logits, batch[Columns.OBS][key])
-        logits = logits[:, None] if has_time else logits
-        outputs: dict[str, Any] = {Columns.ACTION_DIST_INPUTS: torch.from_numpy(logits)}
-        if self._has_state:
-            state = {"actor": actor_state}
-            if self.critic is not None:
-                state["critic"] = run_trunk(self.critic, arrays, states["critic"])[1]
             outputs[Columns.STATE_OUT] = with_precision(state, torch.float32)
         return outputs
 
@@ -124,7 +112,10 @@ class RecurrentActorCritic(BaseModule, InferenceOnlyAPI):
             return embeddings
         if self.inference_only:
             raise RuntimeError("This copy has no value head. Build it with `inference_only=False`.")
-        values, states, _ = self._read(batch)
+        values, states, leading = self._read(batch)
+        lengths = batch.get(Columns.SEQ_LENS) if len(leading) == 2 else None
         name = "actor" if self.options.vf_share_layers else "critic"
-        features, _ = getattr(self, name)(values, states[name], self.pi.dtype)
+        features, _ = getattr(self, name).over_sequences(
+            values, states[name], self.pi.dtype, lengths
+        )
         return self.vf(features).squeeze(-1).float()

@@ -98,7 +98,7 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
 
     def _forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         self.check_rollout_batch(batch)
-        with torch.no_grad():
+        with torch.set_grad_enabled(False):  # It takes half the time of `no_grad`.
             outputs = dict(self._forward(batch, **kwargs))
         # RLlib stores every rollout output, for every step.
         outputs.pop(Columns.EMBEDDINGS, None)

@@ -1,0 +1,202 @@
+"""The library's layers in NumPy, which starts a small operation far sooner than torch does.
+
+A twin computes one step of a layer on `[B, ...]`, from the very memory of the layer's weights.
+A layer that has no twin, or that has hooks, runs in torch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlmodule_rnn.cores import GRU, LSTM
+from rlmodule_rnn.eager import has_hooks
+from rlmodule_rnn.encoders import Encoder, Numbers, OneHot
+from rlmodule_rnn.masks import ILLEGAL, ActionMask
+from rlmodule_rnn.modules.heads import LOGIT_LIMIT, PolicyHead
+from rlmodule_rnn.modules.trunk import Trunk
+from rlmodule_rnn.nests import map_leaves, with_precision
+
+Array = np.ndarray
+Twin = Callable[[Array], Array]
+#: Takes an input and the state, which stays in tensors, and returns both.
+StatefulTwin = Callable[[Any, Any], tuple[Array, Any]]
+
+#: Above this many multiplications NumPy's BLAS starts threads, which would compete with torch's.
+_SMALL_PRODUCT = 1 << 18
+# Arrays, since NumPy takes as long to convert a float as to multiply by it.
+_ZERO, _HALF, _LOWEST, _HIGHEST, _ILLEGAL = (
+    np.array(x, np.float32) for x in (0, 0.5, -LOGIT_LIMIT, LOGIT_LIMIT, ILLEGAL)
+)
+
+
+def _is_plain(layer: nn.Module, kind: type) -> bool:
+    return type(layer) is kind and not has_hooks(layer)
+
+
+def _in_torch(layer: nn.Module, *more: Any) -> Twin:
+    return lambda x: layer(torch.from_numpy(x), *more).numpy()
+
+
+def _affine(weight: Tensor, bias: Tensor) -> Twin:
+    matrix, offset = weight.detach().numpy().T, bias.detach().numpy()[None]
+    most_rows = _SMALL_PRODUCT // max(matrix.size, 1)
+
+    def affine(x: Array) -> Array:
+        if len(x) > most_rows:
+            return nn.functional.linear(torch.from_numpy(x), weight, bias).numpy()
+        y = x.dot(matrix)
+        y += offset
+        return y
+
+    return affine
+
+
+def _layer_norm(width: int, epsilon: float) -> Twin:
+    mean, floor = np.full((width, 1), 1 / width, np.float32), np.array(epsilon, np.float32)
+
+    def normalise(x: Array) -> Array:
+        x = x - x.dot(mean)
+        return x / np.sqrt((x * x).dot(mean) + floor)
+
+    return normalise
+
+
+def _chain(twins: Sequence[Twin], x: Array) -> Array:
+    for twin in twins:
+        x = twin(x)
+    return x
+
+
+def _twin(layer: Any) -> Twin:
+    if _is_plain(layer, nn.Sequential):
+        return partial(_chain, list(map(_twin, layer)))
+    if _is_plain(layer, nn.Linear) and layer.bias is not None:
+        return _affine(layer.weight, layer.bias)
+    if _is_plain(layer, nn.LayerNorm) and not layer.elementwise_affine:
+        return _layer_norm(layer.normalized_shape[-1], layer.eps)
+    if _is_plain(layer, nn.ReLU):
+        return partial(np.maximum, _ZERO)
+    return np.tanh if _is_plain(layer, nn.Tanh) else _in_torch(layer)
+
+
+def _sigmoid(x: Array) -> Array:
+    # In this form it cannot overflow.
+    y = np.tanh(x * _HALF)
+    y *= _HALF
+    y += _HALF
+    return y
+
+
+def _lstm_cell(from_x: Array, from_h: Array, h: Array, c: Array) -> tuple[Array, ...]:
+    size, sums = h.shape[1], from_x + from_h
+    gates = _sigmoid(sums)
+    c = gates[:, size : 2 * size] * c + gates[:, :size] * np.tanh(sums[:, 2 * size : 3 * size])
+    return gates[:, 3 * size :] * np.tanh(c), c
+
+
+def _gru_cell(from_x: Array, from_h: Array, h: Array) -> tuple[Array, ...]:
+    size = h.shape[1]
+    gates = _sigmoid(from_x[:, : 2 * size] + from_h[:, : 2 * size])
+    candidate = np.tanh(from_x[:, 2 * size :] + gates[:, :size] * from_h[:, 2 * size :])
+    return (candidate + gates[:, size:] * (h - candidate),)
+
+
+#: Core -> torch's layer in it, that layer's cell, and the keys of the cell's state.
+_CELLS: dict[type, tuple[type, Callable[..., tuple[Array, ...]], str]] = {
+    LSTM: (nn.LSTM, _lstm_cell, "hc"),
+    GRU: (nn.GRU, _gru_cell, "h"),
+}
+
+
+def _core_twin(trunk: Trunk) -> StatefulTwin:
+    def in_torch(x: Array, state: Any) -> tuple[Array, Any]:
+        y, state = trunk.remember(torch.from_numpy(x[:, None]), state, torch.float32)
+        return y.numpy()[:, 0], with_precision(state, torch.float32)
+
+    core = trunk.core
+    if type(core) not in _CELLS or has_hooks(core):
+        return in_torch
+    (kind, cell, keys), rnn = _CELLS[type(core)], core.rnn
+    if not _is_plain(rnn, kind) or not rnn.bias or rnn.bidirectional or rnn.dropout:
+        return in_torch
+    layers = [(_affine(w[0], w[2]), _affine(w[1], w[3])) for w in rnn.all_weights]
+    row_shape = rnn.num_layers, rnn.hidden_size
+
+    def step(x: Array, state: Any) -> tuple[Array, Any]:
+        before, after, shape = [], [], (len(x), *row_shape)
+        for key in keys:
+            # NumPy would broadcast what torch refuses.
+            if state[key].dtype is not torch.float32 or state[key].shape != shape:
+                return in_torch(x, state)
+            before.append(state[key].numpy())
+        for i, (of_x, of_h) in enumerate(layers):
+            own = [part[:, i] for part in before]
+            after.append(cell(of_x(x), of_h(own[0]), *own))
+            x = after[-1][0]
+        if len(after) == 1:
+            parts = [part[:, None] for part in after[0]]
+        else:
+            parts = [np.stack(by_layer, 1) for by_layer in zip(*after, strict=True)]
+        return x, dict(zip(keys, map(torch.from_numpy, parts), strict=True))
+
+    return step
+
+
+def _leaf_twin(part: Any) -> Twin:
+    if _is_plain(part, Numbers) and part.size == part.count:
+        return lambda x: np.arcsinh(x.astype(np.float32, copy=False).reshape(len(x), part.count))
+    if _is_plain(part, OneHot) and part.space.shape == ():
+        values = np.arange(part.size) + part.space.start
+        return lambda x: (x[:, None] == values).astype(np.float32)
+    return _in_torch(part, torch.float32)
+
+
+def trunk_twin(trunk: Trunk) -> StatefulTwin:
+    def in_torch(values: Sequence[Array], state: Any) -> tuple[Array, Any]:
+        y, state = trunk(list(map(torch.from_numpy, values)), state, torch.float32)
+        return y.numpy(), with_precision(state, torch.float32)
+
+    encoder = trunk.encoder
+    if not (_is_plain(trunk, Trunk) and _is_plain(encoder, Encoder)):
+        return in_torch
+    leaves, gain = list(map(_leaf_twin, encoder.parts)), encoder.gain
+    dense, core = _twin(encoder.dense), _core_twin(trunk)
+
+    def step(values: Sequence[Array], state: Any) -> tuple[Array, Any]:
+        if len(leaves) == 1:
+            x = leaves[0](values[0])
+        else:
+            x = np.concatenate([leaf(x) for leaf, x in zip(leaves, values, strict=True)], 1)
+        return core(dense(x * gain if gain < 1 else x), state)
+
+    return step
+
+
+def head_twin(head: PolicyHead) -> Twin:
+    if not _is_plain(head, PolicyHead) or head.has_log_std:
+        return _in_torch(head)
+    layers = _twin(head.layers)
+    return lambda features: np.minimum(np.maximum(layers(features), _LOWEST), _HIGHEST)
+
+
+def mask_twin(layer: ActionMask) -> Callable[[Array, Any], Array]:
+    """It takes logits and the mask's tensors, with or without a time axis."""
+    is_one_choice = _is_plain(layer, ActionMask) and layer.choices == 1
+
+    def masked(logits: Array, mask: Any) -> Array:
+        if is_one_choice and isinstance(mask, Tensor):
+            values = mask.numpy().reshape(len(logits), -1)
+            legal = values.astype(bool)
+            # The layer itself says what is wrong with any other mask.
+            if values.shape == logits.shape and not np.count_nonzero(values != legal):
+                has_choice = np.logical_or.reduce(legal, 1, keepdims=True)
+                return np.where(has_choice > legal, _ILLEGAL, logits)
+        return _in_torch(layer, map_leaves(lambda x: x.reshape(len(logits), -1), mask))(logits)
+
+    return masked
