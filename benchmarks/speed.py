@@ -183,7 +183,7 @@ def plot(results: dict[tuple[str, str], Result]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", nargs="+", choices=[*RACES, "memory"], default=[*RACES, "memory"])
     parser.add_argument("--plot", action="store_true", help="redraw docs/speed.png")
     arguments = parser.parse_args()

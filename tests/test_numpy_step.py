@@ -122,7 +122,10 @@ def test_a_trace_sees_the_arithmetic():
         policy = module.action_dist_cls.from_logits(logits)
         return policy.logp(policy.to_deterministic().sample())
 
-    for traced in (torch.jit.trace(greedy, batch["obs"], check_trace=False), make_fx(greedy)(batch["obs"])):
+    for traced in (
+        torch.jit.trace(greedy, batch["obs"], check_trace=False),
+        make_fx(greedy)(batch["obs"]),
+    ):
         torch.testing.assert_close(traced(-batch["obs"]), greedy(-batch["obs"]))
 
 

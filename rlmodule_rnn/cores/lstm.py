@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from rlmodule_rnn.cores.weights import start_orthogonal
+
+# Its sigmoid is exactly zero, whatever the other inputs add.
+_SHUT = -1e9
+_ONE_LAYER: dict[str, Any] = {
+    "has_biases": True,
+    "num_layers": 1,
+    "dropout": 0.0,
+    "train": True,
+    "bidirectional": False,
+    "batch_first": True,
+}
 
 
 class LSTM(nn.Module):
@@ -22,3 +35,15 @@ class LSTM(nn.Module):
         layers_first = tuple(state[key].transpose(0, 1).contiguous() for key in ("h", "c"))
         y, (h, c) = self.rnn(x, layers_first)
         return y, {"h": h.transpose(0, 1), "c": c.transpose(0, 1)}
+
+    def run_with_wipes(self, x: Tensor, state: dict[str, Tensor], wipes: Tensor) -> Tensor:
+        """The outputs, where each step that `wipes[B, T]` marks leaves a state of zeros.
+
+        The mark is one more input, whose weight shuts every gate.
+        """
+        marks, shut = wipes[..., None].to(x.dtype), x.new_full((4 * self.rnn.hidden_size, 1), _SHUT)
+        for i, (from_input, *others) in enumerate(self.rnn.all_weights):
+            weights = [torch.cat([from_input, shut], dim=1), *others]
+            start = [state[key][None, :, i].contiguous() for key in ("h", "c")]
+            x = torch.lstm(torch.cat([x, marks], dim=-1), start, weights, **_ONE_LAYER)[0]
+        return x

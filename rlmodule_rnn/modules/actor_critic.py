@@ -92,7 +92,7 @@ class RecurrentActorCritic(BaseModule, InferenceOnlyAPI):
         if with_values:
             # Here and not in `compute_values`, since DDP tracks only what this pass uses.
             outputs[Columns.EMBEDDINGS] = self.vf(features).squeeze(-1).float()
-        if self._has_state:
+        if self._has_state and None not in state.values():
             # NumPy, in which RLlib stores it, has no bfloat16.
             outputs[Columns.STATE_OUT] = with_precision(state, torch.float32)
         return outputs

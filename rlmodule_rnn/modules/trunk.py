@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,12 +10,15 @@ import tree
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlmodule_rnn.cores import CORES, GRU, LSTM
-from rlmodule_rnn.eager import is_unobserved
+from rlmodule_rnn.cores import CORES, LSTM
+from rlmodule_rnn.eager import has_hooks, is_plain_array, is_unobserved
 from rlmodule_rnn.encoders import Encoder
-from rlmodule_rnn.modules.padding import without_padding
+from rlmodule_rnn.modules.packing import plan_packing
 from rlmodule_rnn.nests import map_leaves, with_precision
 from rlmodule_rnn.options import Options
+
+#: Below this, packing costs as much as the padding does.
+_PACKS_FROM_WIDTH = 128
 
 
 class Trunk(nn.Module):
@@ -27,8 +29,6 @@ class Trunk(nn.Module):
         self.core = options.build_core(self.encoder.size)
         self.has_state = bool(tree.flatten(self.core.initial_state()))
         self._is_checked = False
-        self._is_gated = type(self.core) in (LSTM, GRU)
-        self._weights = sum(p.numel() for p in self.parameters()) if self._is_gated else 0
 
     def initial_state(self) -> Any:
         core = self.core
@@ -52,14 +52,30 @@ class Trunk(nn.Module):
     def over_sequences(
         self, values: Sequence[Tensor], state: Any, dtype: torch.dtype, lengths: Any
     ) -> tuple[Tensor, Any]:
-        """The same as a call, but for padding, on which it spends less. `lengths` may be None."""
-        run = partial(self, dtype=dtype)
-        # A GPU does padding for free, and a user's core may keep statistics over the batch.
-        if not (isinstance(lengths, Tensor) and self._is_gated and values[0].is_cpu):
-            return run(values, state)
-        if not is_unobserved() or lengths.shape != values[0].shape[:1]:
-            return run(values, state)
-        return without_padding(run, values, state, lengths, self._weights)
+        """The same as a call, on the first `lengths` steps of each row, if those are given.
+
+        Where it skips the padding, there is no state after that, and it returns None.
+        """
+        if not (isinstance(lengths, Tensor) and dtype is torch.float32 and self._can_pack(state)):
+            return self(values, state, dtype)
+        is_fresh = ~(state["h"].flatten(1).any(1) | state["c"].flatten(1).any(1))
+        packing = plan_packing(lengths.long().tolist(), is_fresh.tolist(), values[0].shape[1])
+        if packing is None:
+            return self(values, state, dtype)
+        x = self.encoder([packing.pack(value) for value in values], dtype)
+        start = {key: part[packing.leaders].to(dtype) for key, part in state.items()}
+        return packing.unpack(self.core.run_with_wipes(x, start, packing.wipes)), None
+
+    def _can_pack(self, state: Any) -> bool:
+        # A GPU does padding for free, and a hook expects the batch's own shape.
+        return (
+            type(self.core) is LSTM
+            and self.width >= _PACKS_FROM_WIDTH
+            and type(self.core.rnn) is nn.LSTM
+            and is_unobserved()
+            and all(map(is_plain_array, state.values()))
+            and not any(map(has_hooks, self.modules()))
+        )
 
     def remember(self, x: Tensor, state: Any, dtype: torch.dtype) -> tuple[Tensor, Any]:
         """The core's part, on encoded steps `[B, T, F]`."""
