@@ -25,8 +25,6 @@ from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 _MIN_LOG_PROB = -1e9
 # The floor keeps Gumbel noise finite, so that it can never lift an illegal action.
 _MIN_NOISE = 1e-30
-# Half the lowest float32, so that subtracting a logit from it does not overflow.
-_MIN_LOGIT = -1.7e38
 #: Up to this many, NumPy is done before torch has started.
 _FEW_LOGITS = 4096
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -118,7 +116,7 @@ class _Categorical:
         """The logits as a matrix, less each row's largest."""
         if self._array is None:
             logits = self.inputs.numpy()
-            logits = np.maximum(logits.reshape(-1, logits.shape[-1]), _MIN_LOGIT)
+            logits = np.maximum(logits.reshape(-1, logits.shape[-1]), np.finfo(logits.dtype).min)
             self._array = logits - np.maximum.reduce(logits, 1, keepdims=True)
         return self._array
 
