@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from functools import lru_cache
 
 from migrate.configs import table as known
@@ -70,6 +71,7 @@ def relevant_sources(project: Project) -> list[Source]:
         return []
     found |= {s for s in mentioning(known.COMMON_WORDS) if _IN_QUOTES.search(s.text)}
     names = {s.path.parent.name if s.path.stem == "__init__" else s.path.stem for s in starting}
+    names -= sys.stdlib_module_names  # `import logging` does not mean the project's logging.py.
     for source in mentioning(names) - found:
         if not names.isdisjoint(_WORD.findall(" ".join(_IMPORTS.findall(source.text)))):
             found.add(source)
