@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from migrate.errors import MigrateError
 from migrate.project.classes import Class
 from migrate.project.index import Project, import_bindings
 from migrate.project.source import Source
+from migrate.rewrite.direct.family import FAULT
 from migrate.rewrite.direct.simplify import simplify
 from migrate.rewrite.emitter import rewrite, why_not_rewritable
 
@@ -81,19 +82,24 @@ def port_classes(project: Project, enabled: Callable[[str], bool], progress: Pro
     for path in contents:
         check_output(project, after, path)
     models_after = Models(after, why_not_rewritable) if contents else models
-    obstacles = {}
-    if ported and enabled(codes.DIRECT_FORM):
-        names = set(map(_key, ported))
-        general = [model.cls for model in models_after.inside(Status.PORTED)]
-        simplified = simplify(models_after, [c for c in general if _key(c) in names])
-        obstacles = simplified.obstacles
-        if simplified.contents:
-            contents |= simplified.contents
-            after = after.with_contents(simplified.contents)
-            for path in simplified.contents:
-                check_output(project, after, path)
-            models_after = Models(after, why_not_rewritable)
-    return Ports(contents, models_after, ported, findings, obstacles)
+    general = Ports(contents, models_after, ported, findings, {})
+    return _simplified(project, general) if ported and enabled(codes.DIRECT_FORM) else general
+
+
+def _simplified(original: Project, general: Ports) -> Ports:
+    names = set(map(_key, general.ported))
+    classes = (model.cls for model in general.models.inside(Status.PORTED))
+    simplified = simplify(general.models, [cls for cls in classes if _key(cls) in names])
+    after = general.models.project.with_contents(simplified.contents)
+    try:
+        for path in simplified.contents:
+            check_output(original, after, path)
+    except MigrateError:
+        reason = f"The old methods stay because {FAULT} (in {path.name})."
+        return replace(general, obstacles=dict.fromkeys(names, (reason,)))
+    models = Models(after, why_not_rewritable) if simplified.contents else general.models
+    contents = general.contents | simplified.contents
+    return replace(general, contents=contents, models=models, obstacles=simplified.obstacles)
 
 
 def _key(cls: Class) -> tuple[Path, str]:

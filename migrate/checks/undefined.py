@@ -6,6 +6,7 @@ import ast
 import builtins
 import re
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 from migrate import codes
 from migrate.analysis import old_stack
@@ -19,11 +20,18 @@ from migrate.project.scopes import Reference, spans
 from migrate.project.source import Source
 
 _IMPLICIT = {*dir(builtins), "__class__", "__file__", "__module__", "__path__", "__qualname__"}
-_LOOSE_BINDING = re.compile(r":=|\b(global|nonlocal|match|type|(def|class) +\w+\[)")
+_LOOSE_BINDING = re.compile(r":=|\b(global|nonlocal|match|type +\w+ *[=[]|(def|class) +\w+\[)")
+_undefined: WeakKeyDictionary[Source, list[Reference]] = WeakKeyDictionary()
 _SETS_BY_NAME = ("setattr", "__getattr__", "add_module", "register_module", "__dict__", "vars(")
 
 
 def undefined_references(project: Project, source: Source) -> list[Reference]:
+    if source not in _undefined:
+        _undefined[source] = _find_undefined(project, source)
+    return _undefined[source]
+
+
+def _find_undefined(project: Project, source: Source) -> list[Reference]:
     if "*" in source.scope.bindings:
         return []
     # Bindings that scopes do not track count everywhere in the file.

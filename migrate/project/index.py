@@ -237,7 +237,7 @@ class Project:
 
 
 def import_bindings(source: Source) -> Iterator[Binding]:
-    for scope in source.scope.walk():
+    for scope in (scope for scope in source.scope.walk() if scope.has_imports):
         for bindings in scope.bindings.values():
             yield from (binding for binding in bindings if binding.alias)
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
+import string
 from collections.abc import Iterable
 from pathlib import Path
 
 from migrate.project.source import Source
 
-_WORD = re.compile(r"\w+|(?<=import) *\*")
 STAR = "*"
+_PUNCTUATION = str.maketrans(dict.fromkeys(string.punctuation.replace("_", ""), " "))
+_STAR_IMPORT = re.compile(r"import *\*")
 
 
 def words_in(source: Source) -> set[str]:
-    return {word.strip() for word in set(_WORD.findall(source.text))}
+    words = set(source.text.translate(_PUNCTUATION).split())
+    return words | {STAR} if _STAR_IMPORT.search(source.text) else words
 
 
 class Mentions:

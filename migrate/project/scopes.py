@@ -10,6 +10,7 @@ from functools import cached_property
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
 
+_WITHOUT_OWN_BLOCKS = Definition | ast.Assign | ast.Expr | ast.Return
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -66,7 +67,7 @@ def statements(node: ast.AST, conditional: bool = False) -> Iterator[tuple[ast.A
     for field in ("body", "handlers", "orelse", "finalbody", "cases"):
         for child in getattr(node, field, ()):
             yield child, conditional
-            if not isinstance(child, Definition):
+            if not isinstance(child, _WITHOUT_OWN_BLOCKS):
                 yield from statements(child, True)
 
 
@@ -76,8 +77,16 @@ class Scope:
         self.parent = parent
 
     @cached_property
+    def _statements(self) -> list[tuple[ast.AST, bool]]:
+        return list(statements(self.node))
+
+    @cached_property
+    def has_imports(self) -> bool:
+        return any(isinstance(node, (ast.Import, ast.ImportFrom)) for node, _ in self._statements)
+
+    @cached_property
     def children(self) -> dict[ast.AST, Scope]:
-        found = (node for node, _ in statements(self.node) if isinstance(node, Definition))
+        found = (node for node, _ in self._statements if isinstance(node, Definition))
         return {node: Scope(node, self) for node in found}
 
     def walk(self) -> Iterator[Scope]:
@@ -98,7 +107,7 @@ class Scope:
             for node in ast.walk(self.node.args):
                 if isinstance(node, ast.arg):
                     yield Binding(node.arg, self, node)
-        for node, conditional in statements(self.node):
+        for node, conditional in self._statements:
             if isinstance(node, Definition):
                 yield Binding(node.name, self, node, conditional)
             elif isinstance(node, (ast.Import, ast.ImportFrom)):

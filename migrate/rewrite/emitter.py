@@ -28,7 +28,10 @@ from migrate.rewrite.rlmodule_methods import AddRLModuleMethods
 
 #: The trees behind what `rewrite` returned, which the next stage would parse again.
 _written: dict[bytes, cst.Module] = {}
-_QUIET = (cst.BaseParenthesizableWhitespace, cst.TrailingWhitespace, cst.EmptyLine, cst.Comma)
+_QUIET = {
+    *(cst.SimpleWhitespace, cst.ParenthesizedWhitespace, cst.TrailingWhitespace, cst.EmptyLine),
+    *(cst.Comma, cst.Dot),
+}
 
 
 @contextmanager
@@ -81,9 +84,7 @@ class _Together(cst.CSTTransformer):
         self.skipped: cst.CSTNode | None = None
 
     def on_visit(self, node: cst.CSTNode) -> bool:
-        if isinstance(node, _QUIET) or (
-            isinstance(node, cst.BaseStatement) and not self.is_busy(node)
-        ):
+        if type(node) in _QUIET or (isinstance(node, cst.BaseStatement) and not self.is_busy(node)):
             self.skipped = node
             return False
         for one in self.passes:

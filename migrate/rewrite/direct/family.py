@@ -12,7 +12,6 @@ import libcst as cst
 from migrate.analysis.outside_uses import OutsideUses
 from migrate.project.classes import Class
 from migrate.project.index import Project
-from migrate.project.source import read_source
 from migrate.rewrite.direct.tree import Changes, Tree, code, dotted, only
 
 #: The lines that this leaves are at most this long, or are broken up.
@@ -210,8 +209,6 @@ class Family:
         try:
             for apply in passes:
                 apply(self)
-            for member in self.members:
-                read_source(member.cls.source.path.with_suffix(".py"), code(member.node).encode())
         except Exception as error:
             for member, (node, imports) in zip(self.members, before, strict=True):
                 member.node, member.imports = node, imports

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 
 import libcst as cst
 
@@ -15,29 +15,43 @@ from migrate.project.index import import_bindings
 from migrate.project.scopes import statements
 from migrate.project.source import Source
 from migrate.rewrite.comments import comments_in
+from migrate.rewrite.direct.family import Draft
 from migrate.rewrite.direct.tree import Tree, dotted, only
 from migrate.rewrite.imports import EditImports
 
 
-def _names_used(tree: ast.AST) -> set[str]:
-    used = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
+def _names_in_ast(tree: ast.AST, without: Collection[ast.AST] = ()) -> set[str]:
+    used, stack = set(), [tree]
+    while stack:
+        if isinstance(node := stack.pop(), ast.Name):
             used.add(node.id)
-        elif isinstance(node, (ast.arg, ast.AnnAssign, ast.FunctionDef)):
+        elif node not in without:
+            stack += ast.iter_child_nodes(node)
             annotation = getattr(node, "annotation", None) or getattr(node, "returns", None)
             texts = ast.walk(annotation) if annotation else ()
-            for text in (x.value for x in texts if isinstance(x, ast.Constant)):
-                used.update(re.findall(r"\w+", str(text)))
+            used.update(*(_words(x.value) for x in texts if isinstance(x, ast.Constant)))
     return used
 
 
+def _names_in_cst(node: cst.ClassDef) -> set[str]:
+    tree = Tree(node)
+    texts = (x for note in tree.find(cst.Annotation) for x in Tree(note).find(cst.SimpleString))
+    variables = (x for x in tree.variables if not isinstance(tree.parents[x], cst.FunctionDef))
+    return {name.value for name in variables}.union(*(_words(text.value) for text in texts))
+
+
+def _words(annotation: object) -> list[str]:
+    return re.findall(r"\w+", str(annotation))
+
+
 def with_imports(
-    swaps: Swaps, source: Source, module: cst.Module, needed: Iterable[tuple[str, str]]
+    swaps: Swaps, source: Source, module: cst.Module, drafts: Sequence[Draft]
 ) -> cst.Module:
-    """`module` is `source` with simplified classes, and still has the imports of `source`."""
-    used = _names_used(ast.parse(module.code))
-    dead = _names_used(source.tree) - used
+    """`module` is `source` with these classes simplified, and still has its old imports."""
+    old = [draft.cls.node for draft in drafts]
+    used = _names_in_ast(source.tree, old).union(*(_names_in_cst(d.node) for d in drafts))
+    dead = set().union(*map(_names_in_ast, old)) - used
+    needed = {entry for draft in drafts for entry in draft.imports}
     first_class = min(n.lineno for n in ast.walk(source.tree) if isinstance(n, ast.ClassDef))
     ours = [n.lineno for n in source.tree.body if getattr(n, "module", None) == RUNTIME]
     plan = ImportPlan(

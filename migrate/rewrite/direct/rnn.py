@@ -13,7 +13,7 @@ from migrate.project.classes import Class
 from migrate.rewrite.comments import comments_in
 from migrate.rewrite.direct.family import Family, Method, Obstacle
 from migrate.rewrite.direct.folding import UNFOLDED, without_flattening
-from migrate.rewrite.direct.tree import Tree, assignment, code, dotted, elements, only
+from migrate.rewrite.direct.tree import Tree, assignment, dotted, elements, only
 
 
 def apply(family: Family) -> None:
@@ -60,7 +60,8 @@ def _mentions_forward_rnn(tree: Tree) -> bool:
 def _take_the_place_of_forward(family: Family, core: Method) -> None:
     """What the inherited `forward` did becomes the first line."""
     for method, tree in family.trees():
-        if "time_major" in code(tree.root):
+        words: list[Any] = [*tree.find(cst.Name), *tree.find(cst.SimpleString)]
+        if any("time_major" in word.value for word in words):
             raise Obstacle(f"{method} may put time first, which the inherited `forward` sees to")
     project = core.owner.project
     for source in filter(None, map(project.source, project.mentions.of("_time_major"))):

@@ -165,5 +165,4 @@ def _rewritten(swaps: Swaps, source: Source, members: list[Draft]) -> bytes:
     if all(old is new for old, new in changes.items()):
         return source.data
     module = _tree(source).edited(changes, keep_comments=False)
-    needed = {entry for member in members for entry in member.imports}
-    return source.encode(imports.with_imports(swaps, source, module, needed).code)
+    return source.encode(imports.with_imports(swaps, source, module, members).code)

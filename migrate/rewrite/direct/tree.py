@@ -37,12 +37,12 @@ def _code_fields(kind: Any) -> tuple[str, ...]:
     return tuple(n for n in names if n not in _BRACKETS and not any(part in n for part in _LAYOUT))
 
 
-def _children(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    for name in _code_fields(type(node)):
+def _children(node: Any) -> Iterator[cst.CSTNode]:
+    for name in _code_fields(type(node)):  # type: ignore[arg-type]
         value = getattr(node, name)
         if isinstance(value, (list, tuple)):
             yield from value
-        elif isinstance(value, cst.CSTNode):
+        elif hasattr(value, "with_changes"):  # `isinstance` is slow on libcst's abstract classes.
             yield value
 
 
@@ -140,7 +140,7 @@ class Tree:
             stack += reversed(children)
 
     def find(self, kind: type[N]) -> list[N]:
-        return [node for node in self.nodes if isinstance(node, kind)]
+        return [node for node in self.nodes if type(node) is kind]
 
     def around(self, node: cst.CSTNode) -> Iterator[Any]:
         while (node := self.parents[node]) is not None:
@@ -164,8 +164,11 @@ class Tree:
 
     def attributes(self, name: str | None = None) -> list[cst.Attribute]:
         """Every `self.name`."""
-        found = (node for node in self.find(cst.Attribute) if dotted(node.value) == "self")
-        return [node for node in found if name in (None, node.attr.value)]
+        return [node for node in self._of_self if name in (None, node.attr.value)]
+
+    @cached_property
+    def _of_self(self) -> list[cst.Attribute]:
+        return [x for x in self.find(cst.Attribute) if getattr(x.value, "value", None) == "self"]
 
     def is_store(self, node: cst.CSTNode) -> bool:
         while isinstance(self.parents[node], _SEQUENCES):
