@@ -6,7 +6,7 @@ import dataclasses
 import pydoc
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 import ray
 import tree
 from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleConfig, RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
@@ -337,3 +338,24 @@ class LearnerHooks:
     def _compute_off_policyness(self, *args: Any, **kwargs: Any) -> None:
         if self.is_reported:
             _stock(super())._compute_off_policyness(*args, **kwargs)
+
+
+def saved_connector_factories(config: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The env-to-module and module-to-env factories, which a config saves under private names."""
+    return config.get("_env_to_module_connector"), config.get("_module_to_env_connector")
+
+
+def freeze_statistics(connector: Any) -> None:
+    """RLlib's filter takes `update_stats` only in its constructor."""
+    if isinstance(connector, MeanStdFilter):
+        connector._update_stats = False
+
+
+def advance_schedules(learner: Any, env_steps: int) -> None:
+    """A learner moves its schedules only after an update, so the first would use their start."""
+    for optimizer, schedule in learner._optimizer_lr_schedules.items():
+        if schedule is not None:
+            learner._set_optimizer_lr(optimizer, lr=schedule.update(timestep=env_steps))
+    if (entropy := getattr(learner, "entropy_coeff_schedulers_per_module", None)) is not None:
+        for module_id, _ in learner.module.items():
+            entropy[module_id].update(timestep=env_steps)

@@ -19,7 +19,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
-from rlmodule_rnn import _ray, _ray_checkpoints
+from rlmodule_rnn import _ray
 from rlmodule_rnn.agent import saved
 from rlmodule_rnn.configure import configure
 from rlmodule_rnn.connectors.filters import state_holding, statistics_name
@@ -260,5 +260,5 @@ def _load_learner(learner: Any, rests: dict[str, Converted], env_steps: int) -> 
         coefficients = getattr(learner, "curr_kl_coeffs_per_module", None)
         if coefficients is not None and rest.kl_coeff and learner.config.kl_coeff:
             coefficients[name].data.fill_(rest.kl_coeff)
-    _ray_checkpoints.advance_schedules(learner, env_steps)
+    _ray.advance_schedules(learner, env_steps)
     return unused

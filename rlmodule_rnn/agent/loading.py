@@ -14,7 +14,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 
-from rlmodule_rnn import _ray_checkpoints
+from rlmodule_rnn import _ray
 from rlmodule_rnn.agent import saved
 from rlmodule_rnn.agent.own_connectors import OwnConnectors
 from rlmodule_rnn.agent.scaling import FlatScaling, LeafScaling, Scaling
@@ -98,7 +98,7 @@ def _algorithm(path: Path, only: str | None = None) -> Policies:
     folders = _module_folders(path / _MODULES)
     multi_agent = set(config["policies"]) != {DEFAULT_MODULE_ID}
     modules = {n: saved.module_in(folder) for n, folder in folders.items() if only in (None, n)}
-    factories = list(_ray_checkpoints.saved_connector_factories(config))
+    factories = list(_ray.saved_connector_factories(config))
     # Rewards were clipped only if the config went through `configure`.
     limit = getattr(getattr(factories[0], "needs", None), "clip_rewards", None)
     settings = EnvSettings(config["normalize_actions"], config["clip_actions"], limit)
@@ -163,7 +163,7 @@ def _own_connectors(factories: list[Any], runner: Path, many: bool, module: Any)
             obs_space, action_space = connector.observation_space, connector.action_space
             if (state := folder / type(connector).__name__).is_dir():
                 saved.restore(connector, state)
-            _ray_checkpoints.freeze_statistics(connector)
+            _ray.freeze_statistics(connector)
     return OwnConnectors(made[0], made[1], env_spaces[0], many, module)
 
 
