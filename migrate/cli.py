@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import difflib
+import gc
 import shutil
 import sys
 import traceback
@@ -322,6 +324,10 @@ def explain(code: Annotated[str, Argument(metavar="CODE", help="Such as M201.")]
 
 def main(arguments: Sequence[str] | None = None) -> None:
     given = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:
+        # The process ends soon. Searching its syntax trees for garbage would add a third to it.
+        gc.disable()
+        atexit.register(gc.freeze)
     commands = {
         c.name or getattr(c.callback, "__name__", "") for c in other_app.registered_commands
     }
