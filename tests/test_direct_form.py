@@ -23,7 +23,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.core.rl_module.torch.torch_rl_module import TorchDDPRLModule
 from ray.rllib.models.catalog import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.preprocessors import get_preprocessor
-from support import MODEL, edit, migrate, run, write
+from support import MODEL, ROOT, edit, migrate, run, write
 
 THREE = spaces.Discrete(3)
 
@@ -335,3 +335,15 @@ def test_a_file_that_ruff_passes_still_passes(project, seed):
     assert ruff("check", "--fix", "--unsafe-fixes") + ruff("format") == ""
     assert migrate(".").classes["Net"] == "ported"
     assert ruff("check") + ruff("format", "--diff") == ""
+
+
+def test_a_recurrent_base_whose_constructor_is_called_by_name(project):
+    source = (ROOT / "examples/legacy_project/models/scout.py").read_text()
+    cls, (entry,) = ported(
+        project,
+        source.replace("super().__init__(", "RecurrentNetwork.__init__(self, "),
+        name="Scout",
+    )
+    assert entry["form"] == "direct"
+    module = build(cls)
+    assert module.compute_values(sequences(module)).shape == (2, 3)
