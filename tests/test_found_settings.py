@@ -33,3 +33,13 @@ def test_class_in_a_notebook_whose_env_is_missing(project):
     assert "without dim" in verdict["notes"][0]
     assert "Nowhere-v0, was of no use" in verdict["notes"][1]
     assert not (project / "ran").exists()
+
+
+def test_class_that_fails_with_a_config_read_in_part_runs_without_it(project):
+    checked = CLASS.replace("name):", "name, a=1, b=1):\n        assert a == b")
+    options = "{'a': 2, 'b': int(input())}"
+    config = f"def train():\n    PPO({{'model': {{'custom_model': Net, 'custom_model_config': {options}}}}})\n"
+    write(project, {"net.py": HEADER + IMPORTS + checked + config})
+    verdict = migrate(".", "--verify").verdicts["Net"]
+    assert verdict["status"] == "equivalent"
+    assert "config was not used" in verdict["notes"][-1]

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from migrate.checkpoint.for_checks import Attempt, Job, run_with_policy
@@ -19,7 +20,7 @@ from migrate.project.store import digest
 from migrate.verify.emit import emit_test
 from migrate.verify.isolate import run_job
 from migrate.verify.settings import Settings
-from migrate.verify.targets import Target, importable
+from migrate.verify.targets import BUILT_IN, Target, importable
 
 EQUIVALENT, DIFFERENT, NOT_CHECKED = "equivalent", "different", "not checked"
 
@@ -91,16 +92,24 @@ def verify(
     with tempfile.TemporaryDirectory(prefix="migrate-") as folder:
         scratch = Path(folder)
         policies = settings.policies(scratch)
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
-        try:
-            futures = []
-            for number, target in enumerate(targets):
-                old = job_for(target, target.legacy, settings, scratch)
-                old["python"] = legacy_python
+        pool, lock = ThreadPoolExecutor(min(os.cpu_count() or 1, 4)), Lock()
+
+        def attempt(number: int, target: Target) -> tuple[Verdict, Attempt | None]:
+            with lock:  # Jobs share their copies of the sources.
+                old = job_for(target, target.legacy, settings, scratch) | {"python": legacy_python}
                 new = job_for(target, target.ported, settings, scratch)
-                futures.append(
-                    pool.submit(_verify_one, target, old, new, policies, scratch / f"{number}.npz")
-                )
+            first = _verify_one(target, old, new, policies, scratch / f"{number}.npz")
+            has_failed = first[1] is not None and "error" in first[1].result
+            if not (has_failed and target.found and target.qualname != BUILT_IN):
+                return first
+            # A config that was read without running it may be incomplete.
+            second = attempt(number, replace(target, found={}))
+            note = f"The project's config was not used, since with it: {first[0].reasons[0]}"
+            second[0].notes.append(note)
+            return first if second[0].status == NOT_CHECKED else second
+
+        try:
+            futures = [pool.submit(attempt, *numbered) for numbered in enumerate(targets)]
             attempts = [future.result() for future in progress(futures, "Verifying")]
         finally:
             pool.shutdown(cancel_futures=True)
