@@ -55,10 +55,6 @@ class Editor:
         self._removed_statements: set[ast.AST] = set()
         self.newline = "\r\n" if "\r\n" in self.text else "\n"
 
-    @property
-    def has_edits(self) -> bool:
-        return bool(self._edits)
-
     @cached_property
     def indent_unit(self) -> str:
         first = re.search(r"^(?:def|class|if|for|with) .*:\s*\n([ \t]+)\S", self.text, re.MULTILINE)

@@ -42,8 +42,9 @@ def apply(family: Family) -> None:
             calls = method.tree.find(cst.Call)
             old = [call for call in calls if dotted(call.func) == f"self.{name}.value_function"]
             method.edit(dict.fromkeys(old, f"self.{name}.values_from(self.{attribute})"))
+        run = family.reached_from("forward", "value_function")
         for method, tree in family.trees():
-            if method.name in family.reached_from("forward", "value_function"):
+            if method.name in run:
                 if any(_calls(name, call) for call in tree.find(cst.Call)):
                     raise Obstacle(f"{method} calls self.{name} in a way that is not understood")
 
