@@ -15,20 +15,20 @@ from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import hooks
 from rlmodule_rnn.fast.minibatches import holds_only_tensors, minibatches
 from rlmodule_rnn.fast.stand_in import Notices, StandIn, with_stand_ins
 from rlmodule_rnn.fast.train_batch import AddBootstrapSteps, BuildTrainBatch, EstimateAdvantages
 
 
-class _FastBatches(_ray.LearnerHooks):
+class _FastBatches(hooks.LearnerHooks):
     config: Any
     stand_ins: ClassVar[tuple[type[StandIn], ...]] = (AddBootstrapSteps, BuildTrainBatch)
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._notices = Notices()
-        reason = _ray.misfit()
+        reason = hooks.misfit()
         if self.config.torch_compile_learner:
             reason = "`torch_compile_learner` is set"
         if reason:
@@ -64,13 +64,13 @@ class FastPPOLearner(_FastBatches, PPOTorchLearner):
             lr_or_lr_schedule=config.lr,
         )
 
-    def minibatches_to_run(self, plan: _ray.MinibatchPlan) -> Iterable[Any] | None:
+    def minibatches_to_run(self, plan: hooks.MinibatchPlan) -> Iterable[Any] | None:
         if holds_only_tensors(plan.batch):
             return self._reporting_the_last(plan)
         self._notices.gives_way("minibatches and the loss", "a column is not a tensor")
         return None
 
-    def _reporting_the_last(self, plan: _ray.MinibatchPlan) -> Iterator[Any]:
+    def _reporting_the_last(self, plan: hooks.MinibatchPlan) -> Iterator[Any]:
         """RLlib reports only the last minibatch's loss, and there its own code runs."""
         try:
             for number, minibatch in enumerate(minibatches(plan), start=1):

@@ -11,7 +11,7 @@ import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
-from rlmodule_rnn._ray import MinibatchPlan
+from rlmodule_rnn._ray.hooks import MinibatchPlan
 from rlmodule_rnn.nests import map_leaves
 
 

@@ -21,7 +21,7 @@ from ray.rllib.utils.spaces.space_utils import (
     unsquash_action,
 )
 
-from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn.fast.stand_in import Notices, StandIn, Unsupported, episode_key
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.nests import map_leaves, stack, unstack
@@ -64,14 +64,14 @@ class GatherInputs(StandIn):
     def __init__(self, originals: Sequence[Any], notices: Notices) -> None:
         super().__init__(originals, notices)
         self._initial_states: dict[int, Any] = {}
-        self._device = _ray.device_of(originals[-1])
+        self._device = hooks.device_of(originals[-1])
 
     def run(self, rl_module: Any, batch: Any, episodes: Any, shared_data: Any, explore: Any) -> Any:
         if Columns.STATE_IN in batch:
             raise Unsupported("a connector supplies the state")
         if not isinstance(episodes[0], MultiAgentEpisode):
             inputs = self._inputs(rl_module, batch, episodes)
-            _ray.note_rows(shared_data, [e.id_ for e in episodes], rl_module.is_stateful())
+            hooks.note_rows(shared_data, [e.id_ for e in episodes], rl_module.is_stateful())
             return inputs
 
         acting = defaultdict(list)
@@ -81,14 +81,14 @@ class GatherInputs(StandIn):
                     acting[own.module_id].append(own)
         inputs = {name: self._inputs(rl_module[name], batch, own) for name, own in acting.items()}
         rows = {name: [episode_key(e)[:2] for e in own] for name, own in acting.items()}
-        _ray.note_rows(shared_data, rows, any(rl_module[name].is_stateful() for name in acting))
+        hooks.note_rows(shared_data, rows, any(rl_module[name].is_stateful() for name in acting))
         return inputs
 
     def _inputs(self, module: Any, batch: Any, episodes: Sequence[Any]) -> dict[str, Any]:
         keys = [episode_key(episode) for episode in episodes] if batch else []
         items = {name: _one_item_each(name, column, keys) for name, column in batch.items()}
         if Columns.OBS not in batch:
-            items[Columns.OBS] = [_ray.latest(episode.observations) for episode in episodes]
+            items[Columns.OBS] = [buffers.latest(episode.observations) for episode in episodes]
         states = None
         if module.is_stateful():
             states = stack([self._state(module, episode) for episode in episodes])
@@ -104,7 +104,7 @@ class GatherInputs(StandIn):
 
     def _state(self, module: Any, episode: Any) -> Any:
         if episode.t and (states := episode.extra_model_outputs.get(Columns.STATE_OUT)) is not None:
-            return _ray.latest(states)
+            return buffers.latest(states)
         return self.initial_state(module)
 
     def initial_state(self, module: Any) -> Any:
@@ -143,7 +143,7 @@ class ScatterOutputs(StandIn):
         self._converts = self._bounds.normalize_actions or self._bounds.clip_actions
 
     def run(self, rl_module: Any, batch: Any, episodes: Any, shared_data: Any, explore: Any) -> Any:
-        rows, has_time = _ray.noted_rows(shared_data)
+        rows, has_time = hooks.noted_rows(shared_data)
         if rows is None:
             raise Unsupported("no connector has noted which episode each row belongs to")
         if isinstance(rows, list) and len(set(rows)) != len(rows):

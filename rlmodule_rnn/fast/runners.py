@@ -12,7 +12,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn.fast.lockstep import Lockstep, reader_of_episodes
 from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
 from rlmodule_rnn.fast.stand_in import Notices, with_stand_ins
@@ -26,11 +26,11 @@ def _to_numpy(episodes: Iterable[Any]) -> None:
     for episode in episodes:
         for own in getattr(episode, "agent_episodes", {None: episode}).values():
             if len(own) and not own.is_numpy:
-                _ray.finalize_buffers(own, stack)
+                buffers.finalize(own, stack)
         episode.to_numpy()
 
 
-class _FastRunner(_ray.RunnerHooks):
+class _FastRunner(hooks.RunnerHooks):
     config: Any
     episodes_to_numpy: bool
 
@@ -48,7 +48,7 @@ class _FastRunner(_ray.RunnerHooks):
     def around_sampling(
         self, sample: Callable[[], list[Any]], request: dict[str, Any]
     ) -> list[Any]:
-        if reason := _ray.misfit():
+        if reason := hooks.misfit():
             self._notices.gives_way("sampling", reason)
             return sample()
         pipelines, converts = (self.env_to_module, self.module_to_env), self.episodes_to_numpy

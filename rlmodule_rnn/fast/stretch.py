@@ -10,7 +10,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 
-from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import buffers
 from rlmodule_rnn.nests import combine, map_leaves, stack, unstack
 
 
@@ -66,22 +66,22 @@ class _Stretch:
             return combine(np.concatenate, [stack(earlier), new]) if earlier else new
 
         columns = self.obs, self.actions, self.rewards
-        _ray.extend_buffers(episode, columns, self.outputs, extended)
+        buffers.extend(episode, columns, self.outputs, extended)
         episode.infos.extend([infos[env] or {} for infos in self.infos[start:stop]])
         episode.t += stop - start
         episode.is_terminated = self.terminateds[stop - 1, env]
         episode.is_truncated = self.truncateds[stop - 1, env]
-        _ray.set_times(episode, self.times[began], self.times[stop - 1], is_new=began < start)
+        buffers.set_times(episode, self.times[began], self.times[stop - 1], is_new=began < start)
 
 
 def _continuation(episode: Any, horizon: int) -> Any:
     """What `episode.cut` gives, for an episode that may have become arrays already."""
     if not episode.is_numpy:
         return episode.cut(len_lookback_buffer=horizon)
-    count = min(horizon, len(episode) + _ray.contents(episode.rewards)[1])
+    count = min(horizon, len(episode) + buffers.contents(episode.rewards)[1])
 
     def last(buffer: Any, rows: int) -> list[Any]:
-        data, _ = _ray.contents(buffer)
+        data, _ = buffers.contents(buffer)
         return unstack(map_leaves(lambda x: x[len(x) - rows :].copy(), data), rows)
 
     return SingleAgentEpisode(

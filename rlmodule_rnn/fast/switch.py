@@ -7,7 +7,7 @@ from typing import Any
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import hooks
 from rlmodule_rnn.fast.learners import FastAPPOLearner, FastIMPALALearner, FastPPOLearner
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
 from rlmodule_rnn.fast.stand_in import Notices
@@ -22,14 +22,14 @@ LEARNERS = {
 def switch_off(config: Any) -> None:
     if config.env_runner_cls in _RUNNERS:
         config.env_runners(env_runner_cls=None)
-    if _ray.chosen_learner(config) in LEARNERS.values():
+    if hooks.chosen_learner(config) in LEARNERS.values():
         config.learners(learner_class=None)
 
 
 def switch_on(config: Any) -> None:
     switch_off(config)
     notices, evaluation = Notices(), config.evaluation_config
-    if reason := _ray.misfit():
+    if reason := hooks.misfit():
         return notices.gives_way("everything", reason)
     if config.output or (isinstance(evaluation, dict) and evaluation.get("output")):
         notices.gives_way("sampling", "`output` records the episodes")

@@ -19,7 +19,7 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets
 from ray.rllib.utils.spaces.space_utils import BatchedNdArray
 
-from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn.fast.stand_in import StandIn, Unsupported, episode_key
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.nests import combine, map_leaves, stack
@@ -64,8 +64,8 @@ class AddBootstrapSteps(StandIn):
             masks[key] = [True] * len(own) + [False]
             terminateds[key] = [*running, bool(own.is_terminated), False]
             truncateds[key] = [*running, bool(own.is_truncated), False]
-            _ray.repeat_last_step(own, partial(map_leaves, _repeat_last))
-        _ray.note_loss_mask(shared_data)
+            buffers.repeat_last_step(own, partial(map_leaves, _repeat_last))
+        hooks.note_loss_mask(shared_data)
         return {
             Columns.LOSS_MASK: masks,
             Columns.TERMINATEDS: terminateds,
@@ -84,7 +84,7 @@ def _recorded(episode: Any) -> dict[str, Any]:
 
 
 def _steps(buffer: Any, count: int) -> Any:
-    data, first = _ray.contents(buffer)
+    data, first = buffers.contents(buffer)
     if isinstance(data, list) and not buffer.finalized:
         return stack(data[first : first + count])
     return map_leaves(lambda x: x[first : first + count], data)
@@ -116,7 +116,7 @@ def _row_states(episode: Any, initial: Any, width: int) -> list[Any]:
     """The state before the first step of each row."""
     if (states := episode.extra_model_outputs.get(Columns.STATE_OUT)) is None:
         raise Unsupported("an episode has not recorded its states")
-    data, first = _ray.contents(states)
+    data, first = buffers.contents(states)
     if episode.t_started and not first:
         raise Unsupported("an episode lacks the state from before it was cut")
 
@@ -155,7 +155,7 @@ class BuildTrainBatch(StandIn):
         }
         for name, columns in result.items():
             if Columns.SEQ_LENS in columns:
-                _ray.note_padding(shared_data, name)
+                hooks.note_padding(shared_data, name)
         return self.originals[-1](rl_module=rl_module, batch=result, episodes=episodes)
 
     def _columns(self, module: Any, batch: Any, episodes: list[Any]) -> dict[str, Any]:

@@ -1,0 +1,141 @@
+"""Every private or version-dependent use of Ray, each with its reason.
+
+Those of the fast path are in `hooks.py` and `buffers.py`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import ray
+import tree
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleConfig, RLModuleSpec
+from ray.rllib.env.env_context import EnvContext
+from ray.tune.registry import ENV_CREATOR, _global_registry
+from ray.tune.search.sample import Domain
+
+ConnectorFactory = Callable[..., Any]
+
+RELEASE = tuple(map(int, ray.__version__.split(".")[:2]))
+
+#: `evaluation_config` sets attributes by their private names.
+ENV_TO_MODULE_KEY = "_env_to_module_connector"
+
+
+def reraise_setup_error(args: tuple[Any, ...]) -> None:
+    """Raise the AttributeError that `RLModuleSpec.build` is about to hide.
+
+    `build` answers any AttributeError by calling the constructor again with an
+    `RLModuleConfig`, which only ever reports that this signature is deprecated.
+    """
+    error = sys.exc_info()[1]
+    if args and isinstance(args[0], RLModuleConfig) and isinstance(error, AttributeError):
+        raise error
+
+
+def search_choices(value: Any) -> list[Any] | None:
+    """The listed values if `value` is one of Tune's search spaces, which share no interface."""
+    if isinstance(value, dict):
+        return value.get("grid_search")
+    return getattr(value, "categories", []) if isinstance(value, Domain) else None
+
+
+def module_specs(config: Any) -> list[RLModuleSpec]:
+    """The spec objects that the user set; the public property returns merged copies."""
+    specs: list[RLModuleSpec] = []
+    for spec in search_choices(config._rl_module_spec) or [config._rl_module_spec]:
+        if isinstance(spec, MultiRLModuleSpec):
+            spec = spec.rl_module_specs
+        specs += spec.values() if isinstance(spec, dict) else filter(None, [spec])
+    return specs
+
+
+def connector_factories(config: Any) -> tuple[ConnectorFactory | None, ConnectorFactory | None]:
+    """The user's env-to-module and learner connector factories, which have no getter."""
+    return config._env_to_module_connector, config._learner_connector
+
+
+def align_states(connectors: list[ConnectorV2]) -> None:
+    """Give a token state to each stateless connector that comes before one with state.
+
+    A pipeline has its n-th connector merge the n-th state that is not empty. So a stateless one
+    in front of a filter would merge the runners' statistics into nothing, at every iteration.
+    """
+
+    def token(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {"stateless": True}
+
+    stateless = [type(c).get_state is ConnectorV2.get_state for c in connectors]
+    count = max((i for i, is_stateless in enumerate(stateless) if not is_stateless), default=0)
+    for connector, is_stateless in zip(connectors[:count], stateless, strict=False):
+        if is_stateless:
+            connector.get_state = connector.merge_states = token
+    names = [type(connector).__name__ for connector in connectors[:count]]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        warnings.warn(
+            f"Two connectors are called {repeated[0]}, so RLlib cannot merge the state of "
+            f"{type(connectors[count]).__name__} across env runners. Make one of them a subclass.",
+            stacklevel=2,
+        )
+
+
+def is_atari(config: Any) -> bool:
+    """The public property makes the env to find out, which is slow or fails for other envs."""
+    is_worth_asking = "ale_py" in sys.modules or "ale_py" in str(config.env)
+    return bool(config.is_atari if is_worth_asking else config._is_atari)
+
+
+def explicit_model_config(config: Any) -> dict[str, Any]:
+    """What the user passed as `model_config`; the public property mixes defaults in."""
+    given = config._model_config
+    return given if isinstance(given, dict) else dataclasses.asdict(given)
+
+
+def set_lookback(episode: Any, key: str, value: Any) -> None:
+    """Make `value` the output just before the episode's chunk; no public setter can add one."""
+    buffer = episode.extra_model_outputs[key]
+    if buffer.finalized:
+        buffer.data = tree.map_structure(
+            lambda x, column: np.concatenate([[x], column[buffer.lookback :]]), value, buffer.data
+        )
+    else:
+        buffer.data = [value, *buffer.data[buffer.lookback :]]
+    buffer.lookback = 1
+
+
+def make_env(config: Any) -> Any:
+    """The config's env, or None if only an env runner can make it. The registry has no getter."""
+    creator = config.env
+    if isinstance(creator, str):
+        is_known = _global_registry.contains(ENV_CREATOR, creator)
+        creator = _global_registry.get(ENV_CREATOR, creator) if is_known else None
+    return creator(EnvContext(config.env_config, worker_index=0)) if creator else None
+
+
+def saved_connector_factories(config: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The env-to-module and module-to-env factories, which a config saves under private names."""
+    return config.get("_env_to_module_connector"), config.get("_module_to_env_connector")
+
+
+def freeze_statistics(connector: Any) -> None:
+    """RLlib's filter takes `update_stats` only in its constructor."""
+    if isinstance(connector, MeanStdFilter):
+        connector._update_stats = False
+
+
+def advance_schedules(learner: Any, env_steps: int) -> None:
+    """A learner moves its schedules only after an update, so the first would use their start."""
+    for optimizer, schedule in learner._optimizer_lr_schedules.items():
+        if schedule is not None:
+            learner._set_optimizer_lr(optimizer, lr=schedule.update(timestep=env_steps))
+    if (entropy := getattr(learner, "entropy_coeff_schedulers_per_module", None)) is not None:
+        for module_id, _ in learner.module.items():
+            entropy[module_id].update(timestep=env_steps)

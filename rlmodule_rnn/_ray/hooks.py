@@ -1,0 +1,181 @@
+"""Where the fast path enters RLlib's env runners, connectors and learners.
+
+It stands in for code that RLlib may change in any release, so it runs only on releases against
+which tests/test_fast_*.py have held it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import pydoc
+from collections.abc import Iterable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import ray
+
+_FAST_RELEASES = ("2.61",)
+_OVERRIDDEN = {
+    "env.single_agent_env_runner.SingleAgentEnvRunner": (
+        "_sample _make_on_episode_callback _new_episode _increase_sampled_metrics"
+    ),
+    "env.multi_agent_env_runner.MultiAgentEnvRunner": "_sample _make_on_episode_callback",
+    "env.env_runner.EnvRunner": "_try_env_step _reset_envs_and_episodes _log_env_steps",
+    "core.learner.learner.Learner": "_make_batch_if_necessary _create_iterator_if_necessary",
+    "core.learner.torch.torch_learner.TorchLearner": "_compute_off_policyness",
+    "utils.minibatch_utils.MiniBatchCyclicIterator": "_len_and_step",
+}
+
+
+def misfit() -> str | None:
+    """Why the fast path cannot run on this Ray, if so."""
+    if ".".join(ray.__version__.split(".")[:2]) not in _FAST_RELEASES:
+        return f"it is checked on Ray {', '.join(_FAST_RELEASES)}, and this is {ray.__version__}"
+    for path, methods in _OVERRIDDEN.items():
+        owner = pydoc.locate(f"ray.rllib.{path}")
+        for method in methods.split():
+            if not hasattr(owner, method):
+                return f"this Ray has no {path.rpartition('.')[2]}.{method}"
+    return None
+
+
+def chosen_learner(config: Any) -> Any:
+    """The learner class that was set, if any; the public property falls back on the default."""
+    return config._learner_class
+
+
+def device_of(numpy_to_tensor: Any) -> Any:
+    """Where that connector puts tensors, or None for the CPU."""
+    device = numpy_to_tensor._device
+    return None if device is None or str(device) == "cpu" else device
+
+
+# Connectors tell each other, and the learner, what they did through these keys of `shared_data`.
+
+
+def note_rows(shared_data: dict[str, Any], rows: Any, has_time: bool) -> None:
+    """`rows` lists episode IDs or, for each module, pairs of an episode ID and an agent."""
+    shared_data["memorized_map_structure"] = rows
+    if has_time:
+        shared_data["_added_single_ts_time_rank"] = True
+
+
+def noted_rows(shared_data: dict[str, Any]) -> tuple[Any, bool]:
+    has_time = shared_data.get("_added_single_ts_time_rank", False)
+    return shared_data.get("memorized_map_structure"), has_time
+
+
+def note_loss_mask(shared_data: dict[str, Any]) -> None:
+    shared_data["_added_loss_mask_for_valid_episode_ts"] = True
+
+
+def note_padding(shared_data: dict[str, Any], module_id: Any) -> None:
+    shared_data[f"_zero_padded_for_mid={module_id}"] = True
+
+
+def _alias(name: str) -> Any:
+    return property(attrgetter(name), lambda self, value: setattr(self, name, value))
+
+
+class RunnerHooks:
+    """Goes before an env runner among the bases, to open up its sampling loop.
+
+    The class in between defines `around_sampling`, `before_env_step` and `episode_ended`.
+    """
+
+    #: Callbacks are not called for these.
+    unheard_events: frozenset[str] = frozenset()
+    #: Whether `episode_ended` is called.
+    watches_endings = False
+
+    env_to_module, module_to_env = _alias("_env_to_module"), _alias("_module_to_env")
+    episodes, next_inputs = _alias("_ongoing_episodes"), _alias("_cached_to_module")
+    callback_objects, weights_version = _alias("_callbacks"), _alias("_weights_seq_no")
+    step_envs, begin_episode = _alias("_try_env_step"), _alias("_new_episode")
+
+    def reset_if_needed(self: Any, explore: bool, force: bool) -> None:
+        if force or self._needs_initial_reset:
+            self._reset_envs_and_episodes(explore)
+
+    def count_sample(self: Any, steps: int, ended: list[Any], running: list[Any]) -> None:
+        self._done_episodes_for_metrics.extend(ended)
+        for episode in running:
+            self._ongoing_episodes_for_metrics[episode.id_].append(episode)
+        self._log_env_steps(metric=self._metrics_num_env_steps_sampled, num_steps=steps)
+        self._increase_sampled_metrics(steps, len(ended))
+
+    def _sample(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.around_sampling(partial(_stock(super())._sample, *args, **kwargs), kwargs)
+
+    def _try_env_step(self: Any, *args: Any, **kwargs: Any) -> Any:
+        self.before_env_step()
+        return _stock(super())._try_env_step(*args, **kwargs)
+
+    def _make_on_episode_callback(self: Any, which: str, *args: Any, **kwargs: Any) -> None:
+        if which not in self.unheard_events:
+            _stock(super())._make_on_episode_callback(which, *args, **kwargs)
+        if which == "on_episode_end" and self.watches_endings:
+            index, episodes = args
+            self.episode_ended(episodes[index])
+
+
+def _stock(parent: Any) -> Any:
+    """`super()` in a mixin, whose parent a type checker cannot know."""
+    return parent
+
+
+@dataclasses.dataclass(frozen=True)
+class MinibatchPlan:
+    """How RLlib, with its learners agreed, is about to cut a batch."""
+
+    batch: Any
+    count: int
+    shuffle: bool
+    #: For each module, the rows of the batch and those of a minibatch.
+    rows_and_step: dict[Any, tuple[int, int]]
+
+
+class LearnerHooks:
+    """Goes before a learner among the bases, to open up its update."""
+
+    is_fast = False
+    #: False during a gradient step whose metrics the next one would overwrite.
+    is_reported = True
+    _learner_connector: Any
+
+    def pipeline_to_run(self, pipeline: Any) -> Any:
+        raise NotImplementedError
+
+    def minibatches_to_run(self, plan: MinibatchPlan) -> Iterable[Any] | None:
+        """None leaves them to RLlib."""
+        return None
+
+    def _make_batch_if_necessary(self, training_data: Any, *args: Any, **kwargs: Any) -> Any:
+        stock = _stock(super())
+        # IMPALA's learner thread comes here too, but with a batch.
+        if not (self.is_fast and training_data.episodes and self._learner_connector):
+            return stock._make_batch_if_necessary(training_data, *args, **kwargs)
+        pipeline = self._learner_connector
+        self._learner_connector = self.pipeline_to_run(pipeline)
+        try:
+            return stock._make_batch_if_necessary(training_data, *args, **kwargs)
+        finally:
+            self._learner_connector = pipeline
+
+    def _create_iterator_if_necessary(self, *args: Any, **kwargs: Any) -> Any:
+        cutter = _stock(super())._create_iterator_if_necessary(*args, **kwargs)
+        if not self.is_fast or type(cutter).__name__ != "MiniBatchCyclicIterator":
+            return cutter
+        sizes = {
+            name: cutter._len_and_step(own, cutter._minibatch_size)
+            for name, own in cutter._batch.policy_batches.items()
+        }
+        count, shuffle = cutter._num_total_minibatches, cutter._shuffle_batch_per_epoch
+        return (
+            self.minibatches_to_run(MinibatchPlan(cutter._batch, count, shuffle, sizes)) or cutter
+        )
+
+    def _compute_off_policyness(self, *args: Any, **kwargs: Any) -> None:
+        if self.is_reported:
+            _stock(super())._compute_off_policyness(*args, **kwargs)
