@@ -24,6 +24,7 @@ from migrate.project.discover import discover, enclosing_package
 from migrate.project.index import Project
 from migrate.project.source import Source, read_source
 from migrate.project.store import Change
+from migrate.project.text import decode
 from migrate.rewrite.emitter import why_not_rewritable
 from migrate.rewrite.todos import is_accepted_in, with_todos
 from migrate.tidy import Tidier
@@ -162,7 +163,7 @@ def plan_migration(
     for _ in range(3):
         marked = draft.with_todos(findings)
         tidied = marked | tidier.tidied(marked)
-        if all(tidied[path].count(b"\n") == data.count(b"\n") for path, data in marked.items()):
+        if all(len(tidied[p].splitlines()) == len(data.splitlines()) for p, data in marked.items()):
             draft.contents |= tidied
             break
         # The formatter has moved lines, and the findings on them.
@@ -183,8 +184,9 @@ def plan_migration(
 
 
 def _line_map(change: Change) -> dict[int, int]:
-    versions = [change.before, change.after]
-    if change.path.suffix == ".ipynb":
-        versions = [read_source(change.path, data).text.encode() for data in versions]
-    old, new = (data.splitlines() for data in versions)
-    return line_map(old, new)
+    def lines(data: bytes) -> list[bytes]:
+        is_notebook = change.path.suffix == ".ipynb"
+        text = read_source(change.path, data).text if is_notebook else decode(data)[1]
+        return text.encode().splitlines()
+
+    return line_map(lines(change.before), lines(change.after))

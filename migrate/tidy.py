@@ -52,14 +52,16 @@ class Tidier:
 
     def _tidied(self, path: Path, data: bytes) -> bytes:
         source = self.original.source(path)
-        if source is None or source.encoding != "utf-8":
+        if source is None:
             return data
+        # Ruff reads only UTF-8, and drops a byte order mark.
+        before, after = source.text.encode(), source.encoding.decode(data).encode()
+        return source.encode(self._as_clean_as(path, before, after).decode())
+
+    def _as_clean_as(self, path: Path, before: bytes, data: bytes) -> bytes:
         if path not in self._was_clean:
-            is_formatted = _ruff(path, source.data, "format") == (0, source.data)
-            self._was_clean[path] = (
-                is_formatted,
-                not _ruff(path, source.data, "check", "--no-fix")[0],
-            )
+            is_formatted = _ruff(path, before, "format") == (0, before)
+            self._was_clean[path] = is_formatted, not _ruff(path, before, "check", "--no-fix")[0]
         is_formatted, is_linted = self._was_clean[path]
         if is_formatted and _TODO in data:
             data = _with_pragmas(path, data)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import linecache
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -27,6 +27,7 @@ from migrate.verify.made_up import MadeUpEnv
 from migrate.verify.passes import seed_everything
 
 _LACKS_STATE = re.compile(r"'NoneType' object|list index out of range|not enough values|'state_in'")
+_USES_STATE = re.compile(r"state|seq_lens|hidden|STATE_IN|add_time")
 
 
 def run(job: dict[str, Any]) -> dict[str, Any]:
@@ -94,11 +95,9 @@ def _examine(cls: type, job: dict[str, Any], loader: Loader) -> tuple[list[Findi
 
 
 def _is_about_state(error: BaseException) -> bool:
-    with contextlib.suppress(OSError):
-        if (place := place_of_error(error)) and _LACKS_STATE.search(str(error)):
-            line = place[0].read_text(errors="replace").splitlines()[place[1] - 1]
-            return re.search(r"state|seq_lens|hidden|STATE_IN|add_time", line) is not None
-    return False
+    place = place_of_error(error)
+    line = linecache.getline(str(place[0]), place[1]) if place else ""
+    return bool(_LACKS_STATE.search(str(error)) and _USES_STATE.search(line))
 
 
 def _failure(cls: type, error: BaseException, job: dict[str, Any]) -> Finding:

@@ -12,6 +12,7 @@ from pathspec import GitIgnoreSpec
 from migrate import codes
 from migrate.codes import Finding
 from migrate.errors import MigrateError
+from migrate.project.text import decode
 
 _NEVER = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 
@@ -98,10 +99,14 @@ def _walk(
 
 def _ignores_in(folder: Path) -> Iterator[tuple[Path, GitIgnoreSpec]]:
     try:
-        lines = (folder / ".gitignore").read_text("utf-8-sig", "replace").splitlines()
+        _, text = decode((folder / ".gitignore").read_bytes())
     except OSError:
         return
-    yield folder, GitIgnoreSpec.from_lines(filter(_is_valid_pattern, lines))
+    except UnicodeDecodeError as error:
+        raise MigrateError(
+            f"{folder / '.gitignore'} is not valid {error.encoding}. Save it as UTF-8."
+        ) from None
+    yield folder, GitIgnoreSpec.from_lines(filter(_is_valid_pattern, text.splitlines()))
 
 
 def _is_valid_pattern(line: str) -> bool:

@@ -31,10 +31,10 @@ def parse(text: str) -> ast.Module:
 class _Cell:
     #: Where the JSON value of `source` is in the file.
     span: tuple[int, int]
-    text: str
     header: str
     #: With its magics masked; None if it is not Python.
     code: str | None
+    newline: str
 
 
 class Notebook:
@@ -60,12 +60,13 @@ class Notebook:
         )
 
     def _add(self, number: int, span: tuple[int, int], text: str) -> None:
+        newline, text = "\r\n" if "\r\n" in text else "\n", text.replace("\r\n", "\n")
         header = match[0] if (match := _HEADER.match(text)) else ""
         known = len(self._magics)
         is_other_language = not header and text.lstrip().startswith("%%")
         code = None if is_other_language else self._masked(text[len(header) :])
         self.left_out += [(number, x) for x in ([text] if code is None else self._magics[known:])]
-        self._cells[number] = _Cell(span, text, header, code)
+        self._cells[number] = _Cell(span, header, code, newline)
 
     def _masked(self, code: str) -> str | None:
         """Only a line that Python stumbles on is a magic: `% n` may continue an expression."""
@@ -106,7 +107,8 @@ class Notebook:
         text = self.text
         for cell, code in reversed(edits):
             start, end = cell.span
-            text = text[:start] + self._as_json(cell.header + code, text[start:end]) + text[end:]
+            source = (cell.header + code).replace("\n", cell.newline)
+            text = text[:start] + self._as_json(source, text[start:end]) + text[end:]
         return text
 
     def _as_json(self, code: str, old: str) -> str:

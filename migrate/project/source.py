@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import codecs
-import io
 import re
 import tokenize
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.project.notebook import Notebook, parse
 from migrate.project.scopes import Scope
+from migrate.project.text import Encoding, declared_encoding, decode
 
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 150
@@ -30,7 +29,7 @@ class UnreadableSource(Exception):
 class Source:
     path: Path
     data: bytes
-    encoding: str
+    encoding: Encoding
     text: str
     tree: ast.Module
     #: For a notebook, whose `text` is its code cells as one script.
@@ -41,7 +40,7 @@ class Source:
         return Scope(self.tree, None)
 
     def encode(self, text: str) -> bytes:
-        return (self.notebook.with_script(text) if self.notebook else text).encode(self.encoding)
+        return self.encoding.encode(self.notebook.with_script(text) if self.notebook else text)
 
     def check_depth(self) -> None:
         """libcst recurses for each level, partly in native code that cannot recover."""
@@ -57,11 +56,22 @@ class Source:
 
 
 def _read_notebook(path: Path, data: bytes) -> Source:
-    encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
-    if not re.search(rb"rllib|rlmodule_rnn|\bray\b|_reward_mean|sgd_", data):
+    encoding, text = decode(data)
+    if not re.search(r"rllib|rlmodule_rnn|\bray\b|_reward_mean|sgd_", text):
         return Source(path, data, encoding, "", parse(""))
-    notebook = Notebook(data.decode(encoding))
+    notebook = Notebook(text)
     return Source(path, data, encoding, notebook.script, parse(notebook.script), notebook)
+
+
+def _python_encoding(data: bytes) -> Encoding:
+    declared = declared_encoding(data)
+    if declared.is_wide:
+        name = declared.codec[:6].upper()
+        raise SyntaxError(f"it is {name}, which Python cannot run; save it as UTF-8")
+    # Where the first lines are not UTF-8, decoding gives a better message than this would.
+    lines = (line.decode("ascii", "replace").encode() for line in data.splitlines(keepends=True))
+    codec, _ = tokenize.detect_encoding(lines.__next__)
+    return declared if declared.mark else Encoding(codec)
 
 
 def read_source(path: Path, data: bytes | None = None) -> Source:
@@ -74,16 +84,14 @@ def read_source(path: Path, data: bytes | None = None) -> Source:
                 message = f"{size / 1e6:.1f} MB is over the limit of {MAX_BYTES / 1e6:.0f} MB"
                 raise UnreadableSource(path, 1, codes.OVER_LIMIT, message)
             data = path.read_bytes()
-        if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise SyntaxError("it is UTF-16, which Python cannot run; save it as UTF-8")
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-        text = data.decode(encoding)
+        encoding, text = _python_encoding(data).read(data)
         return Source(path, data, encoding, text, parse(text))
     except (RecursionError, MemoryError):
         raise UnreadableSource(path, 1, codes.OVER_LIMIT, "too deeply nested to parse") from None
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
-        message = f"not valid {error.encoding}; save it as UTF-8 or add a `# coding:` line"
+        message = f"not valid {error.encoding}; save it as UTF-8"
+        message += " or add a `# coding:` line" * (path.suffix == ".py")
         raise UnreadableSource(path, line, codes.UNPARSABLE, message) from None
     except SyntaxError as error:
         raise UnreadableSource(path, error.lineno or 1, codes.UNPARSABLE, error.msg) from None

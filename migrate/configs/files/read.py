@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,7 +13,9 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from migrate.configs import table as known
+from migrate.project.data import YamlLoader, yaml_problem
 from migrate.project.source import MAX_BYTES
+from migrate.project.text import Encoding, decode, line_at
 
 #: Only RLlib has these, so one of them marks a mapping of mostly known keys as its config.
 _TELLING = (known.OLD_KEYS - known.COMMON_WORDS) | known.SWITCHES | {"observation_filter"}
@@ -56,18 +57,12 @@ def plain(node: Node | None) -> Any:
         return ...
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(YamlLoader):
     def flatten_mapping(self, node: MappingNode) -> None:
         """The base class would rewrite the nodes of the file."""
 
     def construct_mapping(self, node: MappingNode, deep: bool = False) -> dict[Any, Any]:
         return {key: self.construct_object(value, True) for key, (_, value) in pairs(node).items()}
-
-
-# JSON and most people take `1e-4` for a number, which YAML 1.1 does not.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
-)
 
 
 @dataclass(eq=False)
@@ -92,17 +87,17 @@ class Config:
 class DataFile:
     path: Path
     data: bytes
-    encoding: str
+    encoding: Encoding
     text: str
     roots: list[Node] = field(default_factory=list)
     #: The line and the reason, if it speaks of RLlib and cannot be parsed.
     problem: tuple[int, str] | None = None
 
     def encode(self, text: str) -> bytes:
-        return text.encode(self.encoding)
+        return self.encoding.encode(text)
 
     def line_of(self, node: Node) -> int:
-        return self.text.count("\n", 0, node.start_mark.index) + 1
+        return line_at(self.text, node.start_mark.index)
 
     def walk(self, skip: set[str]) -> Iterator[MappingNode]:
         queue, seen = list(self.roots), set()
@@ -160,9 +155,14 @@ def read_data_file(path: Path, data: bytes | None = None) -> DataFile | None:
         if _RECORDS.fullmatch(path.name) or (data is None and path.stat().st_size > MAX_BYTES):
             return None
         data = path.read_bytes() if data is None else data
+        file = DataFile(path, data, *decode(data))
     except OSError:
         return None
-    file = DataFile(path, data, *_decoded(data))
+    except UnicodeDecodeError as error:
+        text = error.object.decode(error.encoding, "replace")
+        file = DataFile(path, error.object, Encoding(error.encoding), text)
+        file.problem = 1, f"not valid {error.encoding}; save it as UTF-8"
+        return file if _MENTION.search(text) else None
     if not (words := set(_MENTION.findall(file.text))):
         return None
     # JSON allows tabs where YAML does not.
@@ -170,17 +170,6 @@ def read_data_file(path: Path, data: bytes | None = None) -> DataFile | None:
     try:
         file.roots = list(yaml.compose_all(text, _Loader))
     except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
         if words & (_TELLING | {"custom_model"}):
-            file.problem = (mark.line + 1 if mark else 1, getattr(error, "problem", "cannot parse"))
+            file.problem = yaml_problem(error, text)
     return file
-
-
-def _decoded(data: bytes) -> tuple[str, str]:
-    for mark, encoding in ((codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be")):
-        if data.startswith(mark) and len(data) % 2 == 0:
-            return encoding, data.decode(encoding, "replace")
-    try:
-        return "utf-8", data.decode()
-    except UnicodeDecodeError:
-        return "latin-1", data.decode("latin-1")

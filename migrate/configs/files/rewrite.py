@@ -69,7 +69,7 @@ def rewrite_data_files(
         text = file.text
         for start, end, new in sorted(edits, reverse=True):
             text = text[:start] + new + text[end:]
-        if edits and file.encode(file.text) == file.data:
+        if edits:
             yield file.path, file.encode(text)
 
 
