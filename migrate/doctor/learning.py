@@ -79,8 +79,8 @@ def check_gradients(subject: Subject) -> Iterator[Finding]:
     loss, state = torch.zeros(()), subject.first_state(1)
     # Through the state too: a layer may feed nothing else.
     for step in subject.rows(1, 6)[0]:
-        outputs = subject.call([[step]], state)
-        state = [new.reshape(old.shape) for new, old in zip(outputs.state, state, strict=True)]
+        outputs = subject.step(step, state)
+        state = outputs.state
         loss = (
             loss
             + outputs.logits.clamp(min=MASKED).sum()

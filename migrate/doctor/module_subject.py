@@ -15,7 +15,7 @@ from torch import Tensor
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.doctor.subject import LENGTHS, Inputs, Outputs, Subject
+from migrate.doctor.subject import LENGTHS, Inputs, Outputs, Subject, shaped_like
 from migrate.verify.made_up import MadeUpEnv
 from migrate.verify.replay import Intercepted, copy_batch
 from migrate.verify.tape import Tape
@@ -117,8 +117,7 @@ class ModuleSubject(Subject):
                 batch[Columns.STATE_IN] = tree.unflatten_as(self.structure, state)
             outputs = self.model.forward_exploration(batch)
             logits.append(outputs[Columns.ACTION_DIST_INPUTS].reshape(1, 1, -1))
-            new = tree.flatten(outputs.get(Columns.STATE_OUT, state))
-            state = [x.reshape(old.shape) for x, old in zip(new, state, strict=True)]
+            state = shaped_like(tree.flatten(outputs.get(Columns.STATE_OUT, state)), state)
         return Outputs(torch.cat(logits, dim=1), values, state)
 
     def mask_in(self, inputs: Inputs, key: str) -> Tensor:

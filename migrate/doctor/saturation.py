@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from migrate import codes
 from migrate.codes import Finding
 from migrate.doctor.subject import Subject
-from migrate.verify import recording
 from migrate.verify.passes import MASKED
 from rlmodule_rnn.masks import choice_sizes
 
@@ -68,16 +67,14 @@ def _play(subject: Subject) -> tuple[Tensor, list[_Watch]]:
         # The model may not allow episodes this long.
         with contextlib.suppress(IndexError):
             for step in subject.rows(1, _STEPS)[0]:
-                outputs = subject.call([[step]], state)
-                state = [
-                    new.reshape(old.shape) for new, old in zip(outputs.state, state, strict=True)
-                ]
+                outputs = subject.step(step, state)
+                state = outputs.state
                 logits.append(outputs.logits.flatten())
     return torch.stack(logits), watches
 
 
 def _greedy(subject: Subject, logits: Tensor) -> Tensor | None:
-    if any(recording.kind_of(leaf) == "Box" for _, leaf in recording.leaves(subject.action_space)):
+    if not subject.is_discrete:
         return None
     return torch.stack(
         [part.argmax(-1) for part in logits.split(choice_sizes(subject.action_space), -1)], -1

@@ -35,7 +35,7 @@ def _gap(found: Tensor, expected: Tensor) -> float:
     return result.largest if result.problem else 0.0
 
 
-def is_random(subject: Subject) -> bool:
+def _is_random(subject: Subject) -> bool:
     outputs = []
     for seed in range(2):
         seed_everything(seed)
@@ -113,7 +113,7 @@ def check_sequences(subject: Subject) -> Iterator[Finding]:
         code = codes.STEP_ONLY if state else codes.TRAINING_DIFFERS
         yield subject.finding(code, evidence, _CELL_CALL, error=error)
         return
-    if is_random(subject):
+    if _is_random(subject):
         yield from _leaks(subject, rows, state, batched)
         return
 

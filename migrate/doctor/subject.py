@@ -8,7 +8,7 @@ import re
 import sysconfig
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,10 @@ def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}".rstrip(": ")
 
 
+def shaped_like(new: list[Tensor], old: list[Tensor]) -> list[Tensor]:
+    return [x.reshape(other.shape) for x, other in zip(new, old, strict=True)]
+
+
 class Subject:
     model: Any
     observation_space: Any
@@ -92,22 +96,29 @@ class Subject:
             for i in range(count)
         ]
 
+    def step(self, inputs: Inputs, state: list[Tensor]) -> Outputs:
+        """The new state has the shapes of the old one."""
+        outputs = self.call([[inputs]], state)
+        return replace(outputs, state=shaped_like(outputs.state, state))
+
     def roll_out(self, row: list[Inputs], state: list[Tensor]) -> Outputs:
         """One row, one step at a time."""
         steps = []
         for inputs in row:
-            steps.append(self.call([[inputs]], state))
-            state = [
-                new.reshape(old.shape) for new, old in zip(steps[-1].state, state, strict=True)
-            ]
+            steps.append(self.step(inputs, state))
+            state = steps[-1].state
         values = [step.values for step in steps if step.values is not None]
         logits = torch.cat([step.logits for step in steps], dim=1)
         return Outputs(logits, torch.cat(values, dim=1) if values else None, state)
 
+    @property
+    def is_discrete(self) -> bool:
+        return all(recording.kind_of(x) != "Box" for _, x in recording.leaves(self.action_space))
+
     def mask_key(self) -> str | None:
         """The observation's entry that is a mask with one flag for each logit, if any."""
         sizes = choice_sizes(self.action_space)
-        if any(recording.kind_of(leaf) == "Box" for _, leaf in recording.leaves(self.action_space)):
+        if not self.is_discrete:
             return None
         for key, space in recording.children(self.observation_space):
             if (
