@@ -227,6 +227,18 @@ TRAPS = {
         PLAIN.replace("self._y", "y"),
         start="def keep(layer, given, out):\n    self._y = out\nself.fc.register_forward_hook(keep)",
     ),
+    "an argument's name is used again": trap(
+        PLAIN.replace("self._y)", "self._y) * self.k"),
+        start="self.k = num_outputs\nnum_outputs = 7\nself.k += num_outputs",
+    ),
+    "an argument changes in a loop": trap(
+        PLAIN.replace("self._y)", "self._y) * self.k"),
+        start="self.k = 0\nfor _ in range(2):\n    self.k += num_outputs\n    num_outputs = 7",
+    ),
+    "a comprehension borrows an argument's name": trap(
+        PLAIN.replace("self._y)", "self._y) * self.k"),
+        start="ones = [1 for num_outputs in range(2)]\nself.k = len(ones) + num_outputs",
+    ),
     "a reshape that joins rows": trap(
         REMEMBERS + "return self.pi(self._y).view(-1, 1).view(-1, 3), [self._y]", state=FIVE_ZEROS
     ),

@@ -347,3 +347,19 @@ def test_a_recurrent_base_whose_constructor_is_called_by_name(project):
     assert entry["form"] == "direct"
     module = build(cls)
     assert module.compute_values(sequences(module)).shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "entry", ["{} (Any): What it is.", "{} : Any", ":param Any {}: What it is."]
+)
+def test_docstrings_name_the_new_places_of_the_arguments(project, entry):
+    def docstring(*names):
+        lines = ["Reads name: and state.", *map(entry.format, names), '"""\n']
+        return '"""' + "\n        ".join(lines)
+
+    source = MODEL.replace("name):\n", "name):\n        " + docstring("obs_space", "name"))
+    source = source.replace("seq_lens):\n", "seq_lens):\n        " + docstring("input_dict"))
+    ported(project, source)
+    text = (project / "net.py").read_text()
+    assert docstring("self.obs_space", "self.name") in text
+    assert docstring("batch") in text

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from migrate.project.index import Project, Symbol
-from migrate.project.scopes import Function, Scope, dotted
+from migrate.project.scopes import Definition, Function, Scope, dotted
 from migrate.project.source import Source
 
 #: A base that is computed, or whose import leads nowhere.
@@ -30,11 +30,17 @@ class Class:
 
     @property
     def qualname(self) -> str:
-        name, scope = self.name, self.scope.parent
-        while scope is not None and not isinstance(scope.node, ast.Module):
-            local = "<locals>." if isinstance(scope.node, Function) else ""
-            name, scope = f"{scope.node.name}.{local}{name}", scope.parent
+        name = self.name
+        for node in self.enclosing():
+            name = f"{node.name}.{'<locals>.' * isinstance(node, Function)}{name}"
         return name
+
+    def enclosing(self) -> Iterator[Definition]:
+        """The classes and functions that it is defined in, innermost first."""
+        scope = self.scope.parent
+        while scope is not None and not isinstance(scope.node, ast.Module):
+            yield scope.node
+            scope = scope.parent
 
     @cached_property
     def lineage(self) -> list[Class | str]:
@@ -61,6 +67,15 @@ class Class:
             queue += [child for child in cls.children if child not in found]
             found |= dict.fromkeys(cls.children)
         return list(found)
+
+    def relatives(self, is_followed: Callable[[Class, Class], bool]) -> list[Class]:
+        """Itself and all that it reaches by steps from a class to a base or a child of it."""
+        members = [self]
+        for member in members:
+            for other in (*member.bases, *member.children):
+                if isinstance(other, Class) and other not in members and is_followed(member, other):
+                    members.append(other)
+        return members
 
     @cached_property
     def methods(self) -> dict[str, Function]:

@@ -95,6 +95,21 @@ class Project:
                 queue += [(user, alias) for alias in aliases if (user, alias) not in queue]
         return [user for user in found if user is not source]
 
+    def users_of(self, source: Source, binding: Binding) -> list[Source]:
+        """The other files that may get a name through `binding`."""
+        return self.importers(source, binding.name) if binding.scope is source.scope else []
+
+    def is_exported(self, source: Source, binding: Binding) -> bool:
+        quoted = (f'"{binding.name}"', f"'{binding.name}'")  # In `__all__` or an annotation.
+        is_quoted = binding.name != "*" and any(text in source.text for text in quoted)
+        if source.path.name == "__init__.py" or is_quoted:
+            return binding.scope is source.scope
+        return any(
+            binding in self.resolve_binding(user, other).via
+            for user in self.users_of(source, binding)
+            for other in import_bindings(user)
+        )
+
     def references(self, source: Source) -> list[Reference]:
         if source not in self._references:
             self._references[source] = list(source.scope.references())

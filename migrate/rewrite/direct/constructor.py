@@ -11,10 +11,10 @@ from migrate.analysis.names import CONSTRUCTOR_ARGUMENTS
 from migrate.analysis.old_stack import RUNTIME
 from migrate.rewrite.direct.base_calls import Signature, rewrite_base_calls
 from migrate.rewrite.direct.family import LINE_LENGTH, Family, Method, Obstacle
-from migrate.rewrite.direct.flow import is_assigned_first
+from migrate.rewrite.direct.flow import is_assigned_first, uses_of_argument
 from migrate.rewrite.direct.preconditions import check_method
-from migrate.rewrite.direct.signatures import set_signature
-from migrate.rewrite.direct.tree import Tree, assignment, code, dotted
+from migrate.rewrite.direct.signatures import rename_in_docstring, set_signature
+from migrate.rewrite.direct.tree import assignment, code, dotted
 
 
 def apply(family: Family) -> None:
@@ -30,6 +30,7 @@ def apply(family: Family) -> None:
         generated.remove()
     for method, signature in signatures.items():
         _read_from_self(method, signature, changed)
+        rename_in_docstring(method, {old: f"self.{new}" for new, old in signature.old.items()})
         returns = method.node.returns
         options = _options(method, signature, has_callers=bool(family.outside.constructions))
         set_signature(method, "setup", options, code(returns.annotation) if returns else "")
@@ -82,7 +83,7 @@ def _read_from_self(method: Method, signature: Signature, changed: set[str]) -> 
             same = [f"self.{attribute}", parameter]
             method.edit({x: [] for x in lines if list(map(dotted, assignment(x))) == same})
         tree = method.tree
-        uses = _uses_before_a_loop_takes_it(tree, parameter)
+        uses = uses_of_argument(tree, parameter)
         differs = attribute in changed or any(map(tree.is_store, uses))
         if uses and not differs and not any(map(tree.runs_later, uses)):
             if not _makes_a_long_line(method, uses, f"self.{attribute}"):
@@ -91,23 +92,6 @@ def _read_from_self(method: Method, signature: Signature, changed: set[str]) -> 
         if not is_assigned_first(tree, uses):
             bindings.append(f"{parameter} = self.{attribute}")
     method.prepend(*bindings)
-
-
-def _uses_before_a_loop_takes_it(tree: Tree, parameter: str) -> list[cst.Name]:
-    """As in `for name, weight in ...`, which has nothing to do with the argument."""
-    uses = tree.uses(parameter)
-    loops = [tree.line_of(use) for use in uses if tree.is_store(use)]
-    if not loops or not all(
-        isinstance(loop, cst.For) and loop in tree.root.body.body for loop in loops
-    ):
-        return uses
-    inside = [
-        use
-        for use in uses
-        if tree.is_store(use) or any(loop.body in tree.around(use) for loop in loops)
-    ]
-    earlier = uses[: uses.index(inside[0])]
-    return earlier if len(earlier) + len(inside) == len(uses) else uses
 
 
 def _makes_a_long_line(method: Method, uses: list[cst.Name], new: str) -> bool:

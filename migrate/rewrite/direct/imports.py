@@ -10,8 +10,7 @@ import libcst as cst
 
 from migrate.analysis.import_plan import Import, ImportPlan, insertion_line
 from migrate.analysis.old_stack import RUNTIME
-from migrate.analysis.swaps import Swaps
-from migrate.project.index import import_bindings
+from migrate.project.index import Project, import_bindings
 from migrate.project.scopes import statements
 from migrate.project.source import Source
 from migrate.rewrite.comments import comments_in
@@ -45,7 +44,7 @@ def _words(annotation: object) -> list[str]:
 
 
 def with_imports(
-    swaps: Swaps, source: Source, module: cst.Module, drafts: Sequence[Draft]
+    project: Project, source: Source, module: cst.Module, drafts: Sequence[Draft]
 ) -> cst.Module:
     """`module` is `source` with these classes simplified, and still has its old imports."""
     old = [draft.cls.node for draft in drafts]
@@ -63,8 +62,8 @@ def with_imports(
     for binding in import_bindings(source):
         if binding.name in dead and binding.scope is source.scope and binding.alias:
             # Importing one of the user's own files may do more than bind a name.
-            is_external = swaps.project.resolve_binding(source, binding).external
-            if is_external and not swaps.is_exported(source, binding):
+            is_external = project.resolve_binding(source, binding).external
+            if is_external and not project.is_exported(source, binding):
                 plan.drop.add((binding.line, binding.alias.name, binding.alias.asname))
     lines = _lines(source.tree, module)
     module = _join_existing(module, plan, lines, first_class)

@@ -11,13 +11,18 @@ from migrate.analysis.names import STATE_METHOD
 from migrate.rewrite.comments import lost_comments
 from migrate.rewrite.direct.caches import EMBEDDINGS
 from migrate.rewrite.direct.family import LINE_LENGTH, Family, Method
-from migrate.rewrite.direct.tree import code
+from migrate.rewrite.direct.tree import code, only
+
+#: The start of an argument's description, in the styles of Google, NumPy and Sphinx.
+_ENTRY = r"(?m)^([ \t]*(?::(?:param|type) (?:\S+ )?)?)({})(?=( \(.*\))? ?:| --? )"
 
 
 def apply(family: Family) -> None:
     for generated in family.methods("_forward", "compute_values"):
         generated.remove()
     for method in family.methods("forward"):
+        columns = ("batch", "batch[Columns.STATE_IN]", "batch[Columns.SEQ_LENS]")
+        rename_in_docstring(method, dict(zip(method.parameters, columns, strict=True)))
         if _is_annotated(method):
             any_ = method.owner.use("typing", "Any")
             batch = f"dict[str, {any_}]"
@@ -43,6 +48,18 @@ def apply(family: Family) -> None:
 
 def _is_annotated(method: Method) -> bool:
     return bool(method.node.returns or any(param.annotation for param in method.node.params.params))
+
+
+def rename_in_docstring(method: Method, names: dict[str, str]) -> None:
+    """An entry that describes an argument comes to name the place where its value now is."""
+    body = method.node.body.body
+    if not names or len(method.statements) == len(body):
+        return
+    text = only(body[0]).value
+    if isinstance(text, cst.SimpleString):
+        entry = _ENTRY.format("|".join(names))
+        renamed = re.sub(entry, lambda match: match[1] + names[match[2]], text.value)
+        method.edit({text: text.with_changes(value=renamed)} if renamed != text.value else {})
 
 
 def set_signature(method: Method, name: str, parameters: list[str], returns: str = "") -> None:

@@ -13,9 +13,9 @@ import libcst as cst
 from migrate.analysis.models import Models, Status
 from migrate.analysis.names import RENAMED_STATE_METHOD, STATE_METHOD
 from migrate.analysis.outside_uses import OutsideUses
-from migrate.analysis.swaps import Swaps
 from migrate.project.classes import Class
-from migrate.project.scopes import Scope, spans
+from migrate.project.index import Project
+from migrate.project.scopes import Scope
 from migrate.project.source import Source
 from migrate.rewrite import emitter
 from migrate.rewrite.direct import (
@@ -68,40 +68,31 @@ def simplify(models: Models, fresh: Sequence[Class]) -> Simplified:
     result = Simplified()
     drafts: dict[Source, list[Draft]] = {}
     done: set[Class] = set()
+    nodes = {cls.node for cls in fresh}
     with emitter.room_to_recurse():
         for cls in fresh:
             if cls in done:
                 continue
-            relatives = _relatives(models, cls)
+            # A mixin's other heirs share no instance with it.
+            relatives = cls.relatives(lambda a, b: b in a.bases or models.status(a) is not None)
             done.update(relatives)
             try:
-                family = _family(models, relatives, fresh)
+                family = _family(models, relatives, nodes)
                 reasons = _simplify_family(family)
-                for member in (m for m in family.members if m.cls in fresh):
+                for member in (m for m in family.members if m.cls.node in nodes):
                     drafts.setdefault(member.cls.source, []).append(member)
             except Obstacle as obstacle:
                 reasons = (str(obstacle), str(obstacle))
             for member_class in relatives:
                 key = (member_class.source.path, member_class.qualname)
                 result.obstacles[key] = _explained(*reasons)
-        swaps = Swaps(models, list(drafts), lambda code: False)
         for source, members in drafts.items():
-            if (data := _rewritten(swaps, source, members)) != source.data:
+            if (data := _rewritten(models.project, source, members)) != source.data:
                 result.contents[source.path] = data
     return result
 
 
-def _relatives(models: Models, cls: Class) -> list[Class]:
-    """The models that it inherits from or that inherit from those, and their mixins."""
-    members = [cls]
-    for member in members:
-        for relative in (*member.bases, *(member.children if models.status(member) else ())):
-            if isinstance(relative, Class) and relative not in members:
-                members.append(relative)
-    return members
-
-
-def _family(models: Models, relatives: list[Class], fresh: Sequence[Class]) -> Family:
+def _family(models: Models, relatives: list[Class], fresh: set[ast.ClassDef]) -> Family:
     drafts = []
     for cls in relatives:
         status = models.status(cls)
@@ -110,18 +101,14 @@ def _family(models: Models, relatives: list[Class], fresh: Sequence[Class]) -> F
                 raise Obstacle(f"its `{min(own)}` is in the mixin {cls.name}")
             if emitter.why_not_rewritable(cls.source):
                 raise Obstacle(f"its mixin {cls.name} cannot be read")
-        elif cls not in fresh:
+        elif cls.node not in fresh:
             when = "was ported earlier" if status is Status.PORTED else "is not ported"
             raise Obstacle(f"its relative {cls.name} {when}")
-        if any(other is not cls and _is_inside(cls, other) for other in fresh):
+        if not fresh.isdisjoint(cls.enclosing()):
             raise Obstacle(f"{cls.name} is defined inside another model")
         indent = emitter.parse(cls.source).default_indent
         drafts.append(Draft(cls, _node_of(cls), models.project, indent))
     return Family(drafts, OutsideUses(models, relatives))
-
-
-def _is_inside(cls: Class, other: Class) -> bool:
-    return other.source is cls.source and spans(other.node, cls.node.lineno)
 
 
 def _classes(source: Source) -> list[Scope]:
@@ -160,9 +147,9 @@ def _explained(setup: str | None, forward: str | None) -> tuple[str, ...]:
     return tuple(f"{half} because {reason}." for half, reason in halves if reason)
 
 
-def _rewritten(swaps: Swaps, source: Source, members: list[Draft]) -> bytes:
+def _rewritten(project: Project, source: Source, members: list[Draft]) -> bytes:
     changes = {_node_of(member.cls): member.node for member in members}
     if all(old is new for old, new in changes.items()):
         return source.data
     module = _tree(source).edited(changes, keep_comments=False)
-    return source.encode(imports.with_imports(swaps, source, module, members).code)
+    return source.encode(imports.with_imports(project, source, module, members).code)
