@@ -7,6 +7,7 @@ which tests/test_fast_*.py have held it.
 from __future__ import annotations
 
 import dataclasses
+import math
 import pydoc
 from collections.abc import Iterable
 from functools import partial
@@ -14,8 +15,12 @@ from operator import attrgetter
 from typing import Any
 
 import ray
+from ray.rllib.core.columns import Columns
 
-_FAST_RELEASES = ("2.61",)
+from rlmodule_rnn import _ray
+
+#: The first and the last.
+FAST_RELEASES = (2, 56), (2, 61)
 _OVERRIDDEN = {
     "env.single_agent_env_runner.SingleAgentEnvRunner": (
         "_sample _make_on_episode_callback _new_episode _increase_sampled_metrics"
@@ -24,14 +29,14 @@ _OVERRIDDEN = {
     "env.env_runner.EnvRunner": "_try_env_step _reset_envs_and_episodes _log_env_steps",
     "core.learner.learner.Learner": "_make_batch_if_necessary _create_iterator_if_necessary",
     "core.learner.torch.torch_learner.TorchLearner": "_compute_off_policyness",
-    "utils.minibatch_utils.MiniBatchCyclicIterator": "_len_and_step",
 }
 
 
 def misfit() -> str | None:
     """Why the fast path cannot run on this Ray, if so."""
-    if ".".join(ray.__version__.split(".")[:2]) not in _FAST_RELEASES:
-        return f"it is checked on Ray {', '.join(_FAST_RELEASES)}, and this is {ray.__version__}"
+    if not FAST_RELEASES[0] <= _ray.RELEASE <= FAST_RELEASES[1]:
+        checked = " to ".join(f"{major}.{minor}" for major, minor in FAST_RELEASES)
+        return f"it is checked on Ray {checked}, and this is {ray.__version__}"
     for path, methods in _OVERRIDDEN.items():
         owner = pydoc.locate(f"ray.rllib.{path}")
         for method in methods.split():
@@ -136,6 +141,24 @@ class MinibatchPlan:
     rows_and_step: dict[Any, tuple[int, int]]
 
 
+def _plan_of(cutter: Any) -> MinibatchPlan | None:
+    """None for a batch that RLlib cannot cut either."""
+    sizes = {}
+    for name, own in cutter._batch.policy_batches.items():
+        rows, step = len(own), cutter._minibatch_size
+        if rows and own._slice_seq_lens_in_B:
+            rows = len(own[Columns.SEQ_LENS])
+            step = int(rows * (step / len(own)))
+        if not (rows and step):
+            return None
+        sizes[name] = rows, step
+    # Before 2.61, a single learner counts epochs as it goes.
+    count = cutter._num_total_minibatches or max(
+        math.ceil(cutter._num_epochs * rows / step) for rows, step in sizes.values()
+    )
+    return MinibatchPlan(cutter._batch, count, cutter._shuffle_batch_per_epoch, sizes)
+
+
 class LearnerHooks:
     """Goes before a learner among the bases, to open up its update."""
 
@@ -167,14 +190,8 @@ class LearnerHooks:
         cutter = _stock(super())._create_iterator_if_necessary(*args, **kwargs)
         if not self.is_fast or type(cutter).__name__ != "MiniBatchCyclicIterator":
             return cutter
-        sizes = {
-            name: cutter._len_and_step(own, cutter._minibatch_size)
-            for name, own in cutter._batch.policy_batches.items()
-        }
-        count, shuffle = cutter._num_total_minibatches, cutter._shuffle_batch_per_epoch
-        return (
-            self.minibatches_to_run(MinibatchPlan(cutter._batch, count, shuffle, sizes)) or cutter
-        )
+        plan = _plan_of(cutter)
+        return (plan and self.minibatches_to_run(plan)) or cutter
 
     def _compute_off_policyness(self, *args: Any, **kwargs: Any) -> None:
         if self.is_reported:
