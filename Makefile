@@ -2,25 +2,48 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+# For development only; the package takes a range.
+TORCH := torch==2.13.0
+PYTEST := -m pytest -q -n 2 --dist loadscope
 
-.PHONY: demo test lint install
+OLDEST_PYTHON ?= python3.10
+OLDEST ?= .venv-oldest
+
+.PHONY: demo test lint docs install install-oldest test-oldest test-installs
 
 demo: $(READY)
 	@$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2 --dist loadscope
+	$(BIN)/python $(PYTEST)
+
+test-oldest: install-oldest
+	$(OLDEST)/bin/python $(PYTEST)
+
+test-installs: $(READY)
+	.ci/installs $(BIN)/python $(TORCH)
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(READY)
+	$(BIN)/python docs/generate.py
+
 install: $(READY)
 
-# The torch pin is for development only; the package takes a range.
+install-oldest: $(OLDEST)/.installed
+
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q $(TORCH)
 	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+# Each `name>=version` in pyproject.toml becomes `name==version`.
+$(OLDEST)/.installed: pyproject.toml
+	test -x $(OLDEST)/bin/pip || $(OLDEST_PYTHON) -m venv $(OLDEST)
+	sed -nE 's/^ +"([a-z0-9-]+)(\[[a-z]+\])?>=([0-9.]+).*/\1==\3/p' $< > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/pip install -q -c $(OLDEST)/bounds.txt -e ".[dev]"
 	touch $@

@@ -1,0 +1,54 @@
+"""What a stranger downloads. `make test-installs` installs and runs it."""
+
+import email
+import re
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import pytest
+import yaml
+from support import ROOT
+
+from migrate.project.data import read_mapping
+
+PACKAGES = ("migrate", "rlmodule_rnn")
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT]
+    subprocess.run(command, check=True, capture_output=True)
+    return folder
+
+
+def test_wheel_has_every_file_of_the_packages_and_no_other(dist):
+    with zipfile.ZipFile(*dist.glob("*.whl")) as wheel:
+        names = {name for name in wheel.namelist() if ".dist-info/" not in name}
+        (metadata,) = (wheel.read(name) for name in wheel.namelist() if name.endswith("/METADATA"))
+    files = [p for name in PACKAGES for p in (ROOT / name).rglob("*") if p.is_file()]
+    assert names == {p.relative_to(ROOT).as_posix() for p in files if p.suffix != ".pyc"}
+    assert {"rlmodule_rnn/upgrade/old_settings.toml", "migrate/py.typed"} <= names
+    assert email.message_from_bytes(metadata)["License-Expression"] == "MIT"
+
+
+def test_sdist_can_run_the_tests_and_has_no_environment(dist):
+    with tarfile.open(*dist.glob("*.tar.gz")) as sdist:
+        names = {name.partition("/")[2] for name in sdist.getnames()}
+    assert {"LICENSE", "Makefile", "examples/loopback.py", "docs/installing.md"} <= names
+    assert "tests/fixtures/store_format_1/.migrate/manifest.json" in names
+    assert not [name for name in names if re.match(r"\.venv|\.git/|.*\.pyc$", name)]
+
+
+def test_the_oldest_versions_are_those_that_the_docs_state():
+    project = read_mapping(ROOT / "pyproject.toml")["project"]
+    bounds = dict(re.findall(r"(ray|torch)[][a-z]*>=([\d.]+)", " ".join(project["dependencies"])))
+    python = project["requires-python"].removeprefix(">=")
+    page = (ROOT / "docs/installing.md").read_text()
+    for name, version in (("Python", python), ("Ray", bounds["ray"]), ("torch", bounds["torch"])):
+        assert f"| {name} | {version} " in page
+    workflow = yaml.safe_load((ROOT / ".github/workflows/ci.yml").read_text())
+    jobs = {j["command"]: j["python"] for j in workflow["jobs"]["check"]["strategy"]["matrix"]["include"]}  # fmt: skip
+    assert (jobs["make test-oldest"], ".ci/run" in jobs) == (python, True)
