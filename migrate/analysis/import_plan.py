@@ -69,7 +69,7 @@ def _drop_obsolete(swaps: Swaps, source: Source, plan: ImportPlan) -> dict[str, 
             continue
         ours = old_stack.replacement(external) if swaps.enabled(codes.PORT) else None
         target = (old_stack.RUNTIME, ours) if ours else new_home(external)
-        if swaps.is_exported(source, binding):
+        if swaps.project.is_exported(source, binding):
             if target is None:
                 continue
             plan.add.add(Import(*target, binding.name))

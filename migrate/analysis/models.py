@@ -159,14 +159,8 @@ class Models:
 
     def family(self, cls: Class) -> list[Class]:
         """The classes that share instances with `cls`, and so must agree on names."""
-        members = [cls]
-        for member in members:
-            for relative in (*member.bases, *member.children):
-                if isinstance(relative, Class) and relative not in members:
-                    ported = self.status(relative) in (Status.PORTABLE, Status.PORTED)
-                    if ported or self.is_private_mixin(relative):
-                        members.append(relative)
-        return members
+        ports = Status.PORTABLE, Status.PORTED
+        return cls.relatives(lambda _, x: self.status(x) in ports or self.is_private_mixin(x))
 
     def renames(self, cls: Class) -> dict[str, str]:
         """The new names of the members whose old ones mean something else on an RLModule."""

@@ -13,7 +13,7 @@ from migrate.analysis.models import Models, Status
 from migrate.analysis.reach import Reach
 from migrate.moves import moved_to
 from migrate.project import installed
-from migrate.project.index import Symbol, import_bindings
+from migrate.project.index import Symbol
 from migrate.project.scopes import Binding, Reference, dotted, spans
 from migrate.project.source import Source
 
@@ -103,14 +103,10 @@ class Swaps:
         alias = next((b for b in aliases if b.value is reference.node), None)
         return alias is not None and not self.still_used(source, alias)
 
-    def _users_elsewhere(self, source: Source, binding: Binding) -> Iterator[Source]:
-        if binding.scope is source.scope:
-            yield from self.project.importers(source, binding.name)
-
     def still_used(self, source: Source, binding: Binding) -> bool:
         """Whether code that keeps its old meaning gets a name through `binding`."""
         same = [binding] if binding.name == "*" else binding.scope.bindings[binding.name]
-        for user in (source, *self._users_elsewhere(source, binding)):
+        for user in (source, *self.project.users_of(source, binding)):
             for reference in self.project.references(user):
                 if binding.name not in (*reference.parts, "*") or reference in self.removed:
                     continue
@@ -123,22 +119,11 @@ class Swaps:
                     return True
         return False
 
-    def is_exported(self, source: Source, binding: Binding) -> bool:
-        quoted = (f'"{binding.name}"', f"'{binding.name}'")  # In `__all__` or an annotation.
-        is_quoted = binding.name != "*" and any(text in source.text for text in quoted)
-        if source.path.name == "__init__.py" or is_quoted:
-            return binding.scope is source.scope
-        return any(
-            binding in self.project.resolve_binding(user, other).via
-            for user in self._users_elsewhere(source, binding)
-            for other in import_bindings(user)
-        )
-
     def is_relay(self, source: Source, binding: Binding) -> bool:
         """Whether a port got an old name through this import."""
         return any(
             binding in self.project.resolve_reference(user, reference).via
-            for user in self._users_elsewhere(source, binding)
+            for user in self.project.users_of(source, binding)
             for reference in self.project.references(user)
             if reference in self.by_reference
         )

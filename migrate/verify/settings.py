@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import difflib
 import json
-import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from migrate.errors import MigrateError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from migrate.project.data import read_mapping, read_tool_table
 
 #: What a table may hold, and of which type.
 _KEYS: dict[str, Any] = {
@@ -39,42 +31,9 @@ _DEFAULTS = {"model_config": {}, "timeout": 120, "memory_limit": 8}
 _SPACES = ("observation_space", "action_space")
 
 
-def _read(path: Path) -> dict[str, Any]:
-    parsers: dict[str, Any] = {
-        ".json": json.loads,
-        ".toml": tomllib.loads,
-        ".yaml": _yaml,
-        ".yml": _yaml,
-    }
-    if path.suffix.lower() not in parsers:
-        raise MigrateError(f"{path}: the config must be a .json, .yaml or .toml file.")
-    try:
-        data = path.read_bytes()
-        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        content = parsers[path.suffix.lower()](data.decode("utf-16" if utf16 else "utf-8-sig"))
-    except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
-        raise MigrateError(f"{path} cannot be read: {error}") from None
-    if not isinstance(content, dict):
-        raise MigrateError(f"{path} must hold a mapping, such as the old `model` dict.")
-    return content
-
-
-class _YamlLoader(yaml.SafeLoader):
-    """Reads `1e-4` as a number, which YAML 1.1 takes for a string."""
-
-
-_YamlLoader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
-)
-
-
-def _yaml(text: str) -> Any:
-    return yaml.load(text, _YamlLoader)
-
-
 def read_config_file(path: Path) -> dict[str, Any]:
     """The old `model` dict itself, or a whole config or Tune experiment."""
-    content = _read(path)
+    content = read_mapping(path)
     for experiment in (content, *content.values()):
         if isinstance(experiment, dict) and isinstance(experiment.get("config"), dict):
             if "run" in experiment or "model" in experiment["config"]:
@@ -160,7 +119,7 @@ def load_settings(
     }
     for folder in (path, *path.parents):
         file = folder / "pyproject.toml"
-        table = _read(file).get("tool", {}).get("migrate") if file.is_file() else None
+        table = read_tool_table(file) if file.is_file() else None
         if table is not None:
             place = f"[tool.migrate] in {file}"
             classes = table.pop("classes", {})

@@ -66,7 +66,7 @@ def _follow_edits(swaps: Swaps, script: Script, source: Source, plan: ImportPlan
     is_used = {ref.parts[0] for ref in references if ref not in swaps.by_reference}
     for binding in import_bindings(source):
         assert binding.alias is not None
-        if binding.name in was_used - is_used and not swaps.is_exported(source, binding):
+        if binding.name in was_used - is_used and not swaps.project.is_exported(source, binding):
             is_ours = imported_name(project, source, binding).startswith(("ray.", "rlmodule_rnn."))
             if is_ours and not any(new.alias == binding.name for new in plan.add):
                 plan.drop.add((binding.line, binding.alias.name, binding.alias.asname))
