@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 from migrate import codes
 from migrate.analysis.class_plan import classes_to_rewrite, plan_class
 from migrate.analysis.forms import form_of
-from migrate.analysis.import_plan import plan_imports
+from migrate.analysis.import_plan import imports_gym, plan_imports
 from migrate.analysis.models import Models, Status
 from migrate.analysis.reach import imported_sources
 from migrate.analysis.swaps import Swaps
@@ -19,7 +18,7 @@ from migrate.checks.undefined import undefined_references
 from migrate.codes import Finding
 from migrate.errors import MigrateError
 from migrate.project.classes import Class
-from migrate.project.index import Project, import_bindings
+from migrate.project.index import Project
 from migrate.project.source import Source
 from migrate.rewrite.direct.family import FAULT
 from migrate.rewrite.direct.simplify import simplify
@@ -118,22 +117,12 @@ def _rewrite_all(
     for source in progress(sources, "Rewriting"):
         plans = [plan_class(models, cls) for cls in classes if cls.source is source]
         imports = plan_imports(swaps, source)
-        gym = enabled(codes.GYM) and any(map(_is_gym_import, import_bindings(source)))
+        gym = enabled(codes.GYM) and imports_gym(source)
         if plans or gym or not imports.is_empty:
             if obstacle := why_not_rewritable(source):
                 findings.append(obstacle)
             elif (data := rewrite(source, plans, imports, gym)) != source.data:
                 yield source.path, data
-
-
-def _is_gym_import(binding: Any) -> bool:
-    node = binding.statement
-    name = (
-        binding.alias.name
-        if isinstance(node, ast.Import)
-        else "." * node.level + (node.module or "")
-    )
-    return name.partition(".")[0] == "gym"
 
 
 def loaded(project: Project, path: Path) -> Source:

@@ -5,6 +5,7 @@ import importlib
 import inspect
 
 import pytest
+from gymnasium.spaces import Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 from ray import tune
@@ -16,7 +17,7 @@ from ray.rllib.policy.torch_mixins import LearningRateSchedule
 from ray.rllib.utils.schedules.scheduler import Scheduler
 
 from migrate.configs import table
-from rlmodule_rnn.ported import BuiltInModel
+from rlmodule_rnn.ported import BuiltInModel, PortedModule
 from rlmodule_rnn.upgrade import upgrade_config, upgrade_experiments
 
 CONFIGS = [
@@ -106,6 +107,18 @@ def test_value_that_all_policies_have_moves_to_the_config():
     policies = dict.fromkeys("ab", (None, None, None, {"gamma": 0.5, "lambda": 0.25}))
     config = upgrade_config({"multiagent": {"policies": policies}}, PPO)
     assert (config.gamma, config.lambda_) == (0.5, 0.25)
+
+
+class Reader(PortedModule):
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        self.given = model_config
+
+
+def test_model_named_by_its_import_path_gets_its_options_as_its_config():
+    model = {"custom_model": f"{__name__}.Reader", "custom_model_config": {"width": 3}}
+    spec = upgrade_config({"model": model, "env": "CartPole-v1"}, PPO).get_rl_module_spec()
+    spec.observation_space = spec.action_space = Discrete(2)
+    assert spec.build().given == {"width": 3}
 
 
 class WithPolicy(PPO):

@@ -141,6 +141,17 @@ def _mend_numpy(swaps: Swaps, source: Source, plan: ImportPlan) -> None:
                 plan.add.add(Import("numpy", new[1:], binding.name))
 
 
+def imports_gym(source: Source) -> bool:
+    def module_of(binding: Binding) -> str:
+        node = binding.statement
+        if isinstance(node, ast.ImportFrom):
+            return "." * node.level + (node.module or "")
+        return binding.alias.name if binding.alias else ""
+
+    modules = map(module_of, import_bindings(source)) if "gym" in source.text else ()
+    return any(module.partition(".")[0] == "gym" for module in modules)
+
+
 def imported_name(project: Project, source: Source, binding: Binding) -> str:
     """The external name that an import loads: for `import a.b`, that is `a.b` and not `a`."""
     external = project.resolve_binding(source, binding).external
@@ -149,13 +160,14 @@ def imported_name(project: Project, source: Source, binding: Binding) -> str:
     return external
 
 
-def insertion_line(source: Source, first_use: int | None) -> int:
-    """After the last import of Ray that precedes the first use, or else the last import at all."""
+def insertion_line(source: Source, first_use: int | None, beside_ray: bool = True) -> int:
+    """After the last import that precedes the first use, and one of Ray's if there is any."""
     body = [node for node in source.tree.body if first_use is None or not _reaches(node, first_use)]
     imports = [node for node in body if isinstance(node, (ast.Import, ast.ImportFrom))]
     of_ray = [
         n for n in imports if (getattr(n, "module", None) or n.names[0].name).startswith("ray")
     ]
+    of_ray = of_ray if beside_ray else []
     docstring = body[:1] if ast.get_docstring(source.tree) is not None else []
     return max(((n.end_lineno or 0) + 1 for n in of_ray or imports or docstring), default=0)
 

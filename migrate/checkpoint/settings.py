@@ -7,11 +7,11 @@ from typing import Any
 
 from migrate.checkpoint.pickles import Opaque
 from migrate.checkpoint.values import Decoder, Unsupported, fields
+from migrate.configs.table import MODEL_SWITCHES
 from migrate.errors import MigrateError
 
 #: What RLlib puts under a key that it has retired.
 _DEPRECATED = -1
-_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 _OPTIONS = ("custom_model_config", "custom_options")
 
 
@@ -31,7 +31,7 @@ def model_config(
         # The class itself. A dot in the name would mean an import path, which is built otherwise.
         stored["custom_model"] = _class_name(custom)
     model = _decoded(stored, given, decoder, "model")
-    model |= {key: True for key in _SWITCHES if config.get(key) is True}
+    model |= {key: True for key in MODEL_SWITCHES if config.get(key) is True}
     if config.get("preprocessor_pref", "") is None:
         model["_disable_preprocessor_api"] = True
     if model.pop("lstm_use_prev_action_reward", False) is True:

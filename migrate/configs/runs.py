@@ -31,7 +31,6 @@ from migrate.project.source import Source
 
 #: Beside `env` and `model`, the settings that decide what a model is given.
 _SETTINGS = {"observation_filter": str, "normalize_actions": bool, "clip_actions": bool}
-_MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 #: On the old stack, where the `model` dict did not say.
 _SHARES_LAYERS = {"PPO": False}
 
@@ -122,7 +121,7 @@ def _run(
         run.model_config |= _dict(model, "", run.unknown, 0)
     for table in _tables(config, "env_config"):
         run.env_config |= _dict(table, "env_config.", run.unknown, 0)
-    keys = (*_SETTINGS, *_MODEL_SWITCHES, "vf_share_layers")
+    keys = (*_SETTINGS, *known.MODEL_SWITCHES, "vf_share_layers")
     given = {key: _data(_latest(config, key), key, [], 0) for key in keys}
     _complete(run, given, min(family.algorithms))
     _set_env(survey, run, handover.env or _latest(config, "env"))
@@ -160,7 +159,7 @@ def _first(value: Any) -> Any:
 def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
     run.settings = {k: given[k] for k, kind in _SETTINGS.items() if isinstance(given.get(k), kind)}
     run.model_config.pop("custom_model", None)
-    run.model_config |= {key: True for key in _MODEL_SWITCHES if given.get(key) is True}
+    run.model_config |= {key: True for key in known.MODEL_SWITCHES if given.get(key) is True}
     if isinstance(given.get("vf_share_layers"), bool):
         run.model_config["vf_share_layers"] = given["vf_share_layers"]
     elif algorithm in _SHARES_LAYERS:

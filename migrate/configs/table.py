@@ -33,6 +33,8 @@ TRAIN_PORTS = frozenset(_TABLE["train_ports"])
 SHARED_BY_MODULES = frozenset(_TABLE["shared_by_modules"])
 
 SWITCHES = frozenset({"enable_rl_module_and_learner", "enable_env_runner_and_connector_v2"})
+#: Set on the config, from where the old stack copied them into the `model` dict.
+MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 #: The new stack accepts these, and only `configure` gives them an effect.
 NEED_CONFIGURE = {"observation_filter": ("NoFilter",), "clip_rewards": (None, False)}
 #: `upgrade_config` gives these their old effect.

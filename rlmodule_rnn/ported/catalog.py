@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlmodule_rnn.ported.construction import call_with_options
-from rlmodule_rnn.ported.defaults import refuse_preprocessor, with_defaults
+from rlmodule_rnn.ported.defaults import is_import_path, refuse_preprocessor, with_defaults
 from rlmodule_rnn.ported.memory import wrapper_for
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.networks import ComplexInputNetwork, FullyConnectedNetwork, VisionNetwork
@@ -51,6 +51,19 @@ def register_custom_model(model_name: str, model_class: type) -> None:
     _registered[model_name] = model_class
 
 
+def class_named(custom_model: Any) -> Any:
+    """The class behind a registered name or an import path. A class stands for itself."""
+    if is_import_path(custom_model):
+        return pkgutil.resolve_name(custom_model)
+    if isinstance(custom_model, str) and custom_model not in _registered:
+        raise ValueError(
+            f"No model is registered as {custom_model!r} in this process; known are "
+            f"{sorted(_registered)}. Give the class itself as `custom_model`, or call "
+            "`register_custom_model` from rlmodule_rnn.ported beside it."
+        )
+    return _registered[custom_model] if isinstance(custom_model, str) else custom_model
+
+
 def get_model_v2(
     obs_space: Any,
     action_space: Any,
@@ -72,17 +85,10 @@ def get_model_v2(
     chosen, options = model_config.get("custom_model"), model_config.get("custom_model_config", {})
     if not chosen:
         chosen, options = default_model or _default_class(obs_space), {}
-    elif isinstance(chosen, str) and "." in chosen:
+    elif is_import_path(chosen):
         config = {**model_kwargs, **options}
-        return pkgutil.resolve_name(chosen)(obs_space, action_space, num_outputs, config, name)
-    elif isinstance(chosen, str):
-        if chosen not in _registered:
-            raise ValueError(
-                f"No nested model is registered as {chosen!r} in this process. Put the class "
-                "itself under `custom_model`, or call `register_custom_model` from "
-                "rlmodule_rnn.ported beside it."
-            )
-        chosen = _registered[chosen]
+        return class_named(chosen)(obs_space, action_space, num_outputs, config, name)
+    chosen = class_named(chosen)
     if wrapper := wrapper_for(model_config):
         model = chosen(obs_space, action_space, None, model_config, name)
         wrapper(model, num_outputs, with_defaults(model_config))

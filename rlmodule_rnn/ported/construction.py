@@ -16,7 +16,12 @@ from rlmodule_rnn.distributions import ActionDistribution
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.ported import direct, memory, preprocessing
 from rlmodule_rnn.ported.boundary import Boundary, fix_random_initial_state
-from rlmodule_rnn.ported.defaults import copy_containers, refuse_preprocessor, with_defaults
+from rlmodule_rnn.ported.defaults import (
+    copy_containers,
+    is_import_path,
+    refuse_preprocessor,
+    with_defaults,
+)
 from rlmodule_rnn.ported.forms import has_direct_forward, has_direct_setup
 from rlmodule_rnn.ported.views import history_needed
 from rlmodule_rnn.spaces import leaf_spaces
@@ -91,8 +96,7 @@ def build_as_rlmodule(module: Any) -> None:
 
     given, options = copy_containers(config), config["custom_model_config"]
     wrapper = memory.wrapper_for(config)
-    if isinstance(config["custom_model"], str) and "." in config["custom_model"]:
-        # A model named by its import path got the custom options as its whole config.
+    if is_import_path(config["custom_model"]):
         given, options, wrapper = copy_containers(options), {}, None
 
     def construct(**keywords: Any) -> None:

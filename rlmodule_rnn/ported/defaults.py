@@ -84,6 +84,11 @@ def with_defaults(model_config: Mapping[str, Any] | None) -> dict[str, Any]:
     return config
 
 
+def is_import_path(custom_model: Any) -> bool:
+    """A model that is named so got its custom options as its whole config, and no wrapper."""
+    return isinstance(custom_model, str) and "." in custom_model
+
+
 def refuse_preprocessor(config: Mapping[str, Any], owner: str) -> None:
     if config.get("custom_preprocessor"):
         raise ValueError(

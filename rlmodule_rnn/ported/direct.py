@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rlmodule_rnn.modules.base import Batch, eval_mode
 from rlmodule_rnn.ported.preprocessing import preprocess, restore_original_dimensions
+from rlmodule_rnn.ported.views import missing_column
 
 #: Under this key, finished values travel to `compute_values` in place of the embeddings.
 VALUES = "_values"
@@ -36,11 +37,7 @@ class OwnBatch(dict[str, Any]):
         return super().get(key, default)
 
     def __missing__(self, key: str) -> Any:
-        raise KeyError(
-            f"The batch has no {key!r}. A ported model gets the observation, and through "
-            "`rlmodule_rnn.configure(config)` the earlier observations, actions and rewards that "
-            "`self.view_requirements` declares. Put anything else into the observation."
-        )
+        raise missing_column("The batch", key)
 
 
 def old_views(model: Any, obs: Any, leading_axes: int) -> dict[str, Any]:

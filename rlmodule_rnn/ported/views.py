@@ -99,6 +99,14 @@ def flatten_actions(actions: Any, space: spaces.Space) -> Tensor:
     return torch.cat([x.reshape(*x.shape[: x.ndim - len(s.shape)], -1) for s, x in pairs], dim=-1)
 
 
+def missing_column(holder: str, key: str) -> KeyError:
+    return KeyError(
+        f"{holder} has no {key!r}. A ported model gets the observation, and through "
+        "`rlmodule_rnn.configure(config)` the earlier observations, actions and rewards that "
+        "`self.view_requirements` declares. Put anything else into the observation."
+    )
+
+
 class InputDict(SampleBatch):
     """A SampleBatch of rows that explains a missing column.
 
@@ -115,8 +123,4 @@ class InputDict(SampleBatch):
         return InputDict(self, self.count, self.accessed_keys)
 
     def __missing__(self, key: str) -> Any:
-        raise KeyError(
-            f"input_dict has no {key!r}. A ported model gets the observation, and through "
-            "`rlmodule_rnn.configure(config)` the earlier observations, actions and rewards that "
-            "`self.view_requirements` declares. Put anything else into the observation."
-        )
+        raise missing_column("input_dict", key)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +12,8 @@ from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
 from rlmodule_rnn._ray import search_choices
-from rlmodule_rnn.ported import BuiltInModel, catalog
+from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
+from rlmodule_rnn.ported.defaults import is_import_path
 from rlmodule_rnn.upgrade.settings import (
     ATTRIBUTES,
     TABLE,
@@ -135,22 +135,14 @@ def _spec(model: Model) -> RLModuleSpec:
             "The new stack ignores `custom_action_dist`. Port the distribution as "
             "`migrate explain M202` says, then remove the key."
         )
-    rest = {key: value for key, value in model.items() if key != "custom_model"}
+    rest = {k: v for k, v in model.items() if k != "custom_model" or is_import_path(v)}
     return RLModuleSpec(module_class=_module_class(model.get("custom_model")), model_config=rest)
 
 
 def _module_class(chosen: Any) -> type:
     if not chosen:
         return BuiltInModel
-    if isinstance(chosen, str) and chosen in catalog._registered:
-        chosen = catalog._registered[chosen]
-    elif isinstance(chosen, str) and "." in chosen:
-        chosen = pkgutil.resolve_name(chosen)
-    elif isinstance(chosen, str):
-        raise ValueError(
-            f"No model is registered as {chosen!r}; known are {sorted(catalog._registered)}. Call "
-            "`register_custom_model` from rlmodule_rnn.ported first, or give the class itself."
-        )
+    chosen = class_named(chosen)
     if not (isinstance(chosen, type) and issubclass(chosen, RLModule)):
         raise ValueError(
             f"`custom_model` is {chosen}, which is not an RLModule. Run `migrate` on its file."

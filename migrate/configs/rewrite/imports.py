@@ -8,7 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from migrate import codes
-from migrate.analysis.import_plan import ImportPlan, imported_name, plan_imports
+from migrate.analysis.import_plan import (
+    ImportPlan,
+    imported_name,
+    imports_gym,
+    insertion_line,
+    plan_imports,
+)
 from migrate.analysis.models import Models
 from migrate.analysis.reach import imported_sources
 from migrate.analysis.swaps import Swaps, is_gone
@@ -19,7 +25,6 @@ from migrate.project.index import Project, import_bindings
 from migrate.project.source import Source
 from migrate.rewrite.emitter import rewrite, why_not_rewritable
 
-_GYM = re.compile(r"^\s*(import|from) gym\b", re.MULTILINE)
 _OLD_NUMPY = re.compile(rf"\b(np|numpy)\.({'|'.join(NUMPY_REMOVALS)})\b")
 _MAY_HAVE_MOVED = re.compile(r"\b(agents|suggest)\b|Trainer\b|Impala")
 
@@ -31,7 +36,7 @@ def needs_mending(project: Project, scripts: list[Source]) -> list[Path]:
         for source in imported_sources(project, scripts)
         if source.path in project.files
         and (
-            _GYM.search(source.text)
+            imports_gym(source)
             or _OLD_NUMPY.search(source.text)
             or ("ray" in source.text and _uses_what_is_gone(project, source))
         )
@@ -54,7 +59,7 @@ def mend_imports(
         plan = plan_imports(swaps, source)
         if script := edited.get(source.path):
             _follow_edits(swaps, script, source, plan)
-        gym = enabled(codes.GYM) and _GYM.search(source.text) is not None
+        gym = enabled(codes.GYM) and imports_gym(source)
         if gym or not plan.is_empty:
             yield source.path, why_not_rewritable(source) or rewrite(source, [], plan, gym)
 
@@ -75,14 +80,7 @@ def _follow_edits(swaps: Swaps, script: Script, source: Source, plan: ImportPlan
     names = {new.alias for new in wanted}
     first_use = min((ref.line for ref in references if ref.parts[0] in names), default=None)
     if first_use and (first_use < plan.insert_at or not plan.insert_at):
-        plan.insert_at = line_for_imports(source, first_use)
-
-
-def line_for_imports(source: Source, first_use: int) -> int:
-    body = [node for node in source.tree.body if (node.end_lineno or 0) < first_use]
-    imports = [node for node in body if isinstance(node, (ast.Import, ast.ImportFrom))]
-    docstring = body[:1] if ast.get_docstring(source.tree) is not None else []
-    return max(((node.end_lineno or 0) + 1 for node in imports or docstring), default=0)
+        plan.insert_at = insertion_line(source, first_use, beside_ray=False)
 
 
 def add_plain_imports(script: Script) -> None:
