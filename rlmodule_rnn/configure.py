@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.marwil import MARWILConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
@@ -16,13 +17,16 @@ from rlmodule_rnn import _ray
 from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
 from rlmodule_rnn.connectors.turns import TWO_LEARNERS
 from rlmodule_rnn.fast.switch import switch_off, switch_on
-from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
 from rlmodule_rnn.modules.base import BaseModule
-from rlmodule_rnn.options import Options, refuse_ignored_switches
+from rlmodule_rnn.modules.recurrent import RecurrentModule
+from rlmodule_rnn.off_policy.configuring import prepare_replay, refuse_rainbow
+from rlmodule_rnn.offline import prepare_offline
+from rlmodule_rnn.options import Options, reads_earlier_steps, refuse_ignored_switches
 from rlmodule_rnn.ported.module import PortedModule
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
+_OTHER_ALGORITHMS = {"CQLConfig", "DreamerV3Config", "IQLConfig", "TQCConfig"}
 _OLD_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 
 
@@ -48,13 +52,17 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     for spec in _specs_of(config, PortedModule):
         _keep_old_stack_behaviour(config, spec)
 
-    if _specs_of(config, RecurrentActorCritic):
+    if _specs_of(config, RecurrentModule):
         _prepare_library_modules(config)
+
+    if has_own_modules and isinstance(config, (DQNConfig, SACConfig)):
+        prepare_replay(config, _sequence_lengths(config))
+    is_offline = has_own_modules and isinstance(config, MARWILConfig)
+    reads_episodes = is_offline and prepare_offline(config, _sequence_lengths(config))
 
     in_rollouts, in_training = _ray.connector_factories(config)
     library = [
-        config.model_config | _model_config(spec)
-        for spec in _specs_of(config, RecurrentActorCritic)
+        config.model_config | _model_config(spec) for spec in _specs_of(config, RecurrentModule)
     ]
     is_alone = len(library) == len(_ray.module_specs(config)) == 1 and not config.is_multi_agent
     needs = Needs(
@@ -66,6 +74,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
         mask_key=library[0].get("mask_key", Options.mask_key) if is_alone else None,
         clip_rewards=_reward_limit(config, config.clip_rewards),
         own_modules=has_own_modules,
+        recorded_episodes=reads_episodes,
     )
     config.env_runners(env_to_module_connector=RolloutConnectors.after(in_rollouts, needs))
     _clip_rewards_in_evaluation(config, in_rollouts, needs)
@@ -81,7 +90,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
 def _reward_limit(config: AlgorithmConfig, setting: Any) -> bool | float:
     if setting is None:
         # The old stack's default, which a config written for the new one does not expect.
-        return not _specs_of(config, RecurrentActorCritic) and _ray.is_atari(config)
+        return not _specs_of(config, RecurrentModule) and _ray.is_atari(config)
     if not isinstance(setting, Real):
         raise ValueError(
             f"`clip_rewards` must be True (keep the sign), False or a limit, not {setting!r}. For "
@@ -111,6 +120,16 @@ def _specs_of(config: AlgorithmConfig, base: type) -> list[RLModuleSpec]:
     return [spec for spec in specs if spec.module_class and issubclass(spec.module_class, base)]
 
 
+def _sequence_lengths(config: AlgorithmConfig) -> list[Any]:
+    """The `max_seq_len` of each module that may read earlier steps."""
+    lengths = []
+    for spec in _specs_of(config, BaseModule):
+        own = config.model_config | _model_config(spec)
+        if issubclass(spec.module_class, PortedModule) or reads_earlier_steps(own):
+            lengths.append(own.get("max_seq_len", Options.max_seq_len))
+    return lengths
+
+
 def _refuse_ignored_settings(config: AlgorithmConfig) -> None:
     if not (config.enable_rl_module_and_learner and config.enable_env_runner_and_connector_v2):
         raise ValueError(
@@ -124,8 +143,25 @@ def _refuse_ignored_settings(config: AlgorithmConfig) -> None:
         )
 
 
+def _refuse_other_algorithms(config: AlgorithmConfig) -> None:
+    algorithm = type(config).__name__
+    if _OTHER_ALGORITHMS & {cls.__name__ for cls in type(config).__mro__}:
+        raise ValueError(
+            f"{algorithm} needs modules of its own. These train under PPO, APPO, IMPALA, DQN, "
+            "SAC, BC and MARWIL."
+        )
+    kinds = {DQNConfig: "recurrent_q_spec", SACConfig: "recurrent_sac_spec"}
+    wanted = next((n for kind, n in kinds.items() if isinstance(config, kind)), "recurrent_spec")
+    for spec in _specs_of(config, RecurrentModule):
+        if (given := spec.module_class.spec_name) != wanted:
+            raise ValueError(f"{algorithm} cannot train the module of `{given}`. Use `{wanted}`.")
+        if isinstance(config, DQNConfig):
+            refuse_rainbow(config)
+
+
 def _refuse_unsupported(config: AlgorithmConfig) -> None:
-    if isinstance(config, (DQNConfig, SACConfig)):
+    _refuse_other_algorithms(config)
+    if isinstance(config, (DQNConfig, SACConfig)) and _specs_of(config, PortedModule):
         raise ValueError(
             f"These modules have a policy and a value head, which {type(config).__name__} cannot "
             "train. Use PPO, APPO or IMPALA."
@@ -136,7 +172,7 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
             "setting, or make it 1 or more."
         )
     count = len(_ray.module_specs(config))
-    kinds = [len(_specs_of(config, kind)) for kind in (PortedModule, RecurrentActorCritic)]
+    kinds = [len(_specs_of(config, kind)) for kind in (PortedModule, RecurrentModule)]
     if config.observation_filter != "NoFilter" and count not in kinds:
         raise ValueError(
             "`observation_filter` applies to all modules, which must then all be ported or all be "
@@ -158,12 +194,19 @@ def _starts_with_turns(config: AlgorithmConfig) -> bool:
 
 
 def _prepare_library_modules(config: AlgorithmConfig) -> None:
-    specs = _specs_of(config, RecurrentActorCritic)
+    specs = _specs_of(config, RecurrentModule)
     if len(specs) == len(_ray.module_specs(config)):
         refuse_ignored_switches(config.model_config)
     if config.observation_filter == "MeanStdFilter":
         for spec in specs:
             spec.model_config = {"normalize_observations": True, **_model_config(spec)}
+    if isinstance(config, MARWILConfig) and any(
+        (config.model_config | _model_config(spec)).get("normalize_observations") for spec in specs
+    ):
+        raise ValueError(
+            "Running statistics are gathered in rollouts, which offline learning does not train "
+            "on. Remove `normalize_observations` and `observation_filter`, and rescale the data."
+        )
     if config.is_multi_agent:
         # RLlib's check steps the env with random actions, legal or not.
         config.environment(disable_env_checking=True)

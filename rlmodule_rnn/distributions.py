@@ -27,6 +27,9 @@ _MIN_LOG_PROB = -1e9
 _MIN_NOISE = 1e-30
 #: Up to this many, NumPy is done before torch has started.
 _FEW_LOGITS = 4096
+#: Beyond this, a squashed Gaussian only piles up at its bounds.
+_WIDEST_LOG_STD = 2.0
+_NEARLY_ONE = 1 - 1e-6
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -180,6 +183,36 @@ class _Gaussian:
         return (0.5 * ((2 * log_ratio).exp() + z.square() - 1) - log_ratio).sum(-1)
 
 
+class SquashedGaussian(_Gaussian):
+    """Through tanh, so between -1 and 1. RLlib's greedy action skips the tanh."""
+
+    def __init__(self, inputs: Tensor, shape: tuple[int, ...] = (-1,)) -> None:
+        super().__init__(inputs, shape)
+        self.log_std = self.log_std.clamp(max=_WIDEST_LOG_STD)
+
+    def sample(self) -> Tensor:
+        return super().sample().tanh()
+
+    def mode(self) -> Tensor:
+        return super().mode().tanh()
+
+    def _logp_before_tanh(self, x: Tensor) -> Tensor:
+        log_slope = 2 * (math.log(2) - x - torch.nn.functional.softplus(-2 * x))
+        return super().logp(x) - log_slope.reshape(self.mean.shape).sum(-1)
+
+    def logp(self, value: Tensor) -> Tensor:
+        return self._logp_before_tanh(value.clamp(-_NEARLY_ONE, _NEARLY_ONE).atanh())
+
+    def sample_with_logp(self) -> tuple[Tensor, Tensor]:
+        """Exact also where the tanh has rounded to 1, which `logp` cannot undo."""
+        x = super().sample()
+        return x.tanh(), self._logp_before_tanh(x)
+
+    def entropy(self) -> Tensor:
+        """An estimate from one sample; there is no closed form."""
+        return -self.sample_with_logp()[1]
+
+
 @dataclass(frozen=True)
 class Head:
     """How many distribution inputs one leaf of the action space takes, and what they mean."""
@@ -228,6 +261,11 @@ class ActionDistribution(Distribution):
     def for_space(cls, space: spaces.Space, zero_based: bool = False) -> type[ActionDistribution]:
         heads = [head_for(leaf, zero_based) for leaf in leaf_spaces(space)]
         return type(cls.__name__, (cls,), {"space": space, "heads": heads})
+
+    @classmethod
+    def squashed(cls, box: spaces.Box) -> type[ActionDistribution]:
+        head = Head(head_for(box).width, partial(SquashedGaussian, shape=box.shape))
+        return type(cls.__name__, (cls,), {"space": box, "heads": [head]})
 
     @classmethod
     def required_input_dim(cls, space: spaces.Space | None = None, **kwargs: Any) -> int:

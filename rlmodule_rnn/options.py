@@ -1,4 +1,4 @@
-"""The options of `recurrent_spec`, with their defaults and checks."""
+"""The options of the specs, with their defaults and checks."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
+import tree
 from torch import nn
 
 from rlmodule_rnn import _ray
@@ -81,12 +82,24 @@ def _count(default: int) -> Any:
     return _option(default, "a positive integer", _is_count)
 
 
+def _widths() -> Any:
+    return _option(None, "a list of positive integers", _are_counts)
+
+
+def _activation(default: str) -> Any:
+    expected = f"one of {list(_ACTIVATIONS)}"
+    return _option(default, expected, lambda v: isinstance(v, str) and v in _ACTIVATIONS)
+
+
 def _switch() -> Any:
     return _option(False, "True or False", lambda value: isinstance(value, bool))
 
 
 @dataclass(frozen=True)
 class Options:
+    #: Name -> why this kind of module does not take it.
+    refused: ClassVar[Mapping[str, str]] = {}
+
     core: str | type[nn.Module] = _option(
         "gru",
         f"one of {list(CORES)}, or an nn.Module class with `initial_state`",
@@ -104,11 +117,9 @@ class Options:
     prev_action: bool = _switch()
     prev_reward: bool = _switch()
     normalize_observations: bool = _switch()
-    fcnet_hiddens: Sequence[int] | None = _option(None, "a list of positive integers", _are_counts)
-    fcnet_activation: str = _option(
-        "tanh", f"one of {list(_ACTIVATIONS)}", lambda v: isinstance(v, str) and v in _ACTIVATIONS
-    )
-    head_fcnet_hiddens: Sequence[int] = _option((), "a list of positive integers", _are_counts)
+    fcnet_hiddens: Sequence[int] | None = _widths()
+    fcnet_activation: str = _activation("tanh")
+    head_fcnet_hiddens: Sequence[int] | None = _widths()
     conv_filters: Sequence[Any] | None = _option(
         None, "a list of [channels, kernel, stride]", _are_filters
     )
@@ -135,10 +146,16 @@ class Options:
             ) from None
 
     @classmethod
+    def names(cls) -> list[str]:
+        return [option.name for option in fields(cls) if option.name not in cls.refused]
+
+    @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Options:
-        """From the arguments of `recurrent_spec`, where an unknown name is a mistake."""
-        known = [option.name for option in fields(cls)]
+        """From the arguments of a spec, where an unknown name is a mistake."""
+        known = cls.names()
         for name in given:
+            if name in cls.refused:
+                raise ValueError(f"This spec has no option `{name}`. {cls.refused[name]}")
             if name not in known:
                 instead = _INSTEAD.get(name) or _nearest(name, known)
                 raise ValueError(f"There is no option `{name}`. Did you mean `{instead}`?")
@@ -147,7 +164,7 @@ class Options:
     @classmethod
     def of(cls, model_config: Mapping[str, Any]) -> Options:
         """From a module's config, into which RLlib merges keys that are meant for other modules."""
-        known = {option.name for option in fields(cls)}
+        known = cls.names()
         return cls(**{name: value for name, value in model_config.items() if name in known})
 
     @property
@@ -171,9 +188,56 @@ class Options:
     def activation(self) -> type[nn.Module]:
         return _ACTIVATIONS[self.fcnet_activation]
 
+    @property
+    def head_widths(self) -> Sequence[int]:
+        return self.head_fcnet_hiddens or ()
+
+
+def _set_on(config: str, *names: str) -> dict[str, str]:
+    return {name: f"Set it by `{config}().training({name}=...)`." for name in names}
+
+
+@dataclass(frozen=True)
+class _OffPolicyOptions(Options):
+    """Q values have any size, which tanh units straight from the core are slow to reach."""
+
+    fcnet_activation: str = _activation("relu")
+
+    @property
+    def head_widths(self) -> Sequence[int]:
+        return [self.hidden_size] if self.head_fcnet_hiddens is None else self.head_fcnet_hiddens
+
+
+@dataclass(frozen=True)
+class QOptions(_OffPolicyOptions):
+    refused: ClassVar[Mapping[str, str]] = {
+        "vf_share_layers": "There is only one network.",
+        "free_log_std": "Its actions are discrete.",
+        **_set_on("DQNConfig", "dueling", "double_q", "epsilon", "burn_in_len"),
+    }
+
+
+@dataclass(frozen=True)
+class SACOptions(_OffPolicyOptions):
+    refused: ClassVar[Mapping[str, str]] = {
+        "vf_share_layers": "SAC trains the policy and each critic apart.",
+        **_set_on("SACConfig", "twin_q", "target_entropy"),
+    }
+
 
 def refuse_ignored_switches(model_config: Mapping[str, Any]) -> None:
     """For a config whose only modules are the library's, which would ignore these."""
     for name, instead in _INSTEAD.items():
         if "use_" in name and model_config.get(name):
-            raise ValueError(f"`{name}` has no effect here. Use `recurrent_spec({instead})`.")
+            raise ValueError(f"`{name}` has no effect here. Give the spec `{instead}`.")
+
+
+def reads_earlier_steps(model_config: Mapping[str, Any]) -> bool:
+    """Before any module is built. A search over options counts as a yes."""
+    if model_config.get("prev_action") or model_config.get("prev_reward"):
+        return True
+    core = model_config.get("core", Options.core)
+    if _is_core_class(core):
+        given = {key: x for key, x in model_config.items() if _ray.search_choices(x) is None}
+        return bool(tree.flatten(Options.of(given).build_core(1).initial_state()))
+    return core != "none"

@@ -7,11 +7,13 @@ from typing import Any
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
-from rlmodule_rnn.options import Options
+from rlmodule_rnn.modules.q_network import RecurrentQNetwork
+from rlmodule_rnn.modules.recurrent import RecurrentModule
+from rlmodule_rnn.modules.soft_actor_critic import RecurrentSoftActorCritic
 
 
 def recurrent_spec(**options: Any) -> RLModuleSpec:
-    """A policy and a critic with memory and action masks, for PPO, APPO and IMPALA.
+    """A policy and a critic with memory and action masks, for PPO, APPO, IMPALA, BC and MARWIL.
 
     Args:
         core: "gru" (default), "lstm", "mingru", "attention", "none", or a class of your own.
@@ -29,6 +31,29 @@ def recurrent_spec(**options: Any) -> RLModuleSpec:
         vf_share_layers: Use one encoder and core for the policy and the critic.
         free_log_std: Learn the spread of Box actions apart from the observation.
     """
-    Options.checked(options)
+    return _spec(RecurrentActorCritic, options)
+
+
+def recurrent_q_spec(**options: Any) -> RLModuleSpec:
+    """Q values with memory and action masks, for DQN. Call `configure` on the config.
+
+    It takes the options of `recurrent_spec` but `vf_share_layers` and `free_log_std`, with ReLU and
+    one hidden layer in the head by default. `dueling`, `double_q`, `epsilon` and `burn_in_len` are
+    the DQNConfig's.
+    """
+    return _spec(RecurrentQNetwork, options)
+
+
+def recurrent_sac_spec(**options: Any) -> RLModuleSpec:
+    """A policy and critics with memory, for SAC on a Box or a masked Discrete. Call `configure`.
+
+    It takes the options of `recurrent_spec` but `vf_share_layers`, with ReLU and one hidden layer
+    in each head by default. `twin_q` and `target_entropy` are the SACConfig's.
+    """
+    return _spec(RecurrentSoftActorCritic, options)
+
+
+def _spec(module_class: type[RecurrentModule], options: dict[str, Any]) -> RLModuleSpec:
+    module_class.options_class.checked(options)
     # Only what was given, so that the algorithm's own `model_config` can supply the rest.
-    return RLModuleSpec(module_class=RecurrentActorCritic, model_config=options)
+    return RLModuleSpec(module_class=module_class, model_config=options)

@@ -285,8 +285,8 @@ class CueAndMask(gymnasium.Env):
         )
 
 
-def built(obs_space=BOX, action_space=THREE, inference_only=False, **options):
-    spec = recurrent_spec(**{"hidden_size": 8, **options})
+def built(obs_space=BOX, action_space=THREE, inference_only=False, kind=recurrent_spec, **options):
+    spec = kind(**{"hidden_size": 8, **options})
     spec.observation_space, spec.action_space = obs_space, action_space
     spec.inference_only = inference_only
     return spec.build()

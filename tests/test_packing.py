@@ -26,7 +26,7 @@ def test_same_outputs_and_gradients(lengths, shared, layers, scale):
     module.actor.core.rnn.bias_ih_l0.data *= scale
     lengths = torch.tensor(lengths + [2, 1, 3] * 3)
     batch = batch_for(module, len(lengths), 12)
-    goes_on = (torch.arange(len(lengths)) % 3 == 1)[:, None, None]
+    goes_on = (torch.arange(len(lengths)) % 3 == 1)[:, None]
     batch["state_in"] = map_leaves(lambda x: goes_on * torch.randn_like(x), batch["state_in"])
     real = torch.arange(12) < lengths[:, None]
 

@@ -8,6 +8,7 @@ episode carries its own past, wherever it was cut and however long its agent wai
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import accumulate
 from operator import itemgetter
 from typing import Any
 
@@ -22,6 +23,8 @@ from rlmodule_rnn.spaces import leaf_spaces, leaf_values
 #: A dict of arrays `[n, ...]`, oldest first: `obs_<leaf>`, `actions_<leaf>` and `rewards`.
 #: Before the episode's start they hold its first observation, zero actions and zero rewards.
 HISTORY = "rlmodule_rnn_history"
+#: In a batch of recorded episodes: each step's place in its episode, from 1.
+STEP_NUMBER = "rlmodule_rnn_step"
 
 Window = dict[str, np.ndarray]
 
@@ -62,12 +65,13 @@ def _start_window(module: Any, first_obs: Any) -> Window:
 
 
 def _step(module: Any, episode: Any, index: int) -> dict[str, Any]:
-    """What one step adds to a window. A negative index counts from the last action."""
+    """A negative index counts from the last action."""
     obs = episode.get_observations(index - 1 if index < 0 else index)
-    return _entries(module, obs, episode.get_actions(index), episode.get_rewards(index))
+    return entries_of_step(module, obs, episode.get_actions(index), episode.get_rewards(index))
 
 
-def _entries(module: Any, obs: Any, action: Any, reward: Any) -> dict[str, Any]:
+def entries_of_step(module: Any, obs: Any, action: Any, reward: Any) -> dict[str, Any]:
+    """What a step, or a batch of them, adds to each part of the window."""
     length = module.history_length
     step: dict[str, Any] = {}
     if length.obs:
@@ -97,7 +101,7 @@ def next_windows(
     module: Any, windows: Window, step: tuple[Any, Any, Any], new_obs: Any, restarted: list[int]
 ) -> Window:
     """`latest_window` for all envs at once. `step` has their observations, actions and rewards."""
-    entries = _entries(module, *step)
+    entries = entries_of_step(module, *step)
     windows = {
         key: np.concatenate([past[:, 1:], np.asarray(entries[key], past.dtype)[:, None]], axis=1)
         for key, past in windows.items()
@@ -105,6 +109,17 @@ def next_windows(
     for row in restarted:
         put_rows(windows, [row], _start_window(module, map_leaves(itemgetter(row), new_obs)))
     return windows
+
+
+def _replayed_windows(module: Any, episode: Any) -> list[Window]:
+    """Those of an episode that some other policy played."""
+    if episode.t_started > 0:
+        raise ValueError(
+            f"{type(module).__name__} reads earlier steps, but this part of an episode did not "
+            "record them. Sample it with a config that went through `configure`."
+        )
+    steps = (_step(module, episode, i) for i in range(len(episode) - 1))
+    return list(accumulate(steps, _advance, initial=_start_window(module, episode.observations[0])))
 
 
 class _HistoryConnector(ConnectorV2):
@@ -134,13 +149,11 @@ class AddHistoryInTraining(_HistoryConnector):
             count = len(episode)
             if count == 0:
                 continue
-            if HISTORY not in episode.extra_model_outputs:
-                raise ValueError(
-                    f"{type(module).__name__} reads earlier steps, but this episode did not "
-                    "record them. Sample it with a config that went through `configure`."
-                )
-            stored = episode.get_extra_model_outputs(HISTORY, slice(0, count))
-            if not episode.is_numpy:
+            if HISTORY in episode.extra_model_outputs:
+                stored = episode.get_extra_model_outputs(HISTORY, slice(0, count))
+            else:
+                stored = _replayed_windows(module, episode)
+            if isinstance(stored, list):
                 stored = {key: np.stack([window[key] for window in stored]) for key in stored[0]}
             windows = {key: np.array(column) for key, column in stored.items()}
             if count > 1:
@@ -149,4 +162,12 @@ class AddHistoryInTraining(_HistoryConnector):
                 for key, last in _advance(before, _step(module, episode, count - 2)).items():
                     windows[key][-1] = last
             self.add_n_batch_items(batch, HISTORY, windows, count, episode)
+        return batch
+
+
+class NumberSteps(ConnectorV2):
+    def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+        for episode in self.single_agent_episode_iterator(episodes, False):
+            count = len(episode)
+            self.add_n_batch_items(batch, STEP_NUMBER, np.arange(1, count + 1), count, episode)
         return batch

@@ -11,7 +11,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 
 from rlmodule_rnn.connectors.history import module_of
 from rlmodule_rnn.masks import find_key
-from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
+from rlmodule_rnn.modules.recurrent import RecurrentModule
 
 
 def _layers(env: Any) -> Iterator[Any]:
@@ -69,7 +69,7 @@ class CheckMasks(ConnectorV2):
 
     def _check(self, module: Any, episode: Any) -> None:
         if (
-            isinstance(module, RecurrentActorCritic)
+            isinstance(module, RecurrentModule)
             and not module.mask
             and (key := module.options.mask_key)
         ):

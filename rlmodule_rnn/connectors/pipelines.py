@@ -16,7 +16,7 @@ from ray.rllib.core.columns import Columns
 
 from rlmodule_rnn._ray import ConnectorFactory, align_states
 from rlmodule_rnn.connectors.filters import NormalizeObservations
-from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining
+from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining, NumberSteps
 from rlmodule_rnn.connectors.mask_check import CheckMasks
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.connectors.turns import NoteStates, RefuseTurns, RestoreStates
@@ -44,6 +44,7 @@ class Needs:
     clip_rewards: bool | float = False
     #: False where none of the modules is the library's or a ported one.
     own_modules: bool = True
+    recorded_episodes: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,5 +97,7 @@ class RolloutConnectors(_Factory):
 class TrainingConnectors(_Factory):
     def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
         yield AddHistoryInTraining()
+        if self.needs.recorded_episodes:
+            yield NumberSteps()
         if self.needs.multi_agent:
             yield RestoreStates()

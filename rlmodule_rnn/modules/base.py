@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
+from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import (
     TARGET_NETWORK_ACTION_DIST_INPUTS,
@@ -21,6 +22,7 @@ from torch.overrides import TorchFunctionMode
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
+from rlmodule_rnn.modules import q_learning
 
 Batch = Mapping[str, Any]
 T = TypeVar("T", bound=nn.Module)
@@ -65,10 +67,16 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
 
 
 class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
-    """Adds a target network, strict loading and the history column to a TorchRLModule."""
+    """A TorchRLModule with a target network, Q-learning, strict loading and the history column."""
 
     #: The past steps that `configure` supplies under `HISTORY`.
     history_length = HistoryLength()
+    #: Whether the inputs of its action distribution are Q values, which DQN trains.
+    learns_q_values = False
+    #: For DQN and SAC, the action that the first Q value is for.
+    first_action = 0
+    #: Set by the learners that `configure` gives DQN and SAC.
+    has_own_learner = False
     # In a tuple, so that torch keeps it out of `state_dict` and `parameters`.
     _target_network: tuple[BaseModule, ...] = ()
 
@@ -97,6 +105,12 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
         return bool(self.inference_only)
 
     def _forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return self._rollout_step(batch, False, kwargs)
+
+    def _forward_exploration(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return self._rollout_step(batch, True, kwargs)
+
+    def _rollout_step(self, batch: Batch, explore: bool, kwargs: Any) -> dict[str, Any]:
         self.check_rollout_batch(batch)
         with torch.set_grad_enabled(False):  # It takes half the time of `no_grad`.
             outputs = dict(self._forward(batch, **kwargs))
@@ -104,10 +118,19 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
         outputs.pop(Columns.EMBEDDINGS, None)
         if HISTORY in batch:
             outputs[HISTORY] = batch[HISTORY]
+        if self.learns_q_values:
+            q_learning.add_actions(self, outputs, explore, env_steps=kwargs.get("t"))
         return outputs
 
-    def _forward_exploration(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-        return BaseModule._forward_inference(self, batch, **kwargs)
+    def _forward_train(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        if self.learns_q_values:
+            return q_learning.train_outputs(self, self._own_target(), batch)
+        return self._forward(batch, **kwargs)
+
+    def _own_target(self) -> Any:
+        if not self._target_network:
+            self.make_target_networks()
+        return self._target_network[0]
 
     def make_target_networks(self) -> None:
         self._target_network = ()
@@ -117,10 +140,9 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
         return [(self, target) for target in self._target_network]
 
     def forward_target(self, batch: Batch) -> dict[str, Any]:
-        (target,) = self._target_network
         with torch.no_grad():
-            logits = target._forward(batch)[Columns.ACTION_DIST_INPUTS]
-        return {TARGET_NETWORK_ACTION_DIST_INPUTS: logits}
+            logits = self._own_target()._forward(batch)[Columns.ACTION_DIST_INPUTS]
+        return {QF_PREDS if self.learns_q_values else TARGET_NETWORK_ACTION_DIST_INPUTS: logits}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         result = super().load_state_dict(state_dict, *args, **kwargs)

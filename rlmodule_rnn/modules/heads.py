@@ -19,8 +19,8 @@ _LOG_STD_LIMIT = 20.0
 LOGIT_LIMIT = 1e30
 
 
-def dense_head(options: Options, outputs: int) -> nn.Sequential:
-    widths = [int(n) for n in (options.hidden_size, *options.head_fcnet_hiddens)]
+def dense_head(options: Options, outputs: int, more_inputs: int = 0) -> nn.Sequential:
+    widths = [int(n) for n in (options.hidden_size + more_inputs, *options.head_widths)]
     layers = nn.Sequential()
     for n_in, n_out in pairwise(widths):
         layers.extend([nn.Linear(n_in, n_out), options.activation()])
@@ -29,8 +29,50 @@ def dense_head(options: Options, outputs: int) -> nn.Sequential:
     return layers.append(last)
 
 
-class PolicyHead(nn.Module):
-    """The inputs of the action distribution, in float32 whatever the module's precision."""
+class _Head(nn.Module):
+    """Its outputs are float32, whatever the module's precision."""
+
+    layers: nn.Sequential
+
+    @property
+    def dtype(self) -> torch.dtype:
+        first: Any = next(iter(self.layers))
+        return first.weight.dtype
+
+
+class QHead(_Head):
+    """One value for each action."""
+
+    def __init__(self, actions: int, options: Options, dueling: bool) -> None:
+        super().__init__()
+        self.layers = dense_head(options, actions)
+        self.state_value = dense_head(options, 1) if dueling else None
+
+    def forward(self, features: Tensor) -> Tensor:
+        q = self.layers(features).float()
+        if self.state_value is None:
+            return q
+        return self.state_value(features).float() + q - q.mean(-1, keepdim=True)
+
+
+class ActionValueHead(_Head):
+    """The value of a continuous action. The core never sees it, so others are cheap to try."""
+
+    def __init__(self, action_size: int, options: Options) -> None:
+        super().__init__()
+        if not options.head_widths:
+            raise ValueError(
+                "A Q function without a hidden layer is linear in the action, so the best one is "
+                "always at a bound. Give `head_fcnet_hiddens` at least one width."
+            )
+        self.layers = dense_head(options, 1, more_inputs=action_size)
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        return self.layers(torch.cat([features, action.to(features.dtype)], -1)).float()[..., 0]
+
+
+class PolicyHead(_Head):
+    """The inputs of the action distribution."""
 
     is_log_std: Tensor
     order: Tensor
@@ -53,11 +95,6 @@ class PolicyHead(nn.Module):
         self.register_buffer("is_log_std", torch.tensor(flags), persistent=False)
         order = self.is_log_std.int().argsort(stable=True).argsort()
         self.register_buffer("order", order, persistent=False)
-
-    @property
-    def dtype(self) -> torch.dtype:
-        first: Any = next(iter(self.layers))
-        return first.weight.dtype
 
     def forward(self, features: Tensor) -> Tensor:
         outputs = self.layers(features).float()

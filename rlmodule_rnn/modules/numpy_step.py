@@ -1,4 +1,4 @@
-"""A rollout step of the actor-critic on the CPU, from the twins of its layers."""
+"""A rollout step of a library module on the CPU, from the twins of its layers."""
 
 from __future__ import annotations
 
@@ -13,11 +13,10 @@ from rlmodule_rnn.modules.twins import head_twin, mask_twin, trunk_twin
 
 class NumpyStep:
     def __init__(self, module: Any) -> None:
-        self.has_state, self.mask_key = module.actor.has_state, module.inputs.mask_key
-        self.actor, self.head = trunk_twin(module.actor), head_twin(module.pi)
+        self.layout, self.mask_key = module.state_layout, module.inputs.mask_key
+        self.trunks = {name: trunk_twin(trunk) for name, trunk in module.running_trunks().items()}
+        self.head = head_twin(module.acting_head)
         self.mask = module.mask and mask_twin(module.mask)
-        # Only its state is needed.
-        self.critic = self.has_state and module.critic and trunk_twin(module.critic)
 
     @classmethod
     def for_module(cls, module: nn.Module) -> NumpyStep | None:
@@ -28,16 +27,24 @@ class NumpyStep:
         )
         return cls(module) if fits else None
 
-    def __call__(self, batch: Any, values: list[Tensor], states: Any, has_time: bool) -> Any:
+    def __call__(self, batch: Any, values: list[Tensor], has_time: bool) -> dict[str, Any]:
         arrays = [x.numpy()[:, 0] if has_time else x.numpy() for x in values]
-        features, actor_state = self.actor(arrays, states["actor"])
-        logits = self.head(features)
+        states, features = {}, []
+        if self.layout:
+            states = self.layout.unpack({k: _array(x) for k, x in batch[Columns.STATE_IN].items()})
+        for name, trunk in self.trunks.items():
+            y, states[name] = trunk(arrays, states.get(name, {}))
+            features.append(y)
+        logits = self.head(features[0])
         if self.mask:
             logits = self.mask(logits, batch[Columns.OBS][self.mask_key])
         logits = logits[:, None] if has_time else logits
         outputs: dict[str, Any] = {Columns.ACTION_DIST_INPUTS: torch.from_numpy(logits)}
-        if self.has_state:
-            outputs[Columns.STATE_OUT] = state = {"actor": actor_state}
-            if self.critic:
-                state["critic"] = self.critic(arrays, states["critic"])[1]
+        if self.layout:
+            packed = self.layout.pack(states)
+            outputs[Columns.STATE_OUT] = {key: torch.from_numpy(x) for key, x in packed.items()}
         return outputs
+
+
+def _array(x: Tensor) -> Any:
+    return (x.float() if x.is_floating_point() else x).numpy()

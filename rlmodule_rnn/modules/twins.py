@@ -24,7 +24,7 @@ from rlmodule_rnn.nests import map_leaves, with_precision
 
 Array = np.ndarray
 Twin = Callable[[Array], Array]
-#: Takes an input and the state, which stays in tensors, and returns both.
+#: Takes an input and the state, and returns both.
 StatefulTwin = Callable[[Any, Any], tuple[Array, Any]]
 
 #: Above this many multiplications NumPy's BLAS starts threads, which would compete with torch's.
@@ -41,6 +41,14 @@ def _is_plain(layer: nn.Module, kind: type) -> bool:
 
 def _in_torch(layer: nn.Module, *more: Any) -> Twin:
     return lambda x: layer(torch.from_numpy(x), *more).numpy()
+
+
+def _tensors(state: Any) -> Any:
+    return map_leaves(torch.from_numpy, state)
+
+
+def _arrays(state: Any) -> Any:
+    return map_leaves(Tensor.numpy, with_precision(state, torch.float32))
 
 
 def _affine(weight: Tensor, bias: Tensor) -> Twin:
@@ -116,8 +124,8 @@ _CELLS: dict[type, tuple[type, Callable[..., tuple[Array, ...]], str]] = {
 
 def _core_twin(trunk: Trunk) -> StatefulTwin:
     def in_torch(x: Array, state: Any) -> tuple[Array, Any]:
-        y, state = trunk.remember(torch.from_numpy(x[:, None]), state, torch.float32)
-        return y.numpy()[:, 0], with_precision(state, torch.float32)
+        y, state = trunk.remember(torch.from_numpy(x[:, None]), _tensors(state), torch.float32)
+        return y.numpy()[:, 0], _arrays(state)
 
     core = trunk.core
     if type(core) not in _CELLS or has_hooks(core):
@@ -126,15 +134,11 @@ def _core_twin(trunk: Trunk) -> StatefulTwin:
     if not _is_plain(rnn, kind) or not rnn.bias or rnn.bidirectional or rnn.dropout:
         return in_torch
     layers = [(_affine(w[0], w[2]), _affine(w[1], w[3])) for w in rnn.all_weights]
-    row_shape = rnn.num_layers, rnn.hidden_size
 
     def step(x: Array, state: Any) -> tuple[Array, Any]:
-        before, after, shape = [], [], (len(x), *row_shape)
-        for key in keys:
-            # NumPy would broadcast what torch refuses.
-            if state[key].dtype is not torch.float32 or state[key].shape != shape:
-                return in_torch(x, state)
-            before.append(state[key].numpy())
+        before, after = [state[key] for key in keys], []
+        if len(before[0]) != len(x):  # NumPy would broadcast what torch refuses.
+            return in_torch(x, state)
         for i, (of_x, of_h) in enumerate(layers):
             own = [part[:, i] for part in before]
             after.append(cell(of_x(x), of_h(own[0]), *own))
@@ -143,7 +147,7 @@ def _core_twin(trunk: Trunk) -> StatefulTwin:
             parts = [part[:, None] for part in after[0]]
         else:
             parts = [np.stack(by_layer, 1) for by_layer in zip(*after, strict=True)]
-        return x, dict(zip(keys, map(torch.from_numpy, parts), strict=True))
+        return x, dict(zip(keys, parts, strict=True))
 
     return step
 
@@ -159,8 +163,8 @@ def _leaf_twin(part: Any) -> Twin:
 
 def trunk_twin(trunk: Trunk) -> StatefulTwin:
     def in_torch(values: Sequence[Array], state: Any) -> tuple[Array, Any]:
-        y, state = trunk(list(map(torch.from_numpy, values)), state, torch.float32)
-        return y.numpy(), with_precision(state, torch.float32)
+        y, state = trunk(list(map(torch.from_numpy, values)), _tensors(state), torch.float32)
+        return y.numpy(), _arrays(state)
 
     encoder = trunk.encoder
     if not (_is_plain(trunk, Trunk) and _is_plain(encoder, Encoder)):
@@ -178,7 +182,7 @@ def trunk_twin(trunk: Trunk) -> StatefulTwin:
     return step
 
 
-def head_twin(head: PolicyHead) -> Twin:
+def head_twin(head: Any) -> Twin:
     if not _is_plain(head, PolicyHead) or head.has_log_std:
         return _in_torch(head)
     layers = _twin(head.layers)

@@ -1,0 +1,160 @@
+"""What the library's modules share: trunks that remember, then one head and the mask."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from gymnasium import spaces
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import InferenceOnlyAPI
+from torch import Tensor
+
+from rlmodule_rnn.connectors.filters import NORMALIZED
+from rlmodule_rnn.distributions import ActionDistribution
+from rlmodule_rnn.eager import Derived, is_plain_array, layers_run_plainly
+from rlmodule_rnn.masks import ActionMask
+from rlmodule_rnn.modules.base import BaseModule, Batch
+from rlmodule_rnn.modules.inputs import Inputs
+from rlmodule_rnn.modules.numpy_step import NumpyStep
+from rlmodule_rnn.modules.state import StateLayout
+from rlmodule_rnn.modules.trunk import Trunk
+from rlmodule_rnn.nests import map_leaves
+from rlmodule_rnn.options import Options
+from rlmodule_rnn.spaces import leading_shape
+
+
+class RecurrentModule(BaseModule, InferenceOnlyAPI):
+    """`build_layers` sets the attributes that the class variables name; a critic may be None."""
+
+    #: The function that makes its spec.
+    spec_name: ClassVar[str]
+    options_class: ClassVar[type[Options]] = Options
+    #: The trunk and the head that choose actions.
+    acting_layers: ClassVar[tuple[str, str]]
+    critic_trunks: ClassVar[tuple[str, ...]] = ()
+    critic_heads: ClassVar[tuple[str, ...]] = ()
+
+    model_config: dict[str, Any]
+
+    def build_layers(self) -> None:
+        raise NotImplementedError
+
+    def setup(self) -> None:
+        given = self.model_config or {}
+        self.options = self.options_class.of(given)
+        # RLlib reads this one from here.
+        self.model_config = {**given, "max_seq_len": self.options.max_seq_len}
+        self.inputs = Inputs(self.observation_space, self.action_space, given)
+        self.history_length = self.inputs.history_length
+        self.action_dist_cls = ActionDistribution.for_space(self.action_space)
+        if isinstance(self.action_space, spaces.Discrete):
+            self.first_action = int(self.action_space.start)
+        self.build_layers()
+        key = self.inputs.mask_key
+        self.mask = ActionMask(self.action_space, self.observation_space[key], key) if key else None
+        self.state_layout = StateLayout(self._initial_states())
+        self._numpy_step = Derived(NumpyStep.for_module)
+
+    def new_trunk(self) -> Trunk:
+        return Trunk(self.inputs.leaves, self.options)
+
+    def running_trunks(self) -> dict[str, Trunk]:
+        """Those of a rollout step, the acting one first.
+
+        A critic with memory is among them, because its training starts from its stored state.
+        """
+        name = self.acting_layers[0]
+        trunks = {name: getattr(self, name)}
+        for critic in self.critic_trunks if trunks[name].has_state else ():
+            if (trunk := getattr(self, critic, None)) is not None:
+                trunks[critic] = trunk
+        return trunks
+
+    @property
+    def acting_head(self) -> Any:
+        return getattr(self, self.acting_layers[1])
+
+    def get_non_inference_attributes(self) -> list[str]:
+        idle = [name for name in self.critic_trunks if name not in self.running_trunks()]
+        return [name for name in (*self.critic_heads, *idle) if getattr(self, name, True)]
+
+    def drop_critic(self) -> None:
+        """Keep only what acting needs, for good. The state then has no part for a critic."""
+        self.inference_only = True
+        for name in (*self.critic_trunks, *self.critic_heads):
+            setattr(self, name, None)
+        self.state_layout = StateLayout(self._initial_states())
+
+    def _initial_states(self) -> dict[str, Any]:
+        return {name: trunk.initial_state() for name, trunk in self.running_trunks().items()}
+
+    def get_initial_state(self) -> dict[str, Any]:
+        if not self.state_layout:
+            return {}
+        row = self.state_layout.pack(map_leaves(lambda x: x[None], self._initial_states()))
+        return {key: x[0] for key, x in row.items()}
+
+    def is_stateful(self) -> bool:
+        # RLlib asks at every step, and would make an initial state to find out.
+        return bool(self.state_layout)
+
+    def _inputs_of(self, batch: Batch) -> tuple[list[Tensor], tuple[int, ...]]:
+        """What the trunks read, and the batch's leading axes."""
+        leading = leading_shape(self.observation_space, batch[Columns.OBS])
+        if self.state_layout and Columns.STATE_IN not in batch:
+            raise ValueError(
+                f"This module has state, so the batch needs {Columns.STATE_IN!r}: the dict from "
+                "`get_initial_state()` with a batch axis, then each step's `state_out`."
+            )
+        return self.inputs.values(batch, len(leading)), leading
+
+    def run_trunks(self, batch: Batch, *names: str) -> tuple[list[Tensor], dict[str, Any]]:
+        """Each one's features, and its new state, which is None where padding was skipped."""
+        values, leading = self._inputs_of(batch)
+        lengths = batch.get(Columns.SEQ_LENS) if len(leading) == 2 else None
+        return self._run_trunks(batch, names, values, lengths)
+
+    def _run_trunks(
+        self, batch: Batch, names: Any, values: list[Tensor], lengths: Any
+    ) -> tuple[list[Tensor], dict[str, Any]]:
+        states = self.state_layout.unpack(batch[Columns.STATE_IN]) if self.state_layout else {}
+        features, new_states, dtype = [], {}, self.acting_head.dtype
+        for name in names:
+            trunk = getattr(self, name)
+            y, new_states[name] = trunk.over_sequences(values, states.get(name, {}), dtype, lengths)
+            features.append(y)
+        return features, new_states
+
+    def masked(self, logits: Tensor, batch: Batch) -> Tensor:
+        if self.mask is None:
+            return logits
+        return self.mask(logits, batch[Columns.OBS][self.mask.key])
+
+    def decision(self, batch: Batch, features: Tensor, states: dict[str, Any]) -> dict[str, Any]:
+        outputs: dict[str, Any] = {
+            Columns.ACTION_DIST_INPUTS: self.masked(self.acting_head(features), batch)
+        }
+        if self.state_layout and None not in states.values():
+            outputs[Columns.STATE_OUT] = self.state_layout.pack(states)
+        return outputs
+
+    def _forward(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        values, leading = self._inputs_of(batch)
+        if layers_run_plainly() and leading[1:] in ((), (1,)):
+            if all(map(is_plain_array, values)) and (step := self._numpy_step.of(self)):
+                return step(batch, values, has_time=len(leading) == 2)
+        features, states = self._run_trunks(batch, self.running_trunks(), values, lengths=None)
+        return self.decision(batch, features[0], states)
+
+    def check_rollout_batch(self, batch: Batch) -> None:
+        if self.options.normalize_observations and NORMALIZED not in batch:
+            raise ValueError(
+                "`normalize_observations` needs a connector that RLlib does not add. Call "
+                "`rlmodule_rnn.configure(config)` before building the algorithm."
+            )
+
+    def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        raise ValueError(
+            f"The module of `{self.spec_name}` has no value function. For PPO, APPO, IMPALA and "
+            "MARWIL, use `recurrent_spec`."
+        )

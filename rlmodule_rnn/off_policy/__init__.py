@@ -1,0 +1,1 @@
+"""What DQN and SAC need around a module with memory or masks."""

@@ -1,0 +1,114 @@
+"""The buffer, the sequence length and the learner of a DQN or SAC config."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ray.rllib.algorithms.sac import SACConfig
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.off_policy.learners import (
+    MANY_AGENTS,
+    RecurrentDQNLearner,
+    RecurrentSACLearner,
+    refuse_unfit_actions,
+)
+from rlmodule_rnn.off_policy.replay import SEQUENCE_BUFFER
+
+logger = logging.getLogger("rlmodule_rnn")
+
+_UNIFORM, _PRIORITIZED = "EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"
+_FOR_MANY = "MultiAgent"
+
+
+def prepare_replay(config: Any, sequence_lengths: Sequence[Any]) -> None:
+    """`sequence_lengths` has the `max_seq_len` of each module that reads earlier steps."""
+    is_sac = isinstance(config, SACConfig)
+    if sequence_lengths:
+        _refuse_unfit_for_sequences(config, sequence_lengths)
+        _set_sequence_length(config, sequence_lengths[0])
+    _choose_buffer(config, has_memory=bool(sequence_lengths))
+    _choose_learner(config, RecurrentSACLearner if is_sac else RecurrentDQNLearner)
+    if is_sac and (config.target_entropy not in ("auto", None) or not config.normalize_actions):
+        refuse_unfit_actions(_action_space(config), config)
+
+
+def refuse_rainbow(config: Any) -> None:
+    """For the library's Q network, which has neither part."""
+    if config.num_atoms > 1 or config.noisy:
+        raise ValueError(
+            "`recurrent_q_spec` has no distributional head and no noisy layers. Set "
+            "`num_atoms=1` and `noisy=False`; it explores by `epsilon`."
+        )
+
+
+def _refuse_unfit_for_sequences(config: Any, lengths: Sequence[Any]) -> None:
+    if config.is_multi_agent:
+        raise ValueError(MANY_AGENTS)
+    length = lengths[0]
+    if any(other != length for other in lengths):
+        raise ValueError(
+            "The replay buffer takes one `max_seq_len` for all of these specs. To search over it, "
+            "pass it in `config.rl_module(model_config=...)` and not in the specs."
+        )
+    if config.n_step != 1:
+        raise ValueError(
+            f"RLlib replays sequences only with one-step targets. Set `n_step=1`, not "
+            f"{config.n_step}."
+        )
+    burn_in = getattr(config, "burn_in_len", 0)
+    if isinstance(length, int) and isinstance(burn_in, int) and not 0 <= burn_in < length:
+        raise ValueError(
+            f"`burn_in_len={burn_in}` must leave some of a sequence's {length} steps to train on. "
+            "Lower it, or raise `max_seq_len`, which counts the burn-in too."
+        )
+
+
+def _set_sequence_length(config: Any, length: Any) -> None:
+    """The buffer is told the algorithm's, whatever the module's is."""
+    config.rl_module(model_config=_ray.explicit_model_config(config) | {"max_seq_len": length})
+
+
+def _choose_buffer(config: Any, has_memory: bool) -> None:
+    given: Mapping[str, Any] = config.replay_buffer_config
+    kind = given["type"]
+    is_rllibs = not isinstance(kind, type) or kind.__module__.startswith("ray.")
+    name = getattr(kind, "__name__", kind).removeprefix(_FOR_MANY) if is_rllibs else None
+    name = _UNIFORM if kind == SEQUENCE_BUFFER else name
+    if name not in (_UNIFORM, _PRIORITIZED):
+        if has_memory or (name and "Episode" not in name and "." not in name):
+            raise ValueError(
+                f"The replay buffer {kind!r} cannot replay this module's episodes. Set "
+                f'`replay_buffer_config={{"type": "{_UNIFORM}", "capacity": ...}}`.'
+            )
+    elif config.is_multi_agent:
+        config.replay_buffer_config = {**given, "type": _FOR_MANY + name}
+    elif has_memory or name == _UNIFORM:
+        if name == _PRIORITIZED:
+            logger.info("Sequences are replayed uniformly: RLlib prioritizes only single steps.")
+        config.replay_buffer_config = {**given, "type": SEQUENCE_BUFFER, "seed": config.seed}
+    else:
+        config.replay_buffer_config = {**given, "type": name}
+
+
+def _choose_learner(config: Any, ours: type) -> None:
+    theirs, stock = config.learner_class, ours.__bases__[-1]
+    if not (isinstance(theirs, type) and issubclass(theirs, stock)):
+        raise ValueError(f"`learner_class` must be a subclass of {stock.__name__}, not {theirs!r}.")
+    if theirs is stock:
+        config.learners(learner_class=ours)
+    elif not issubclass(theirs, ours):
+        # Between theirs and RLlib's, so that their methods see the batch that they expect.
+        config.learners(learner_class=type(theirs.__name__, (theirs, ours), {}))
+
+
+def _action_space(config: Any) -> Any:
+    """None where only the learner will know it."""
+    if config.action_space is not None or config.is_multi_agent:
+        return config.action_space
+    if (env := _ray.make_env(config)) is None:
+        return None
+    env.close()
+    return env.action_space
