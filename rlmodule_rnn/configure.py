@@ -10,6 +10,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.marwil import MARWILConfig
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
@@ -75,6 +76,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
         clip_rewards=_reward_limit(config, config.clip_rewards),
         own_modules=has_own_modules,
         recorded_episodes=reads_episodes,
+        estimates_advantages=isinstance(config, (PPOConfig, MARWILConfig)),
     )
     config.env_runners(env_to_module_connector=RolloutConnectors.after(in_rollouts, needs))
     _clip_rewards_in_evaluation(config, in_rollouts, needs)

@@ -200,6 +200,9 @@ def test_core_that_misplaces_its_state_is_named():
 def test_stored_checkpoint_still_gives_its_outputs():
     folder = FIXTURES / "module_checkpoints"
     for core, (batch, expected) in torch.load(folder / "outputs.pt").items():
-        torch.testing.assert_close(
-            RLModule.from_checkpoint(folder / core).forward_train(batch), expected
-        )
+        module = RLModule.from_checkpoint(folder / core)
+        # The file holds each trunk's state apart.
+        for columns, key in ((batch, "state_in"), (expected, "state_out")):
+            if module.is_stateful():
+                columns[key] = module.state_layout.pack(columns[key])
+        torch.testing.assert_close(module.forward_train(batch), expected)

@@ -227,8 +227,9 @@ def test_raw_features_do_not_saturate_the_core(options):
     for _ in range(4):
         algo.train()
     (episode,) = algo.env_runner.sample(num_episodes=1, explore=False)
+    layout = algo.get_module().state_layout
     algo.stop()
-    state = episode.get_extra_model_outputs("state_out")["actor"]
+    state = layout.unpack(episode.get_extra_model_outputs("state_out"))["actor"]
     assert (np.abs(state["h"]) > 0.99).mean() < 0.05
     assert np.abs(state.get("c", 0)).max() < 10
     assert len({tuple(action) for action in episode.get_actions()}) > 2

@@ -15,6 +15,7 @@ from ray.rllib.connectors.env_to_module import AddObservationsFromEpisodesToBatc
 from ray.rllib.core.columns import Columns
 
 from rlmodule_rnn._ray import ConnectorFactory, align_states
+from rlmodule_rnn._ray.value_targets import NEED_MENDING, MendValueTargets
 from rlmodule_rnn.connectors.filters import NormalizeObservations
 from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining, NumberSteps
 from rlmodule_rnn.connectors.mask_check import CheckMasks
@@ -45,6 +46,7 @@ class Needs:
     #: False where none of the modules is the library's or a ported one.
     own_modules: bool = True
     recorded_episodes: bool = False
+    estimates_advantages: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,3 +103,5 @@ class TrainingConnectors(_Factory):
             yield NumberSteps()
         if self.needs.multi_agent:
             yield RestoreStates()
+        if self.needs.estimates_advantages and NEED_MENDING:
+            yield MendValueTargets()

@@ -89,20 +89,24 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
         """Raise if a connector that the module relies on has not run."""
 
     def forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-        if not self._stays_in_eval_mode():
-            return super().forward_inference(batch, **kwargs)
-        return self._forward_inference(batch, **kwargs)
+        return self._in_eval_mode(self._forward_inference, batch, kwargs)
 
     def forward_exploration(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-        if not self._stays_in_eval_mode():
-            return super().forward_exploration(batch, **kwargs)
-        return self._forward_exploration(batch, **kwargs)
+        return self._in_eval_mode(self._forward_exploration, batch, kwargs)
 
-    def _stays_in_eval_mode(self) -> bool:
-        """A copy that never trains need not visit each layer twice at every step."""
-        if self.inference_only and self.training:
+    def forward_train(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        if not self.training:
+            self.train()  # Ray sets the modes only from 2.55.
+        return super().forward_train(batch, **kwargs)
+
+    def _in_eval_mode(self, forward: Callable[..., Any], batch: Batch, kwargs: Any) -> Any:
+        if not self.inference_only:
+            with eval_mode(self):
+                return forward(batch, **kwargs)
+        # A copy that never trains need not visit each layer twice at every step.
+        if self.training:
             self.eval()
-        return bool(self.inference_only)
+        return forward(batch, **kwargs)
 
     def _forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return self._rollout_step(batch, False, kwargs)

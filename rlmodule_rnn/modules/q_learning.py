@@ -1,7 +1,7 @@
 """Makes DQN's module of any whose `_forward` gives Q values as its action distribution's inputs.
 
 A masked action has a hugely negative value. For a distributional loss, `_forward` also gives
-`qf_logits`, and the module has `atoms()`.
+`qf_logits`, and each row's `atoms`.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ def _epsilon(model_config: Mapping[str, Any], env_steps: int | None) -> float:
 def add_actions(module: Any, outputs: dict[str, Any], explore: bool, env_steps: int | None) -> None:
     """The best action or, for each env with probability `epsilon`, any legal one."""
     outputs.pop(keys.QF_LOGITS, None)
+    outputs.pop(keys.ATOMS, None)
     q = outputs[Columns.ACTION_DIST_INPUTS]
     actions = q.argmax(-1)
     if explore:
@@ -65,7 +66,7 @@ def train_outputs(module: Any, target: Any, batch: Mapping[str, Any]) -> dict[st
             outputs[keys.QF_NEXT_PREDS] = next_values(module._forward(following))
     if keys.QF_LOGITS in now:
         outputs |= {
-            keys.ATOMS: module.atoms(),
+            keys.ATOMS: now[keys.ATOMS][0],
             keys.QF_LOGITS: now[keys.QF_LOGITS],
             keys.QF_PROBS: now[keys.QF_LOGITS].softmax(-1),
             keys.QF_TARGET_NEXT_PROBS: transitions.aligned(later[keys.QF_LOGITS]).softmax(-1),
