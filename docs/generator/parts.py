@@ -1,0 +1,137 @@
+"""One function for each generated part of a page."""
+
+import ast
+import json
+import textwrap
+from collections.abc import Iterable
+from itertools import groupby
+from pathlib import Path
+
+from generator import samples
+from migrate import moves
+from migrate.codes import RULES
+from migrate.codes.explain import explanation
+from migrate.configs import table as known
+from migrate.configs.checks import api
+
+ROOT = Path(__file__).parents[2]
+
+_BANDS = {
+    "M0": "Rewrites",
+    "M1": "Classes that are not ported",
+    "M2": "Work left in a ported class",
+    "M3": "Notes on a ported class",
+    "M4": "Files",
+    "M5": "Configs and scripts",
+    "D1": "Faults that the doctor finds",
+    "D2": "The doctor's notes",
+}
+
+
+def _table(heads: tuple[str, ...], rows: Iterable[Iterable[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (heads, *rows)]
+    return "\n".join([lines[0], "|---" * len(heads) + "|", *lines[1:]])
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False)
+
+
+def codes() -> str:
+    sections = []
+    for band, title in _BANDS.items():
+        sections.append(f"## {title}")
+        for rule in (RULES[code] for code in sorted(RULES) if code.startswith(band)):
+            text = f'### <a id="{rule.code.lower()}"></a>{explanation(rule)}'
+            if page := rule.recipe_page:
+                text = text.replace(page, f"[{page}]({page.removeprefix('docs/')})")
+            sections.append(text)
+    return "\n\n".join(sections)
+
+
+def source(file: str, *names: str) -> str:
+    """Definitions from an example. `Class.method` shows one method under its class's first line."""
+    text = (ROOT / "examples" / file).read_text("utf-8")
+    lines, shown, owners = text.splitlines(), [], set()
+
+    def find(parent: ast.AST, name: str) -> ast.stmt:
+        return next(n for n in ast.iter_child_nodes(parent) if getattr(n, "name", "") == name)
+
+    for name in names:
+        owner, _, method = name.partition(".")
+        node, header = find(ast.parse(text), owner), []
+        if method:
+            header = [] if owner in owners else [lines[node.lineno - 1]]
+            node = find(node, method)
+            owners.add(owner)
+        gap = [""] * (1 if method and not header else 2)
+        shown += [*gap, *header, *lines[node.lineno - 1 : node.end_lineno]]
+    return "\n".join(["```python", *shown[2:], "```"])
+
+
+def renamed_settings() -> str:
+    pairs = sorted((new, old) for old, new in (known.RENAMED | known.SCHEDULES).items())
+    rows = [
+        (_listed(old for _, old in group), f"`{new}`", f"`{known.HOMES[new]}`")
+        for new, group in groupby(pairs, key=lambda pair: pair[0])
+    ]
+    return _table(("Old", "New", "Builder method"), sorted(rows))
+
+
+def unsupported_settings() -> str:
+    def rows() -> Iterable[tuple[str, str, str]]:
+        for key, entry in known.UNSUPPORTED.items():
+            only = f" ({', '.join(entry['only'])})" if "only" in entry else ""
+            values = (json.dumps(value) for value in entry.get("harmless", ()))
+            harmless = _listed({"true": "True", "false": "False"}.get(x, x) for x in values)
+            yield f"`{key}`{only}", harmless, entry["advice"]
+
+    return _table(("Old", "Harmless values", "What to do"), rows())
+
+
+def obsolete_settings() -> str:
+    return _paragraph(_listed(sorted(known.OBSOLETE)) + ".")
+
+
+def removed_algorithms() -> str:
+    groups = groupby(known.REMOVED_ALGORITHMS, key=known.REMOVED_ALGORITHMS.get)
+    return _table(("Removed", "Nearest"), ((", ".join(old), new) for new, old in groups))
+
+
+def result_keys() -> str:
+    rows = ((f"`{old}`", f"`{known.new_result_key(old)}`") for old in samples.RESULTS)
+    return _table(("Old", "New"), rows)
+
+
+def gone_result_keys() -> str:
+    return _paragraph(_listed(filter(known.is_gone_result, samples.RESULTS_GONE)) + ".")
+
+
+def hooks() -> str:
+    rows = ((f"`{hook}`", _listed(sorted(passed))) for hook, passed in api.HOOKS.items())
+    return _table(("Hook", "Keywords that it gets now"), rows)
+
+
+def dead_hooks() -> str:
+    rows = (
+        (f"`{hook}`", place[0].upper() + place[1:]) for hook, place in api._NEVER_CALLED.items()
+    )
+    return _table(("Never called", "Where its code belongs"), rows)
+
+
+def moved_imports() -> str:
+    rows = ((f"`ray.{old}`", f"`{moves.moved_to(f'ray.{old}')}`") for old in samples.IMPORTS)
+    return _table(("Old", "New"), rows)
+
+
+def numpy_names() -> str:
+    pairs = sorted((new, old) for old, new in moves.NUMPY_REMOVALS.items())
+    rows = [
+        (_listed(f"np.{old}" for _, old in group), f"`{'np' * new.startswith('.')}{new}`")
+        for new, group in groupby(pairs, key=lambda pair: pair[0])
+    ]
+    return _table(("Old", "New"), rows)

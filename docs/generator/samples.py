@@ -1,0 +1,35 @@
+"""Old names that stand for the codemod's regular expressions. A test holds that each has one."""
+
+RESULTS = """
+episode_reward_mean episode_reward_min episode_reward_max episode_len_mean
+sampler_results/episode_reward_mean evaluation/episode_reward_mean policy_reward_mean/ID
+episodes_this_iter episodes_total timesteps_total num_env_steps_sampled info/num_steps_sampled
+timesteps_this_iter info/learner/ID/learner_stats/policy_loss info/learner/ID/learner_stats/kl
+info/learner/ID/learner_stats/cur_kl_coeff info/learner/ID/learner_stats/cur_lr
+info/learner/ID/learner_stats/entropy_coeff
+""".split()
+
+RESULTS_GONE = """
+custom_metrics hist_stats episode_media sampler_perf policy_reward_min policy_reward_max info
+counters agent_timesteps_total num_agent_steps_sampled num_agent_steps_trained
+num_env_steps_trained timesteps_since_restore num_healthy_workers
+""".split()
+
+#: Under `ray.`
+IMPORTS = """
+rllib.agents.trainer.Trainer rllib.agents.trainer_config.TrainerConfig rllib.agents.ppo.PPOTrainer
+rllib.agents.ppo.APPOTrainer rllib.agents.ppo.appo.APPOTrainer rllib.agents.impala.ImpalaTrainer
+rllib.agents.callbacks.DefaultCallbacks rllib.agents.registry.get_trainer_class
+rllib.env.atari_wrappers.wrap_deepmind rllib.evaluation.sample_batch.SampleBatch
+rllib.examples.cartpole_lstm.CartPoleStatelessEnv
+rllib.examples.custom_keras_rnn_model.RepeatInitialEnv rllib.examples.env.random_env.RandomEnv
+rllib.models.extra_spaces.Simplex rllib.models.lstm.add_time_dimension
+rllib.models.model.restore_original_dimensions rllib.models.tf.fcnet_v2.FullyConnectedNetwork
+rllib.models.tf.visionnet_v1._get_filter_config
+rllib.models.torch.recurrent_torch_model.RecurrentTorchModel
+rllib.policy.torch_policy.LearningRateSchedule rllib.utils.deprecation.Deprecated
+rllib.utils.explained_variance.explained_variance rllib.utils.framework.get_activation_fn
+rllib.utils.framework.TensorType rllib.utils.space_utils.flatten_space
+rllib.utils.torch_ops.FLOAT_MIN rllib.utils.types.ModelConfigDict rllib.utils.typing.Dict
+tune.suggest.ConcurrencyLimiter
+""".split()

@@ -1,0 +1,1 @@
+"""What `migrate` leaves to you, done on small models. Each file has a `make_config`."""
