@@ -316,10 +316,10 @@ def explain(code: Annotated[str, Argument(metavar="CODE", help="Such as M201.")]
     """Say what a code means and what to do about it."""
     with _reporting(Format.TEXT) as report:
         prefixes = tuple(_codes([code]))
-        for number, rule in enumerate(r for r in RULES.values() if r.code.startswith(prefixes)):
+        for number, found in enumerate(c for c in sorted(RULES) if c.startswith(prefixes)):
             if number:
                 report.line()
-            report.rule(rule)
+            report.rule(RULES[found])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -20,6 +20,7 @@ from rich.progress import track
 from rich.text import Text
 
 from migrate.codes import RULES, Finding, Level, Rule
+from migrate.codes.explain import explanation
 from migrate.project.notebook import Notebook
 from migrate.project.source import UnreadableSource, read_source
 
@@ -168,6 +169,8 @@ class Report:
             for finding in group:
                 self.line(f"  {_where(finding.path, finding.line)}: {code} {finding.message}")
             self.line(f"  What to do: {rule.fix}")
+            recipe = f", and the recipe {rule.recipe_page}" if rule.recipe else ""
+            self.line(f"  Example: migrate explain {code}{recipe}")
 
     def verdicts(self, verdicts: Sequence[Verdict]) -> None:
         self.document["verified"] = [{**asdict(v), "path": shown(v.path)} for v in verdicts]
@@ -197,9 +200,7 @@ class Report:
         self.line(f"{healthy} of {_count(concrete, 'class')} healthy.")
 
     def rule(self, rule: Rule) -> None:
-        self.line(f"{rule.code}: {rule.title} ({rule.level.value})\n\n{rule.why}")
-        if rule.fix:
-            self.line(f"\nWhat to do: {rule.fix}")
+        self.line(explanation(rule))
 
     def close(self, status: int) -> int:
         if self.as_json:

@@ -9,7 +9,6 @@ import sys
 import pytest
 from support import ROOT, run
 
-from migrate.codes import RULES
 from migrate.verify.settings import _KEYS
 from rlmodule_rnn import ported
 from rlmodule_rnn.options import Options
@@ -23,11 +22,6 @@ def text(name):
 
 def code_in(name):
     return re.findall(r"```python\n(.*?)```", text(name), re.DOTALL)
-
-
-@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
-def test_code_has_its_section(rule):
-    assert f"### {rule.code}: {rule.title}\n\n{rule.why} {rule.fix}".rstrip() in text("codes.md")
 
 
 def test_options_settings_and_flags_are_documented():

@@ -5,6 +5,10 @@ from migrate.codes.classes import *
 from migrate.codes.configs import *
 from migrate.codes.diagnoses import *
 from migrate.codes.files import *
+from migrate.codes.notes import *
+from migrate.codes.q_learning import *
+from migrate.codes.refusals import *
+from migrate.codes.rewrites import *
 from migrate.codes.rules import RULES as RULES
 from migrate.codes.rules import Finding as Finding
 from migrate.codes.rules import Level as Level

@@ -1,123 +1,6 @@
-"""Porting model classes."""
+"""What is left to do in a ported class."""
 
 from migrate.codes.rules import Level, rule
-
-PORT = rule(
-    "M001",
-    Level.REWRITE,
-    "port the class",
-    "The class becomes a `PortedModule` and gains the RLModule methods. Old layers and helpers "
-    "come from `rlmodule_rnn.ported`.",
-)
-GYM = rule(
-    "M002",
-    Level.REWRITE,
-    "gym to gymnasium",
-    "RLlib takes only gymnasium's spaces. Changed in ported files, the files they import, and "
-    "training scripts.",
-)
-MOVED = rule(
-    "M003",
-    Level.REWRITE,
-    "moved Ray names",
-    "An import that the installed Ray lacks is pointed at the new place, or dropped if unused.",
-)
-NUMPY = rule(
-    "M004",
-    Level.REWRITE,
-    "removed NumPy names",
-    "`np.product`, `np.float`, `np.int` and the like become what NumPy 2 has in their place.",
-)
-DIRECT_FORM = rule(
-    "M005",
-    Level.REWRITE,
-    "simplify to the direct form",
-    "A port's old methods become `setup`, `_forward` and `compute_values` wherever that is safe. "
-    "The report says what kept a class in the general form, which computes the same.",
-)
-
-TENSORFLOW = rule(
-    "M101",
-    Level.MANUAL,
-    "TensorFlow model",
-    "The new stack runs only PyTorch.",
-    "Rewrite the model in PyTorch, or delete it if a torch twin exists.",
-)
-ALGORITHM_BASE = rule(
-    "M102",
-    Level.MANUAL,
-    "base class with its own heads",
-    "The base class, such as that of DQN, SAC or DDPG, supplies networks that a port would lack.",
-    "For PPO, APPO or IMPALA, inherit from TorchModelV2 and nn.Module and run migrate again. "
-    "For other algorithms, write an RLModule with that algorithm's outputs.",
-)
-BUILT_IN_MEMORY = rule(
-    "M103",
-    Level.MANUAL,
-    "built on RLlib's LSTM or attention model",
-    "`LSTMWrapper`, `AttentionWrapper` and `GTrXLNet` have no replacement as bases or parts.",
-    "Let the class return features and set `use_lstm` or `use_attention` in its model config, or "
-    "give it a recurrent layer of its own. Then run migrate again.",
-)
-BASE_OUTSIDE = rule(
-    "M104",
-    Level.MANUAL,
-    "base class outside the migrated path",
-    "A class can be ported only together with its ancestors, and migrate writes only inside PATH.",
-    "Run migrate on a folder that holds both, or name both paths.",
-)
-PARENT_NOT_PORTED = rule(
-    "M105",
-    Level.MANUAL,
-    "parent not ported",
-    "A class can be ported only together with its ancestors.",
-    "Resolve the parent's finding, then run migrate again.",
-)
-BROKEN_CONSTRUCTOR = rule(
-    "M106",
-    Level.MANUAL,
-    "constructor reads an attribute too early",
-    "The base constructor sets this attribute, so the class could not be built on the old stack.",
-    "Use the constructor's argument instead of the attribute, then run migrate again.",
-)
-MIXIN_CONFLICT = rule(
-    "M107",
-    Level.MANUAL,
-    "mixin or metaclass conflicts with RLModule",
-    "A mixin that other code shares uses a name that means something else on an RLModule, or the "
-    "class has a metaclass of its own.",
-    "Rename it in the mixin, or give this model its own copy, then run migrate again.",
-)
-BASE_UNKNOWN = rule(
-    "M108",
-    Level.MANUAL,
-    "base class not found",
-    "The class has a legacy model's methods, but its base is computed or lives in another package.",
-    "Inherit from the base by name and migrate the folder that defines it too.",
-)
-SUBCLASS_OUTSIDE = rule(
-    "M109",
-    Level.MANUAL,
-    "subclass outside the migrated path",
-    "Its parent is an RLModule now, while the subclass is still written for the old stack.",
-    "Run migrate on the subclass's file too.",
-)
-NOT_A_MODULE = rule(
-    "M110",
-    Level.MANUAL,
-    "does not inherit from nn.Module",
-    "`TorchModelV2` refuses a subclass that is not also an `nn.Module`.",
-    "Add `nn.Module` to the bases and call `nn.Module.__init__(self)` first.",
-)
-PARENT_IS_DIRECT = rule(
-    "M111",
-    Level.MANUAL,
-    "parent has no old methods left",
-    "The parent was ported earlier, to the direct form, and no longer calls `__init__`, `forward` "
-    "or `value_function`.",
-    "Run `migrate undo` on the parent, then migrate both together. Or override `setup`, `_forward` "
-    "and `compute_values` instead.",
-)
 
 CUSTOM_LOSS = rule(
     "M201",
@@ -126,6 +9,19 @@ CUSTOM_LOSS = rule(
     "Losses belong to the Learner on the new stack, so training would go on without this term.",
     "Subclass the algorithm's torch Learner, add the term in `compute_loss_for_module`, pass it as "
     "`config.learners(learner_class=...)`, and delete or rename this method.",
+    before="""
+    def custom_loss(self, policy_loss, loss_inputs):
+        return [loss + 0.01 * self.pi.weight.square().sum() for loss in policy_loss]
+    """,
+    after="""
+    class WithPenalty(PPOTorchLearner):
+        def compute_loss_for_module(self, *, module_id, **kwargs):
+            loss = super().compute_loss_for_module(module_id=module_id, **kwargs)
+            return loss + 0.01 * self.module[module_id].unwrapped().pi.weight.square().sum()
+
+    config = PPOConfig().learners(learner_class=WithPenalty)
+    """,
+    recipe="custom-loss",
 )
 ACTION_DISTRIBUTION = rule(
     "M202",
@@ -134,6 +30,27 @@ ACTION_DISTRIBUTION = rule(
     "The new stack has another distribution interface and ignores `custom_action_dist`.",
     "Remove it if it equals the default. Otherwise port it to RLlib's `Distribution`, splitting on "
     "the last axis, and set `self.action_dist_cls` at the top of `setup`.",
+    before="""
+    class Cooled(TorchCategorical):
+        def __init__(self, inputs, model):
+            super().__init__(inputs / 0.5, model)
+
+    ModelCatalog.register_custom_action_dist("cooled", Cooled)
+    """,
+    after="""
+    from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
+
+    class Cooled(TorchCategorical):
+        @classmethod
+        def from_logits(cls, logits, **kwargs):
+            return cls(logits=logits / 0.5)
+
+    class Net(PortedModule):
+        def setup(self):
+            self.action_dist_cls = Cooled
+            ...
+    """,
+    recipe="action-distribution",
 )
 CENTRAL_CRITIC = rule(
     "M203",
@@ -142,6 +59,20 @@ CENTRAL_CRITIC = rule(
     "A custom Policy called this method. Nothing does now, so `value_function` is the critic.",
     "Put the other agents' data into the observation and call it from `value_function`, or add "
     "that data in a learner connector and call it from `compute_values`.",
+    before="""
+    def central_value_function(self, obs, other_obs):
+        return self.vf(torch.cat([obs, other_obs], dim=1)).squeeze(1)
+    """,
+    after="""
+    def forward(self, input_dict, state, seq_lens):
+        self.seen = input_dict["obs"]  # The env now adds "other".
+        return self.pi(self.body(self.seen["own"])), state
+
+    def value_function(self):
+        both = torch.cat([self.seen["own"], self.seen["other"]], dim=1)
+        return self.vf(both).squeeze(1)
+    """,
+    recipe="central-critic",
 )
 REPEATED = rule(
     "M204",
@@ -149,6 +80,20 @@ REPEATED = rule(
     "Repeated observations",
     "The new stack does not batch `Repeated` spaces, and a port refuses them.",
     "Make the env return a Box padded to the largest length and a second entry with the length.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        items = input_dict["obs"]  # Repeated(Box(-1, 1, (4,)), max_len=5)
+        real = torch.arange(items.max_len) < items.lengths[:, None]
+        self.features = (self.body(items.values) * real[..., None]).sum(1)
+        return self.pi(self.features), state
+    """,
+    after="""
+    def forward(self, input_dict, state, seq_lens):
+        obs = input_dict["obs"]  # Dict(items=Box(-1, 1, (5, 4)), real=MultiBinary(5))
+        self.features = (self.body(obs["items"]) * obs["real"][..., None]).sum(1)
+        return self.pi(self.features), state
+    """,
+    recipe="repeated",
 )
 NO_VALUE_FUNCTION = rule(
     "M205",
@@ -156,6 +101,14 @@ NO_VALUE_FUNCTION = rule(
     "no value_function",
     "PPO, APPO and IMPALA need a value for each step.",
     "Add a `value_function` that returns one value for each row of the last `forward`.",
+    before="""
+    def value_function(self):
+        raise NotImplementedError
+    """,
+    after="""
+    def value_function(self):
+        return self.vf(self.features).squeeze(1)
+    """,
 )
 GLOBAL_LAYER = rule(
     "M206",
@@ -163,6 +116,18 @@ GLOBAL_LAYER = rule(
     "layer shared through a global",
     "Only modules in one process share the layer, and each module's optimizer steps it separately.",
     "Build the layer in the constructor, or share it through a `MultiRLModule`.",
+    before="""
+    ENCODER = nn.Linear(4, 16)
+
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.body = ENCODER
+    """,
+    after="""
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.body = nn.Linear(4, 16)
+    """,
 )
 UNSUPPLIED_INPUT = rule(
     "M207",
@@ -170,6 +135,16 @@ UNSUPPLIED_INPUT = rule(
     "input that a port does not get",
     "A port gets the observation and earlier observations, actions and rewards, nothing else.",
     "Put the value into the observation, or keep it in the model's state.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["opponent_obs"])
+        return self.pi(self.features), state
+    """,
+    after="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs"]["opponent"])  # The env adds it.
+        return self.pi(self.features), state
+    """,
 )
 OLD_STACK_REMAINS = rule(
     "M208",
@@ -177,6 +152,20 @@ OLD_STACK_REMAINS = rule(
     "still uses the old stack",
     "This name belongs to the old stack and has no replacement, so the file depends on both.",
     "Rewrite or delete the code that uses it.",
+    before="""
+    from ray.rllib.models.torch.modules import GRUGate
+
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.gate = GRUGate(16)
+    """,
+    after="""
+    from my_layers import Gate  # A plain nn.Module of your own.
+
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.gate = Gate(16)
+    """,
 )
 IMPORT_GONE = rule(
     "M209",
@@ -184,6 +173,18 @@ IMPORT_GONE = rule(
     "import no longer exists",
     "The installed package has no such name, so this line fails when it runs.",
     "Rewrite or delete the code that uses it, or move it to a file that the model does not import.",
+    before="""
+    from ray.rllib.utils.torch_ops import Swish
+
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.activation = Swish()
+    """,
+    after="""
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.activation = nn.SiLU()
+    """,
 )
 CUSTOM_MODEL_CONFIG = rule(
     "M210",
@@ -194,6 +195,14 @@ CUSTOM_MODEL_CONFIG = rule(
     "Resolve the model's own finding and run migrate again. Or use "
     "`config.rl_module(rl_module_spec=RLModuleSpec(module_class=YourModel, "
     "model_config=<the old model dict without custom_model>))`, then `configure(config)`.",
+    before="""
+    ModelCatalog.register_custom_model("net", Net)
+    algo = PPO({"model": {"custom_model": "nett", "max_seq_len": 10}})
+    """,
+    after="""
+    spec = RLModuleSpec(module_class=Net, model_config={"max_seq_len": 10})
+    algo = configure(PPOConfig().rl_module(rl_module_spec=spec)).build_algo()
+    """,
 )
 OLD_STYLE_ENV = rule(
     "M211",
@@ -202,6 +211,23 @@ OLD_STYLE_ENV = rule(
     "gymnasium passes `seed` and `options` to `reset` and expects other return values.",
     "Write `reset(self, *, seed=None, options=None)` returning `(obs, info)`, and return "
     "`(obs, reward, terminated, truncated, info)` from `step`.",
+    before="""
+    class Walk(gym.Env):
+        def reset(self):
+            return 0
+
+        def step(self, action):
+            return action, 1.0, action == 1, {}
+    """,
+    after="""
+    class Walk(gym.Env):
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return action, 1.0, action == 1, False, {}
+    """,
 )
 UNDEFINED = rule(
     "M212",
@@ -209,6 +235,16 @@ UNDEFINED = rule(
     "undefined name",
     "The model uses a name or a method that nothing defines, and fails when that line runs.",
     "Define or import it, or delete the line.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(self.convert(input_dict["obs"]))
+        return self.pi(self.features), state
+    """,
+    after="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs"].float())
+        return self.pi(self.features), state
+    """,
 )
 NEEDS_OUTSIDE = rule(
     "M213",
@@ -216,6 +252,20 @@ NEEDS_OUTSIDE = rule(
     "imports a broken file outside the migrated path",
     "That file fails on import, and migrate mends only what is inside PATH.",
     "Run migrate on a folder that holds both files.",
+    before="""
+    # shared.py
+    from ray.rllib.utils.torch_ops import FLOAT_MIN
+
+    ILLEGAL = FLOAT_MIN / 2
+
+    # models/net.py
+    from shared import ILLEGAL
+
+    class Net(TorchModelV2, nn.Module): ...
+
+    # Run: migrate models
+    """,
+    after="# Run: migrate .",
 )
 OLD_MEMBER_NAME = rule(
     "M214",
@@ -223,41 +273,22 @@ OLD_MEMBER_NAME = rule(
     "helper uses a renamed member",
     "A helper is handed the model and reads a member whose name now means something else.",
     "Use the new name.",
-)
+    before="""
+    def width_of(model):
+        return model.config["width"]
 
-IS_TRAINING = rule(
-    "M301",
-    Level.NOTE,
-    "is_training is always False",
-    "That is what Ray 2's old stack gave `forward`, even in updates. Ray 1 gave True there.",
-    "Read `self.training` to tell updates from rollouts.",
-)
-CLASS_LEVEL_LAYER = rule(
-    "M302",
-    Level.NOTE,
-    "layer in a class attribute",
-    "As before, all instances in a process share its weights, those of different policies too.",
-    "Build or deep-copy it in the constructor if each policy should have its own.",
-)
-NEEDS_CONFIGURE = rule(
-    "M303",
-    Level.NOTE,
-    "reads earlier steps",
-    "The new stack does not supply previous actions, rewards or frames by itself.",
-    "Call `rlmodule_rnn.configure(config)`; the port raises an error without it.",
-)
-METRICS = rule(
-    "M304",
-    Level.NOTE,
-    "metrics() is never called",
-    "The new stack does not ask a module for metrics. Training is not affected.",
-    "Log them with `self.metrics.log_value` in a Learner or a callback.",
-)
-RENAMED = rule(
-    "M305",
-    Level.NOTE,
-    "attribute renamed",
-    "An RLModule has a member of the same name, so the model's own got the prefix `legacy_`. "
-    "`state_dict` keys are unchanged.",
-    "Use the new name in code outside the class.",
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.config = {"width": 16}
+        print(width_of(self))
+    """,
+    after="""
+    def width_of(model):
+        return model.legacy_config["width"]
+
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.config = {"width": 16}
+        print(width_of(self))
+    """,
 )

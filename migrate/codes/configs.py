@@ -2,35 +2,6 @@
 
 from migrate.codes.rules import Level, rule
 
-CONFIG = rule(
-    "M010",
-    Level.REWRITE,
-    "move a config to the new stack",
-    "Settings get their new names and builder methods, `model` becomes an `RLModuleSpec`, and "
-    "`configure` or `upgrade_config` is called where RLlib is given the config.",
-)
-RESULT_KEYS = rule(
-    "M011",
-    Level.REWRITE,
-    "result keys",
-    "`episode_reward_mean`, `timesteps_total` and the like get their new paths in stop conditions, "
-    "in Tune's metrics and in subscripts.",
-)
-TUNE_ARGUMENTS = rule(
-    "M012",
-    Level.REWRITE,
-    "Tune's arguments and paths",
-    "`local_dir` becomes `storage_path`, `ray.train.RunConfig` becomes Tune's, and the path in "
-    "`algo.save(path)` is made absolute.",
-)
-AGENTS = rule(
-    "M013",
-    Level.REWRITE,
-    "list a multi-agent env's agents and spaces",
-    "The constructor of a `MultiAgentEnv` with `_agent_ids` or with one space for all agents also "
-    "sets `possible_agents`, `observation_spaces` and `action_spaces`.",
-)
-
 IGNORED_SETTING = rule(
     "M501",
     Level.MANUAL,
@@ -38,6 +9,11 @@ IGNORED_SETTING = rule(
     "The new stack has nothing like it, so training would go on without it.",
     "Do what the message says, then remove the setting.",
     silent=True,
+    before='algo = PPO({"env": Walk, "horizon": 100})',
+    after="""
+    register_env("walk", lambda config: TimeLimit(Walk(config), max_episode_steps=100))
+    algo = PPO({"env": "walk"})
+    """,
 )
 OLD_RESULT_KEY = rule(
     "M502",
@@ -48,6 +24,14 @@ OLD_RESULT_KEY = rule(
     "Use the path in the message. Log values of your own in a callback, with "
     '`metrics_logger.log_value(key, value)`, and read them as `result["env_runners"][key]`.',
     silent=True,
+    before='tune.run("PPO", stop={"custom_metrics/won_mean": 0.9})',
+    after="""
+    class Wins(RLlibCallback):
+        def on_episode_end(self, *, episode, metrics_logger, **kwargs):
+            metrics_logger.log_value("won", float(episode.get_return() > 0), window=100)
+
+    tune.run("PPO", config={"callbacks": Wins}, stop={"env_runners/won": 0.9})
+    """,
 )
 HOOK_NEVER_CALLED = rule(
     "M503",
@@ -56,6 +40,22 @@ HOOK_NEVER_CALLED = rule(
     "The new stack has no such hook.",
     "Move the code to the place that the message names.",
     silent=True,
+    before="""
+    class Bonus(DefaultCallbacks):
+        def on_learn_on_batch(self, *, train_batch, result, **kwargs):
+            result["best_reward"] = train_batch["rewards"].max()
+    """,
+    after="""
+    class Reporting(PPOTorchLearner):
+        def compute_loss_for_module(self, *, module_id, batch, **kwargs):
+            best = batch["rewards"].max().item()
+            self.metrics.log_value((module_id, "best_reward"), best, reduce="max")
+            return super().compute_loss_for_module(
+                module_id=module_id, batch=batch, **kwargs
+            )
+
+    config = PPOConfig().learners(learner_class=Reporting)
+    """,
 )
 OLD_CHECKPOINT = rule(
     "M504",
@@ -66,6 +66,14 @@ OLD_CHECKPOINT = rule(
     "train or `rlmodule_rnn.Agent.from_checkpoint(NEW)` to act. If this line only ever gets new "
     "checkpoints, accept the finding.",
     silent=True,
+    before="""
+    algo = PPO({"env": "CartPole-v1", "num_workers": 1})
+    algo.restore("old/checkpoint_000009")
+    """,
+    after="""
+    # First: migrate checkpoint old/checkpoint_000009 new
+    algo = resume(PPOConfig().environment("CartPole-v1"), "new")
+    """,
 )
 UNTRACED_CONFIG = rule(
     "M505",
@@ -76,6 +84,14 @@ UNTRACED_CONFIG = rule(
     "algorithm. In place of `rllib train -f FILE`, load the file and call "
     "`tune.run_experiments(upgrade_experiments(experiments))`.",
     silent=True,
+    before="""
+    SETTINGS = {"sgd_minibatch_size": 32, "num_sgd_iter": 4}
+    launcher.start(PPO, SETTINGS)
+    """,
+    after="""
+    SETTINGS = {"sgd_minibatch_size": 32, "num_sgd_iter": 4}
+    launcher.start(PPO, upgrade_config(SETTINGS, "PPO"))
+    """,
 )
 CUSTOM_POLICY = rule(
     "M506",
@@ -85,6 +101,19 @@ CUSTOM_POLICY = rule(
     "Put the loss in a Learner's `compute_loss_for_module`, postprocessing in a learner connector, "
     "fixed behaviour in an RLModule, and the loop in `training_step`.",
     silent=True,
+    before="""
+    class Halved(PPOTorchPolicy):
+        def loss(self, model, dist_class, train_batch):
+            return 0.5 * super().loss(model, dist_class, train_batch)
+    """,
+    after="""
+    class Halved(PPOTorchLearner):
+        def compute_loss_for_module(self, **kwargs):
+            return 0.5 * super().compute_loss_for_module(**kwargs)
+
+    config = PPOConfig().learners(learner_class=Halved)
+    """,
+    recipe="custom-loss",
 )
 REMOVED_ALGORITHM = rule(
     "M510",
@@ -92,6 +121,8 @@ REMOVED_ALGORITHM = rule(
     "algorithm was removed",
     "Ray no longer has it, so its config is left as it is.",
     "Change to the algorithm in the message, then run migrate again.",
+    before='tune.run("A2C", config={"num_workers": 1})',
+    after='tune.run("PPO", config={"num_workers": 1})',
 )
 REJECTED_ARGUMENT = rule(
     "M511",
@@ -99,6 +130,14 @@ REJECTED_ARGUMENT = rule(
     "argument is no longer taken",
     "The installed Ray raises an error on it, or does without it. What is learned is not affected.",
     "Do what the message says, then remove the argument.",
+    before="""
+    ray.init(local_mode=True)
+    algo = PPO({"num_workers": 2})
+    """,
+    after="""
+    ray.init()
+    algo = PPO({"num_workers": 0})  # Samples in this process.
+    """,
 )
 CALLBACK_SIGNATURE = rule(
     "M512",
@@ -108,6 +147,16 @@ CALLBACK_SIGNATURE = rule(
     "Write `def on_episode_end(self, *, episode, env_runner, metrics_logger, env, **kwargs)`. Use "
     "`episode.custom_data` for `user_data`, `metrics_logger.log_value` for `custom_metrics` and "
     "`hist_data`, and `episode.get_infos(-1)` for `last_info_for()`.",
+    before="""
+    class Wins(DefaultCallbacks):
+        def on_episode_end(self, *, worker, base_env, policies, episode, **kwargs):
+            episode.custom_metrics["won"] = episode.last_info_for()["won"]
+    """,
+    after="""
+    class Wins(RLlibCallback):
+        def on_episode_end(self, *, episode, metrics_logger, **kwargs):
+            metrics_logger.log_value("won", episode.get_infos(-1)["won"], window=100)
+    """,
 )
 COMPUTE_ACTION = rule(
     "M513",
@@ -116,6 +165,15 @@ COMPUTE_ACTION = rule(
     "`compute_single_action` and `compute_actions` raise an error on the new stack.",
     "Make `agent = rlmodule_rnn.Agent(algo)`, call `agent.act(obs)` for each step, with "
     "`explore=True` to sample, and `agent.reset()` between episodes. It carries the state itself.",
+    before="""
+    algo = PPO({"env": "CartPole-v1"})
+    action, state, _ = algo.compute_single_action(obs, state, explore=False)
+    """,
+    after="""
+    algo = PPO({"env": "CartPole-v1"})
+    agent = Agent(algo)
+    action = agent.act(obs)
+    """,
 )
 POLICY_ACCESS = rule(
     "M514",
@@ -125,6 +183,14 @@ POLICY_ACCESS = rule(
     "Use `algo.get_module(id)` for `get_policy(id).model`, `algo.env_runner_group` for `workers`, "
     "`algo.set_state` for `set_weights`, and `rlmodule_rnn.Agent(algo).export_onnx(path)` for "
     "`export_policy_model`.",
+    before="""
+    algo = PPO({"env": "CartPole-v1"})
+    model = algo.get_policy().model
+    """,
+    after="""
+    algo = PPO({"env": "CartPole-v1"})
+    model = algo.get_module()
+    """,
 )
 UNLISTED_AGENTS = rule(
     "M515",
@@ -135,6 +201,20 @@ UNLISTED_AGENTS = rule(
     "In `__init__`, set `self.agents` and `self.possible_agents` to a list of ids, and "
     "`self.observation_spaces` and `self.action_spaces` to dicts by id. For one shared policy, use "
     '`multi_agent(policies={"shared"}, policy_mapping_fn=lambda *args, **kwargs: "shared")`.',
+    before="""
+    class Duel(MultiAgentEnv):
+        def __init__(self, config=None):
+            super().__init__()
+            self.players = ["left", "right"]
+    """,
+    after="""
+    class Duel(MultiAgentEnv):
+        def __init__(self, config=None):
+            super().__init__()
+            self.agents = self.possible_agents = ["left", "right"]
+            self.observation_spaces = dict.fromkeys(self.agents, Box(-1, 1, (4,)))
+            self.action_spaces = dict.fromkeys(self.agents, Discrete(2))
+    """,
 )
 WIDE_OBSERVATION = rule(
     "M516",
@@ -143,6 +223,20 @@ WIDE_OBSERVATION = rule(
     "gymnasium's `Box` holds float32 unless told otherwise, and unlike gym's early ones it does "
     "not contain a float64 array.",
     "Give the array `dtype=np.float32`.",
+    before="""
+    class Walk(gym.Env):
+        def observe(self):
+            obs = np.zeros(4)
+            assert obs in self.observation_space
+            return obs
+    """,
+    after="""
+    class Walk(gym.Env):
+        def observe(self):
+            obs = np.zeros(4, dtype=np.float32)
+            assert obs in self.observation_space
+            return obs
+    """,
 )
 RUN_TIME_CONFIG = rule(
     "M520",
@@ -151,6 +245,14 @@ RUN_TIME_CONFIG = rule(
     "migrate could not check all of its settings. `upgrade_config` translates them when the script "
     "runs, and raises an error for one that has no equivalent.",
     "Run the script once for each config that it loads.",
+    before="""
+    config = PPOConfig().rollouts(num_rollout_workers=2)
+    algo = config.update_from_dict(json.loads(sys.argv[1])).build()
+    """,
+    after="""
+    config = PPOConfig().env_runners(num_env_runners=2)
+    algo = upgrade_config(config.update_from_dict(json.loads(sys.argv[1]))).build_algo()
+    """,
 )
 SUMMED_RETURNS = rule(
     "M521",
@@ -160,4 +262,12 @@ SUMMED_RETURNS = rule(
     "agents that share the module.",
     "Where agents share a module, multiply thresholds by their number, or read "
     "`env_runners/agent_episode_returns_mean`.",
+    before="""
+    algo = PPO({"multiagent": {"policy_mapping_fn": lambda agent: "team"}})
+    score = algo.train()["policy_reward_mean"]["team"]
+    """,
+    after="""
+    algo = PPO({"multiagent": {"policy_mapping_fn": lambda agent: "team"}})
+    score = algo.train()["env_runners"]["agent_episode_returns_mean"]["left"]
+    """,
 )

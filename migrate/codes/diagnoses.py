@@ -8,6 +8,16 @@ CANNOT_RUN = rule(
     "cannot be built or cannot act",
     "The constructor or the first step raises an error, so nothing else could be checked.",
     "Mend the line named, or give the env and model config that the class was written for.",
+    before="""
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.scale = model_config["scale"]
+    """,
+    after="""
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.scale = model_config["custom_model_config"].get("scale", 1.0)
+    """,
 )
 REMOVED_KEYWORD = rule(
     "D102",
@@ -15,6 +25,20 @@ REMOVED_KEYWORD = rule(
     "removed keyword",
     "Ray 2's `add_time_dimension` raises a TypeError on `max_seq_len=`.",
     "Pass `seq_lens=seq_lens`, or run `migrate`, whose version takes both.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        rows = input_dict["obs_flat"]
+        x = add_time_dimension(rows, max_seq_len=seq_lens.max(), framework="torch")
+        logits, state = self.forward_rnn(x, state, seq_lens)
+        return logits.flatten(0, 1), state
+    """,
+    after="""
+    def forward(self, input_dict, state, seq_lens):
+        rows = input_dict["obs_flat"]
+        x = add_time_dimension(rows, seq_lens=seq_lens, framework="torch")
+        logits, state = self.forward_rnn(x, state, seq_lens)
+        return logits.flatten(0, 1), state
+    """,
 )
 NO_STATE = rule(
     "D103",
@@ -22,6 +46,22 @@ NO_STATE = rule(
     "state is not carried",
     "The model has memory, but RLlib is not given a state to carry from step to step.",
     "Return the first state from `get_initial_state`, and the next one from every forward pass.",
+    before="""
+    def get_initial_state(self):
+        return []
+
+    def forward(self, input_dict, state, seq_lens):
+        self.features, _ = self.gru(input_dict["obs_flat"][:, None])
+        return self.pi(self.features[:, 0]), []
+    """,
+    after="""
+    def get_initial_state(self):
+        return [torch.zeros(self.gru.hidden_size)]
+
+    def forward_rnn(self, inputs, state, seq_lens):
+        self.features, h = self.gru(inputs, state[0][None])
+        return self.pi(self.features), [h[0]]
+    """,
 )
 STATE_SHAPE = rule(
     "D104",
@@ -29,6 +69,22 @@ STATE_SHAPE = rule(
     "state changes shape",
     "RLlib splits the state along its first axis, so with several envs each gets the wrong part.",
     "Return the state in the shape it came in, batch axis first: transpose torch's output.",
+    before="""
+    def get_initial_state(self):
+        return [torch.zeros(1, 16)]
+
+    def forward_rnn(self, inputs, state, seq_lens):
+        self.features, h = self.gru(inputs, state[0].transpose(0, 1))
+        return self.pi(self.features), [h]
+    """,
+    after="""
+    def get_initial_state(self):
+        return [torch.zeros(1, 16)]
+
+    def forward_rnn(self, inputs, state, seq_lens):
+        self.features, h = self.gru(inputs, state[0].transpose(0, 1))
+        return self.pi(self.features), [h.transpose(0, 1)]
+    """,
 )
 STEP_ONLY = rule(
     "D105",
@@ -36,6 +92,20 @@ STEP_ONLY = rule(
     "step-only cell fed sequences",
     "Training passes B * T observations and only B states, and the model treats them as one step.",
     "Loop over time, or use `nn.LSTM` or `nn.GRU`. `migrate` runs such a model step by step.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.cell(input_dict["obs_flat"], state[0])
+        return self.pi(self.features), [self.features]
+    """,
+    after="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        h, steps = state[0], []
+        for x in inputs.unbind(1):
+            h = self.cell(x, h)
+            steps.append(h)
+        self.features = torch.stack(steps, dim=1)
+        return self.pi(self.features), [h]
+    """,
 )
 TIME_MAJOR = rule(
     "D106",
@@ -44,6 +114,24 @@ TIME_MAJOR = rule(
     "The outputs are ordered [T, B] and the loss reads them as [B, T], so most steps are trained "
     "against another step's action. One env shows nothing of it.",
     "Stack steps on axis 1, use `batch_first=True`, or transpose before flattening.",
+    before="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        h, steps = state[0], []
+        for x in inputs.unbind(1):
+            h = self.cell(x, h)
+            steps.append(h)
+        self.features = torch.stack(steps)
+        return self.pi(self.features), [h]
+    """,
+    after="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        h, steps = state[0], []
+        for x in inputs.unbind(1):
+            h = self.cell(x, h)
+            steps.append(h)
+        self.features = torch.stack(steps, dim=1)
+        return self.pi(self.features), [h]
+    """,
 )
 TRAINING_DIFFERS = rule(
     "D107",
@@ -51,6 +139,17 @@ TRAINING_DIFFERS = rule(
     "training pass differs from the rollout",
     "The loss is taken on outputs that the policy never gave.",
     "Make one pass over a sequence equal to a loop over its steps, from the given state.",
+    before="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        first = state[0][None] if inputs.shape[1] == 1 else None
+        self.features, h = self.gru(inputs, first)
+        return self.pi(self.features), [h[0]]
+    """,
+    after="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        self.features, h = self.gru(inputs, state[0][None])
+        return self.pi(self.features), [h[0]]
+    """,
 )
 ROWS_LEAK = rule(
     "D108",
@@ -58,6 +157,18 @@ ROWS_LEAK = rule(
     "rows leak into each other",
     "One episode's outputs depend on the other episodes in the batch.",
     "Look for a reduction, normalisation or recurrence over axis 0, and for `state[0][0]`.",
+    before="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        inputs = inputs - inputs.mean(dim=0) / 2
+        self.features, h = self.gru(inputs, state[0][None])
+        return self.pi(self.features), [h[0]]
+    """,
+    after="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        inputs = inputs - inputs.mean(dim=-1, keepdim=True) / 2
+        self.features, h = self.gru(inputs, state[0][None])
+        return self.pi(self.features), [h[0]]
+    """,
 )
 FUTURE_LEAKS = rule(
     "D109",
@@ -65,6 +176,17 @@ FUTURE_LEAKS = rule(
     "later steps leak into earlier ones",
     "In training the model sees observations that it cannot have when it acts.",
     "Give attention a causal mask, drop `bidirectional`, and do not reduce over time.",
+    before="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        self.features, h = self.gru(inputs, state[0][None])
+        summary = self.features.mean(1, keepdim=True)
+        return self.pi(self.features + summary), [h[0]]
+    """,
+    after="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        self.features, h = self.gru(inputs, state[0][None])
+        return self.pi(self.features), [h[0]]  # The state is the summary so far.
+    """,
 )
 SATURATED = rule(
     "D110",
@@ -72,6 +194,18 @@ SATURATED = rule(
     "saturated core",
     "The gates are stuck at 0 or 1 and pass no gradient; an LSTM's cell state then counts steps.",
     "Centre and scale the observations, and put a LayerNorm or tanh before the core.",
+    before="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        # The observations lie between 0 and 255.
+        self.features, h = self.gru(inputs, state[0][None])
+        return self.pi(self.features), [h[0]]
+    """,
+    after="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        # The observations lie between 0 and 255.
+        self.features, h = self.gru(inputs / 128 - 1, state[0][None])
+        return self.pi(self.features), [h[0]]
+    """,
 )
 CONSTANT_ACTION = rule(
     "D111",
@@ -79,6 +213,16 @@ CONSTANT_ACTION = rule(
     "constant greedy action",
     "The policy gives one answer whatever it observes. Sampled actions can hide that.",
     "Look for saturated or dead layers, inputs on a large scale, or an input that is never read.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs"].long().float())  # Always 0.
+        return self.pi(self.features), state
+    """,
+    after="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs"].float())
+        return self.pi(self.features), state
+    """,
 )
 MASK_LEAKS = rule(
     "D112",
@@ -86,6 +230,18 @@ MASK_LEAKS = rule(
     "mask leaks",
     "Illegal actions keep some probability. Multiplying logits by a mask gives them logit 0.",
     "Use `logits.masked_fill(mask == 0, -1e9)`.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs_flat"])
+        logits, mask = self.pi(self.features), input_dict["obs"]["action_mask"]
+        return logits * mask, state
+    """,
+    after="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs_flat"])
+        logits, mask = self.pi(self.features), input_dict["obs"]["action_mask"]
+        return logits.masked_fill(mask == 0, -1e9), state
+    """,
 )
 MASK_NAN = rule(
     "D113",
@@ -94,6 +250,18 @@ MASK_NAN = rule(
     "Padded and final steps have all-zero masks. RLlib turns NaN gradients into zeros, so the "
     "policy stops learning without an error.",
     "Use `logits.masked_fill(mask == 0, -1e9)`, and never -inf or a division by the mask's sum.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs_flat"])
+        logits, mask = self.pi(self.features), input_dict["obs"]["action_mask"]
+        return logits + torch.log(mask), state
+    """,
+    after="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs_flat"])
+        logits, mask = self.pi(self.features), input_dict["obs"]["action_mask"]
+        return logits.masked_fill(mask == 0, -1e9), state
+    """,
 )
 NO_GRADIENT = rule(
     "D114",
@@ -101,6 +269,16 @@ NO_GRADIENT = rule(
     "parameters get no gradient",
     "Neither the policy nor the value depends on them, so they never learn.",
     "Use the layer, delete it, or freeze it with `requires_grad_(False)`.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs"]).detach()
+        return self.pi(self.features), state
+    """,
+    after="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs"])
+        return self.pi(self.features), state
+    """,
 )
 MOVING_KL = rule(
     "D115",
@@ -109,6 +287,16 @@ MOVING_KL = rule(
     "Dropout, noise or batch statistics make training see another policy than the one that acted, "
     "which PPO clips and penalises as if it had learned.",
     "Remove dropout and noise from the policy, and use LayerNorm in place of BatchNorm.",
+    before="""
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.body = nn.Sequential(nn.Linear(4, 16), nn.Dropout(0.2))
+    """,
+    after="""
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        ...
+        self.body = nn.Sequential(nn.Linear(4, 16), nn.LayerNorm(16))
+    """,
 )
 NEEDS_STATE = rule(
     "D201",
@@ -116,6 +304,11 @@ NEEDS_STATE = rule(
     "missing state at inference",
     "`compute_single_action(obs)` passes no state and no `seq_lens` unless you give the state.",
     "Start from `get_initial_state()` and pass each step's state on to the next.",
+    before="action = algo.compute_single_action(obs)",
+    after="""
+    state = algo.get_policy().get_initial_state()  # At the start of each episode.
+    action, state, _ = algo.compute_single_action(obs, state)
+    """,
 )
 UNROLLED = rule(
     "D202",
@@ -123,4 +316,22 @@ UNROLLED = rule(
     "port runs step by step",
     "Its `forward` is wrong on whole sequences, so the port loops. That is correct, and slower.",
     "Run `migrate doctor` on the original for the cause, and mend `forward`.",
+    before="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        h, steps = state[0], []
+        for x in inputs.unbind(1):
+            h = self.cell(x, h)
+            steps.append(h)
+        self.features = torch.stack(steps)
+        return self.pi(self.features), [h]
+    """,
+    after="""
+    def forward_rnn(self, inputs, state, seq_lens):
+        h, steps = state[0], []
+        for x in inputs.unbind(1):
+            h = self.cell(x, h)
+            steps.append(h)
+        self.features = torch.stack(steps, dim=1)
+        return self.pi(self.features), [h]
+    """,
 )

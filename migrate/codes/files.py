@@ -8,6 +8,8 @@ UNPARSABLE = rule(
     "file cannot be read as Python",
     "The file is unchanged, and any model in it is not ported.",
     "Mend the file, run migrate with a Python that can parse it, or leave it out with `--exclude`.",
+    before='print "ray.rllib"',
+    after='print("ray.rllib")',
 )
 OVER_LIMIT = rule(
     "M402",
@@ -15,6 +17,13 @@ OVER_LIMIT = rule(
     "file is too large or too deeply nested",
     "The limits are 2 MB for a file, and 150 levels of nesting for a file that must be rewritten.",
     "Move the models to a file of their own, or leave this one out with `--exclude`.",
+    before="""
+    # table.py
+    WEIGHTS = [0.25, 0.5, ...]  # And so on, for 3 MB.
+
+    # Run: migrate .
+    """,
+    after="# Run: migrate . --exclude table.py",
 )
 LINK_OUT = rule(
     "M403",
@@ -22,6 +31,11 @@ LINK_OUT = rule(
     "link out of the tree",
     "migrate does not follow links that lead out of PATH.",
     "Run migrate on the link's target if it holds models.",
+    before="""
+    # models is a link to ../shared/models.
+    # Run: migrate .
+    """,
+    after="# Run: migrate ../shared/models",
 )
 UNREAD_CODE = rule(
     "M404",
@@ -29,4 +43,13 @@ UNREAD_CODE = rule(
     "config file or notebook cell cannot be read",
     "It speaks of RLlib, and is unchanged: it does not parse, or it is the argument of a magic.",
     "Mend it or move the code to an ordinary cell, then run migrate again. Or edit it yourself.",
+    before="""
+    # train.ipynb
+    %time algo = PPOTrainer({"num_workers": 1})
+    """,
+    after="""
+    # train.ipynb
+    %%time
+    algo = PPOTrainer({"num_workers": 1})
+    """,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from textwrap import dedent
 
 
 class Level(str, Enum):
@@ -20,8 +21,17 @@ class Rule:
     title: str
     why: str
     fix: str
+    #: Code that gets this rule, and what it should become. Both are shown to users, and tested.
+    before: str
+    after: str
+    #: The page under docs/recipes/ that shows the whole fix.
+    recipe: str = ""
     #: The code runs without an error and does something else, so the report shows it first.
     silent: bool = False
+
+    @property
+    def recipe_page(self) -> str:
+        return f"docs/recipes/{self.recipe}.md" if self.recipe else ""
 
 
 @dataclass(frozen=True, order=True)
@@ -39,6 +49,19 @@ class Finding:
 RULES: dict[str, Rule] = {}
 
 
-def rule(code: str, level: Level, title: str, why: str, fix: str = "", silent: bool = False) -> str:
-    RULES[code] = Rule(code, level, title, why, fix, silent)
+def rule(
+    code: str,
+    level: Level,
+    title: str,
+    why: str,
+    fix: str = "",
+    *,
+    before: str,
+    after: str,
+    recipe: str = "",
+    silent: bool = False,
+) -> str:
+    assert code not in RULES, f"{code} is taken"
+    before, after = dedent(before).strip(), dedent(after).strip()
+    RULES[code] = Rule(code, level, title, why, fix, before, after, recipe, silent)
     return code

@@ -1,0 +1,129 @@
+"""What `migrate` changes for you."""
+
+from migrate.codes.rules import Level, rule
+
+PORT = rule(
+    "M001",
+    Level.REWRITE,
+    "port the class",
+    "The class becomes a `PortedModule` and gains the RLModule methods. Old layers and helpers "
+    "come from `rlmodule_rnn.ported`.",
+    before="""
+    class Net(TorchModelV2, nn.Module):
+        def value_function(self):
+            return self.vf(self.features).squeeze(1)
+    """,
+    after="""
+    class Net(PortedModule):
+        def compute_values(self, batch, embeddings=None):
+            if embeddings is None:
+                embeddings = self._forward(batch)[Columns.EMBEDDINGS]
+            return self.vf(embeddings).squeeze(1)
+    """,
+)
+GYM = rule(
+    "M002",
+    Level.REWRITE,
+    "gym to gymnasium",
+    "RLlib takes only gymnasium's spaces. Changed in ported files, the files they import, and "
+    "training scripts.",
+    before="from gym.spaces import Box",
+    after="from gymnasium.spaces import Box",
+)
+MOVED = rule(
+    "M003",
+    Level.REWRITE,
+    "moved Ray names",
+    "An import that the installed Ray lacks is pointed at the new place, or dropped if unused.",
+    before="""
+    from ray.rllib.utils.torch_ops import FLOAT_MIN
+
+    ILLEGAL = FLOAT_MIN
+    """,
+    after="""
+    from ray.rllib.utils.torch_utils import FLOAT_MIN
+
+    ILLEGAL = FLOAT_MIN
+    """,
+)
+NUMPY = rule(
+    "M004",
+    Level.REWRITE,
+    "removed NumPy names",
+    "`np.product`, `np.float`, `np.int` and the like become what NumPy 2 has in their place.",
+    before="SIZE = np.product((3, 4), dtype=np.int)",
+    after="SIZE = np.prod((3, 4), dtype=int)",
+)
+DIRECT_FORM = rule(
+    "M005",
+    Level.REWRITE,
+    "simplify to the direct form",
+    "A port's old methods become `setup`, `_forward` and `compute_values` wherever that is safe. "
+    "The report says what kept a class in the general form, which computes the same.",
+    before="""
+    def forward(self, input_dict, state, seq_lens):
+        self.features = self.body(input_dict["obs_flat"])
+        return self.pi(self.features), state
+    """,
+    after="""
+    def _forward(self, batch, **kwargs):
+        features = self.body(self.flat_obs_from(batch))
+        return {Columns.ACTION_DIST_INPUTS: self.pi(features), Columns.EMBEDDINGS: features}
+    """,
+)
+CONFIG = rule(
+    "M010",
+    Level.REWRITE,
+    "move a config to the new stack",
+    "Settings get their new names and builder methods, `model` becomes an `RLModuleSpec`, and "
+    "`configure` or `upgrade_config` is called where RLlib is given the config.",
+    before="""
+    config = PPOConfig().rollouts(num_rollout_workers=2).training(num_sgd_iter=4)
+    algo = config.build()
+    """,
+    after="""
+    config = PPOConfig().env_runners(num_env_runners=2).training(num_epochs=4)
+    algo = upgrade_config(config).build_algo()
+    """,
+)
+RESULT_KEYS = rule(
+    "M011",
+    Level.REWRITE,
+    "result keys",
+    "`episode_reward_mean`, `timesteps_total` and the like get their new paths in stop conditions, "
+    "in Tune's metrics and in subscripts.",
+    before='tune.run("PPO", stop={"episode_reward_mean": 150})',
+    after='tune.run("PPO", stop={"env_runners/episode_return_mean": 150})',
+)
+TUNE_ARGUMENTS = rule(
+    "M012",
+    Level.REWRITE,
+    "Tune's arguments and paths",
+    "`local_dir` becomes `storage_path`, `ray.train.RunConfig` becomes Tune's, and the path in "
+    "`algo.save(path)` is made absolute.",
+    before='tune.run("PPO", local_dir="runs")',
+    after='tune.run("PPO", storage_path=os.path.abspath("runs"))',
+)
+AGENTS = rule(
+    "M013",
+    Level.REWRITE,
+    "list a multi-agent env's agents and spaces",
+    "The constructor of a `MultiAgentEnv` with `_agent_ids` or with one space for all agents also "
+    "sets `possible_agents`, `observation_spaces` and `action_spaces`.",
+    before="""
+    class Duel(MultiAgentEnv):
+        def __init__(self, config=None):
+            self._agent_ids = {"left", "right"}
+            self.observation_space = self.action_space = Discrete(2)
+    """,
+    after="""
+    class Duel(MultiAgentEnv):
+        def __init__(self, config=None):
+            self._agent_ids = {"left", "right"}
+            self.observation_space = self.action_space = Discrete(2)
+            self.possible_agents = list(self._agent_ids)
+            self.agents = list(self._agent_ids)
+            self.observation_spaces = dict.fromkeys(self.possible_agents, self.observation_space)
+            self.action_spaces = dict.fromkeys(self.possible_agents, self.action_space)
+    """,
+)
