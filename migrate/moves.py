@@ -20,6 +20,7 @@ _RAY_MOVES = [
     (r"\.(\w+)Trainer\b", r".\1"),
     (r"\.Trainer\b", ".Algorithm"),
     (r"\.(Partial)?TrainerConfig", r".\1AlgorithmConfig"),
+    (r"^ray\.rllib\.algorithms\.(dqn\.)?(r2d2\.)*(R2D2(Config)?)\b", r"rlmodule_rnn.upgrade.\3"),
     (r"^ray\.rllib\.utils\.(torch|tf)_ops\b", r"ray.rllib.utils.\1_utils"),
     (r"^ray\.rllib\.utils\.types\b", "ray.rllib.utils.typing"),
     (r"^ray\.rllib\.utils\.space_utils\b", "ray.rllib.utils.spaces.space_utils"),

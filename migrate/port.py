@@ -102,7 +102,7 @@ class _Draft:
     def findings(self, earlier: list[Finding], enabled: Callable[[str], bool]) -> list[Finding]:
         problems = self.original.problems
         found = [*earlier, *(problems[path] for path in problems if path in self.original.files)]
-        found += checks.find_all(self.survey)
+        found += checks.find_all(self.survey, list(self.data_files.values()))
         is_named = self.key_finder()
         for file in self.data_files.values():
             found += check_data_file(file, self.survey, is_named)

@@ -7,7 +7,6 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.marwil import MARWILConfig
 from ray.rllib.algorithms.ppo import PPOConfig
@@ -23,12 +22,12 @@ from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.off_policy.configuring import prepare_replay, refuse_rainbow
 from rlmodule_rnn.offline import prepare_offline
 from rlmodule_rnn.options import Options, reads_earlier_steps, refuse_ignored_switches
+from rlmodule_rnn.ported.configuring import may_read_earlier_steps, model_config_of, prepare_ports
 from rlmodule_rnn.ported.module import PortedModule
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
 _OTHER_ALGORITHMS = {"CQLConfig", "DreamerV3Config", "IQLConfig", "TQCConfig"}
-_OLD_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 
 
 def configure(config: Config, *, fast: bool = True) -> Config:
@@ -50,8 +49,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     _refuse_ignored_settings(config)
     if has_own_modules:
         _refuse_unsupported(config)
-    for spec in _specs_of(config, PortedModule):
-        _keep_old_stack_behaviour(config, spec)
+    prepare_ports(config, _specs_of(config, PortedModule))
 
     if _specs_of(config, RecurrentModule):
         _prepare_library_modules(config)
@@ -63,7 +61,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
 
     in_rollouts, in_training = _ray.connector_factories(config)
     library = [
-        config.model_config | _model_config(spec) for spec in _specs_of(config, RecurrentModule)
+        config.model_config | model_config_of(spec) for spec in _specs_of(config, RecurrentModule)
     ]
     is_alone = len(library) == len(_ray.module_specs(config)) == 1 and not config.is_multi_agent
     needs = Needs(
@@ -112,11 +110,6 @@ def _clip_rewards_in_evaluation(config: AlgorithmConfig, theirs: Any, needs: Nee
         config.evaluation_config = overrides | {_ray.ENV_TO_MODULE_KEY: factory}
 
 
-def _model_config(spec: RLModuleSpec) -> dict[str, Any]:
-    given: Any = spec.model_config or {}
-    return given if isinstance(given, dict) else dataclasses.asdict(given)
-
-
 def _specs_of(config: AlgorithmConfig, base: type) -> list[RLModuleSpec]:
     specs = _ray.module_specs(config)
     return [spec for spec in specs if spec.module_class and issubclass(spec.module_class, base)]
@@ -126,8 +119,9 @@ def _sequence_lengths(config: AlgorithmConfig) -> list[Any]:
     """The `max_seq_len` of each module that may read earlier steps."""
     lengths = []
     for spec in _specs_of(config, BaseModule):
-        own = config.model_config | _model_config(spec)
-        if issubclass(spec.module_class, PortedModule) or reads_earlier_steps(own):
+        own = config.model_config | model_config_of(spec)
+        is_port = issubclass(spec.module_class, PortedModule)
+        if may_read_earlier_steps(spec.module_class, own) if is_port else reads_earlier_steps(own):
             lengths.append(own.get("max_seq_len", Options.max_seq_len))
     return lengths
 
@@ -163,11 +157,6 @@ def _refuse_other_algorithms(config: AlgorithmConfig) -> None:
 
 def _refuse_unsupported(config: AlgorithmConfig) -> None:
     _refuse_other_algorithms(config)
-    if isinstance(config, (DQNConfig, SACConfig)) and _specs_of(config, PortedModule):
-        raise ValueError(
-            f"These modules have a policy and a value head, which {type(config).__name__} cannot "
-            "train. Use PPO, APPO or IMPALA."
-        )
     if config.episode_lookback_horizon < 1:
         raise ValueError(
             "`episode_lookback_horizon=0` drops the state wherever an episode is cut. Remove the "
@@ -201,9 +190,10 @@ def _prepare_library_modules(config: AlgorithmConfig) -> None:
         refuse_ignored_switches(config.model_config)
     if config.observation_filter == "MeanStdFilter":
         for spec in specs:
-            spec.model_config = {"normalize_observations": True, **_model_config(spec)}
+            spec.model_config = {"normalize_observations": True, **model_config_of(spec)}
     if isinstance(config, MARWILConfig) and any(
-        (config.model_config | _model_config(spec)).get("normalize_observations") for spec in specs
+        (config.model_config | model_config_of(spec)).get("normalize_observations")
+        for spec in specs
     ):
         raise ValueError(
             "Running statistics are gathered in rollouts, which offline learning does not train "
@@ -212,25 +202,3 @@ def _prepare_library_modules(config: AlgorithmConfig) -> None:
     if config.is_multi_agent:
         # RLlib's check steps the env with random actions, legal or not.
         config.environment(disable_env_checking=True)
-
-
-def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> None:
-    for switch in _OLD_SWITCHES:
-        # Set on the config, from where the old stack copied them into the model dict.
-        if getattr(config, switch, False):
-            spec.model_config = _model_config(spec) | {switch: True}
-    given, defaults = config.model_config | _model_config(spec), type(config)().model
-    for key, value in config.model.items():
-        if key not in (*given, *_OLD_SWITCHES, "custom_model") and value != defaults.get(key):
-            raise ValueError(
-                f"`{key}` is set in `training(model=...)`, which the new stack ignores. Pass that "
-                "dict as the spec's `model_config` instead."
-            )
-    if isinstance(config, APPOConfig) and not dataclasses.is_dataclass(spec.model_config):
-        # APPO shared the value layers by default, and no longer does.
-        chosen = _ray.explicit_model_config(config).get("vf_share_layers", True)
-        spec.model_config = {"vf_share_layers": chosen, **(spec.model_config or {})}
-    if config.num_learners > 1:
-        # The old stack tolerated layers that the forward pass never uses.
-        ddp_kwargs = {"find_unused_parameters": True, **config.torch_ddp_kwargs}
-        config.framework(torch_ddp_kwargs=ddp_kwargs)

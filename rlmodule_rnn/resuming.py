@@ -13,6 +13,7 @@ import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -24,8 +25,10 @@ from rlmodule_rnn.agent import saved
 from rlmodule_rnn.configure import configure
 from rlmodule_rnn.connectors.filters import state_holding, statistics_name
 from rlmodule_rnn.converted import Converted, converted_policies
+from rlmodule_rnn.ported.configuring import HEAD_SETTINGS
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
+from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
 
 #: What each kind of optimizer keeps for a parameter.
 _KEPT = {torch.optim.Adam: "exp_avg", torch.optim.RMSprop: "square_avg"}
@@ -53,6 +56,7 @@ def resume(config: AlgorithmConfig, path: str | os.PathLike[str]) -> Algorithm:
     config = config.copy(copy_frozen=False)
     _add_specs(config, policies)
     _add_settings(config, [policy.rest for policy in policies.values()])
+    _add_q_heads(config, policies)
     algo = configure(config).build_algo()
     try:
         _check_fit(algo, policies)
@@ -138,6 +142,26 @@ def _add_settings(config: Any, rests: list[Converted]) -> None:
         setattr(config, key, trained_with)
     if config.clip_rewards is None:
         config.clip_rewards = rests[0].clip_rewards
+
+
+def _add_q_heads(config: Any, policies: dict[str, _Policy]) -> None:
+    heads = [policy.arguments["model_config"].get(Q_HEADS) for policy in policies.values()]
+    if heads[0] is None:
+        return
+    if not isinstance(config, DQNConfig):
+        raise ValueError(
+            f"These policies were trained by DQN, so {type(config).__name__} cannot train them on. "
+            "Pass a DQNConfig."
+        )
+    for key in HEAD_SETTINGS:
+        trained_with = heads[0].get(key, getattr(QHeads, key))
+        asked = getattr(config, key)
+        if _differ(asked, trained_with) and _differ(asked, getattr(QHeads, key)):
+            warnings.warn(f"Keeping the checkpoint's `{key}={trained_with}`.", stacklevel=3)
+        setattr(config, key, trained_with)
+    # The replay buffer starts empty, while the step count goes on.
+    steps = max(policy.rest.env_steps for policy in policies.values())
+    config.num_steps_sampled_before_learning_starts += steps
 
 
 def _layout(space: Any) -> Any:

@@ -1,8 +1,6 @@
 """However a config is written, RLlib gets the values that it had, and other dicts are left."""
 
 import json
-import re
-import shutil
 import subprocess
 import sys
 
@@ -12,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ray.rllib.algorithms import appo, dqn, impala  # noqa: F401
 from script_support import HEADER, configs_of, migrated, run_script
-from support import MODEL, ROOT, migrate, snapshot, write
+from support import MODEL, migrate, snapshot, write
 
 from rlmodule_rnn.ported import BuiltInModel
 
@@ -301,7 +299,7 @@ def test_config_that_is_only_returned_is_finished_there(project):
 
 
 def test_other_algorithms_keep_their_own_modules(project):
-    migrated(project, "tune.run('DQN', config={'num_workers': 3, 'learning_starts': 17})\n")
+    migrated(project, "tune.run('SAC', config={'num_workers': 3, 'learning_starts': 17})\n")
     (config,) = configs_of()
     assert (config.num_env_runners, config.num_steps_sampled_before_learning_starts) == (3, 17)
     assert config._rl_module_spec is None
@@ -334,15 +332,6 @@ def test_config_of_an_unported_model_is_left_whole(project):
     )
     assert migrated(project, script, status=1).codes == ["M101", "M210"]
     assert script.splitlines()[-1] in (project / "train.py").read_text()
-
-
-def test_example_in_the_docs_is_what_migrate_writes(project):
-    page = (ROOT / "docs/configs.md").read_text()
-    before, after = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    shutil.copytree(ROOT / "examples/legacy_project", project, dirs_exist_ok=True)
-    imports = "from ray.rllib.models import ModelCatalog\nfrom envs import Echo\n"
-    migrated(project, {"train.py": f"{HEADER}{imports}from models.scout import Scout\n{before}"})
-    assert (project / "train.py").read_text().endswith(after)
 
 
 def test_rewrites_can_be_chosen(project):

@@ -101,7 +101,7 @@ CASES = {
     ),
     "M305": MODEL.replace("nn.Module):", "nn.Module):  # here") + "    config = 1\n",
 }
-TESTED_ELSEWHERE = {"M104", "M109", "M111", "M213", "M401", "M402", "M403", "M404"}
+TESTED_ELSEWHERE = {"M104", "M109", "M111", "M213", "M401", "M402", "M403", "M404", "M522"}
 
 
 def test_every_finding_has_a_case():
@@ -174,8 +174,8 @@ def test_no_false_alarm(project, source):
     ("script", "code", "words"),
     [
         ("PPO({'model': {'custom_model': 'typo'}})", "M210", "no model is registered as 'typo'"),
-        ("tune.run('DQN', config={'model': {'custom_model': Net}})", "M210", "DQN cannot train"),
-        ("tune.run('DQN', config={'model': {'dim': 42}})", "M501", "model:"),
+        ("tune.run('SAC', config={'model': {'custom_model': Net}})", "M210", "recurrent_sac_spec"),
+        ("tune.run('SAC', config={'model': {'dim': 42}})", "M501", "model:"),
         ("PPOConfig().training(use_gae=False, num_sgd_iter=1).build()", "M501", "use_gae"),
         (
             "PPOConfig().exploration(exploration_config={'type': 'Curiosity'}).build()",

@@ -5,7 +5,6 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.core.rl_module.rl_module import RLModule
 from rl_support import BOX, THREE, on_learners, ported_spec, small_config, train_and_check
@@ -137,8 +136,6 @@ def test_configure_refuses_with_the_fix():
     spec = ported_spec("recurrent.Tutorial")
     with pytest.raises(TypeError, match="update_from_dict"):
         configure({})
-    with pytest.raises(ValueError, match="Use PPO"):
-        configure(DQNConfig().rl_module(rl_module_spec=spec))
     with pytest.raises(ValueError, match="episode_lookback_horizon"):
         configure(small_config("PPO", spec).env_runners(episode_lookback_horizon=0))
     with pytest.raises(ValueError, match="ClipReward"):

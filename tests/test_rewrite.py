@@ -160,7 +160,7 @@ def test_import_cycles_end(project):
 
 def test_untouched_class_keeps_the_imports_that_it_shares_with_a_port(project):
     header = """\
-from ray.rllib.algorithms.dqn.dqn_torch_model import DQNTorchModel
+from ray.rllib.algorithms.sac.sac_torch_model import SACTorchModel
 from ray.rllib.models.torch.misc import SlimFC
 from ray.rllib.utils.annotations import override
 """
@@ -168,7 +168,7 @@ from ray.rllib.utils.annotations import override
     port = CLASS.replace("nn.Linear", "SlimFC").replace(
         "    def forward", "    @override(TorchModelV2)\n    def forward"
     )
-    write(project, {"net.py": IMPORTS + header + port + "\n\nclass Q(DQNTorchModel):\n" + kept})
+    write(project, {"net.py": IMPORTS + header + port + "\n\nclass Q(SACTorchModel):\n" + kept})
     assert migrate(".").classes == {"Net": "ported", "Q": "M102"}
     assert (project / "net.py").read_text().endswith(kept)
     namespace = executed(project / "net.py")

@@ -141,7 +141,7 @@ def policy(config=None, cls=None):
         ({"model": {"custom_model": dict}}, PPO, "Run `migrate`"),
         ({"model": {"custom_model": tune.sample_from(print)}}, PPO, "tune.choice"),
         ({"model": {"custom_action_dist": "mine"}}, PPO, "M202"),
-        ({"model": {"dim": 42}}, "DQN", "DefaultModelConfig"),
+        ({"model": {"dim": 42}}, "SAC", "DefaultModelConfig"),
         ({"model": {"dim": 42}, "_model_config": {"a": 1}}, PPO, "Keep one"),
         ({"callbacks": {"on_episode_end": print}}, PPO, "RLlibCallback"),
         (policy({"gamma": 0.5}), PPO, "differ in `gamma`"),

@@ -31,5 +31,5 @@ rllib.policy.torch_policy.LearningRateSchedule rllib.utils.deprecation.Deprecate
 rllib.utils.explained_variance.explained_variance rllib.utils.framework.get_activation_fn
 rllib.utils.framework.TensorType rllib.utils.space_utils.flatten_space
 rllib.utils.torch_ops.FLOAT_MIN rllib.utils.types.ModelConfigDict rllib.utils.typing.Dict
-tune.suggest.ConcurrencyLimiter
+rllib.agents.dqn.R2D2Trainer tune.suggest.ConcurrencyLimiter
 """.split()

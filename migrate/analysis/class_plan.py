@@ -83,5 +83,5 @@ def _new_bases(cls: Class) -> tuple[int, ...]:
 
 
 def _must_go_last(name: str, kept: dict[object, int]) -> bool:
-    subclasses = old_stack.NETWORKS | {"PortedRecurrentModule"}
+    subclasses = old_stack.NETWORKS | {"DQNTorchModel", "PortedRecurrentModule"}
     return name in kept and (name == "abc.ABC" or not subclasses.isdisjoint(kept))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
@@ -50,6 +51,11 @@ def base_kinds(cls: Class) -> dict[Base, str]:
     return {kind: name for kind, name in kinds if kind}
 
 
+def is_dqn_model(cls: Class) -> bool:
+    """Whether it inherits DQN's heads."""
+    return "DQNTorchModel" in map(old_stack.last_part, cls.externals)
+
+
 class Models:
     """The model classes of a project. `can_rewrite` gives the finding for a file that cannot be."""
 
@@ -89,6 +95,8 @@ class Models:
         for kind, code in _BASE_REFUSALS.items():
             if kind in kinds:
                 message = f"{cls.name} inherits from {old_stack.last_part(kinds[kind])}"
+                if kind is Base.ALGORITHM and re.search("SAC|DDPG|TD3", kinds[kind]):
+                    message += "; train `rlmodule_rnn.recurrent_sac_spec` in its place"
                 if Base.PORTED in kinds:
                     message += ", and from a ported class, so it runs on neither stack"
                 return _refused(cls, code, message)

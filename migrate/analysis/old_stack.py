@@ -13,6 +13,7 @@ _MODELS = {
     "TorchModelV2": "PortedModule",
     "RecurrentNetwork": "PortedRecurrentModule",
     "RecurrentTorchModel": "PortedRecurrentModule",
+    "DQNTorchModel": "DQNTorchModel",
     "FullyConnectedNetwork": "FullyConnectedNetwork",
     "VisionNetwork": "VisionNetwork",
     "ComplexInputNetwork": "ComplexInputNetwork",
@@ -24,6 +25,7 @@ MEMORY_MODELS = {"LSTMWrapper", "AttentionWrapper", "GTrXLNet"}
 #: The same to any caller, so they are replaced wherever they are used.
 LAYERS = {
     "AppendBiasLayer",
+    "NoisyLayer",
     "Reshape",
     "SlimConv2d",
     "SlimFC",

@@ -20,12 +20,16 @@ from migrate.report import shown
 _SPEC = ("policy_class", "observation_space", "action_space", "config")
 _OPTIMIZER = "_optimizer_variables"
 #: Policies whose model is not one network from observations to action logits.
-_OTHER_HEADS = re.compile(r"DQN|SimpleQ|R2D2|SAC|DDPG|TD3|CQL|QMix|Dreamer|SlateQ|CRR")
+_OTHER_HEADS = re.compile(r"SAC|DDPG|TD3|CQL|QMix|Dreamer|SlateQ|CRR")
 #: The agent connectors that RLlib itself adds.
 _STOCK = ("ObsPreprocessor", "ClipReward", "MeanStd", "ConcurrentMeanStd", "StateBuffer", "ViewReq")
 _LATE = (
     "Ray 2's rollouts gave this model its earlier actions and rewards one step late. It now gets "
     "them on time, as its training batches did, so its logits differ from those rollouts."
+)
+_RESCALED = (
+    "R2D2 learned rescaled Q values (`use_h_function`), and DQN does not. The policy acts as it "
+    "did; resumed training will first relearn their scale."
 )
 
 Arrays = dict[str, np.ndarray]
@@ -105,7 +109,9 @@ def _policy(stored: Stored, given: Mapping[str, Any]) -> OldPolicy | None:
     # Before Ray 1.5 the state was the weights themselves.
     before_1_5 = "weights" not in state and stored.file.stem != "policy_state"
     saved = stored.state if before_1_5 else state["weights"]
-    _refuse_other_kinds(spec.get("policy_class"), config, saved)
+    cls = spec.get("policy_class")
+    kind = settings.class_name(cls) if isinstance(cls, Opaque) else str(cls or "")
+    _refuse_other_kinds(kind, config, saved)
     weights = _weights({k: v for k, v in fields(saved).items() if k != _OPTIMIZER}, decoder)
     if not weights:
         return None
@@ -134,10 +140,14 @@ def _policy(stored: Stored, given: Mapping[str, Any]) -> OldPolicy | None:
         state.get("current_kl_coeff"),
     )
     model = settings.model_config(config, given.get("model_config", {}), decoder, weights)
+    heads = [settings.q_heads(kind, config, decoder, weights), model.pop("q_heads", None)]
+    if heads != [None, None]:
+        model["q_heads"] = (heads[0] or {}) | (heads[1] or {})
     windows = [model.get(f"attention_use_n_prev_{key}") or 0 for key in ("actions", "rewards")]
     was_late = (
         model.get("use_attention") and max(windows) > 1 and stored.file.stem == "policy_state"
     )
+    is_rescaled = config.get("use_h_function", "R2D2" in kind) is True
     return OldPolicy(
         weights,
         (decoder.space(spec[_SPEC[1]]), decoder.space(spec[_SPEC[2]])) if has_spaces else None,
@@ -153,12 +163,11 @@ def _policy(stored: Stored, given: Mapping[str, Any]) -> OldPolicy | None:
         optimizer,
         None if stored.config_file == stored.file else stored.config_file,
         problems,
-        [_LATE] if was_late else [],
+        [_LATE] * bool(was_late) + [_RESCALED] * is_rescaled,
     )
 
 
-def _refuse_other_kinds(cls: Any, config: Mapping[Any, Any], weights: Any) -> None:
-    name = cls.short_name if isinstance(cls, Opaque) else cls if isinstance(cls, str) else ""
+def _refuse_other_kinds(name: str, config: Mapping[Any, Any], weights: Any) -> None:
     framework, keys = config.get("framework"), [k for k in fields(weights) if isinstance(k, str)]
     is_list = isinstance(weights, list) and len(weights) > 0  # As eager TensorFlow saved them.
     if (
@@ -178,13 +187,14 @@ def _refuse_other_kinds(cls: Any, config: Mapping[Any, Any], weights: Any) -> No
             "it was trained with an early form of the RLModule API, as PPO was by default in Ray "
             "2.6 and 2.7, and not with a ModelV2. Only ModelV2 policies can be converted."
         )
-    heads = ("advantage_module.", "action_model.", "q_net.", "policy_model.")
+    heads = ("action_model.", "q_net.", "policy_model.")
     if (found := _OTHER_HEADS.search(name)) or (
         not name and any(k.startswith(heads) for k in keys)
     ):
         raise MigrateError(
-            f"it is a policy of {found[0] if found else 'DQN, SAC or DDPG'}, whose heads a port "
-            "does not have. Policies of PPO, APPO, IMPALA and their kin can be converted."
+            f"it is a policy of {found[0] if found else 'SAC or DDPG'}, whose heads a port does "
+            "not have. Policies of PPO, APPO, IMPALA, DQN and their kin can be converted. For SAC "
+            "with memory or masks, train `rlmodule_rnn.recurrent_sac_spec` anew."
         )
 
 

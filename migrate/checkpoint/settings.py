@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from migrate.checkpoint.pickles import Opaque
 from migrate.checkpoint.values import Decoder, Unsupported, fields
+from migrate.configs.runs import HEAD_SETTINGS, q_heads_in
 from migrate.configs.table import MODEL_SWITCHES
 from migrate.errors import MigrateError
 
@@ -29,7 +31,7 @@ def model_config(
     stored = dict(fields(config.get("model")))
     if isinstance(custom := stored.get("custom_model"), Opaque):
         # The class itself. A dot in the name would mean an import path, which is built otherwise.
-        stored["custom_model"] = _class_name(custom)
+        stored["custom_model"] = class_name(custom)
     model = _decoded(stored, given, decoder, "model")
     model |= {key: True for key in MODEL_SWITCHES if config.get(key) is True}
     if config.get("preprocessor_pref", "") is None:
@@ -46,8 +48,28 @@ def model_config(
     return model
 
 
-def _class_name(cls: Opaque) -> str:
-    names = [x for x in cls.args or () if isinstance(x, str)]  # One from the training script.
+def q_heads(
+    policy_class: str, config: Mapping[Any, Any], decoder: Decoder, weights: Collection[str]
+) -> dict[str, Any] | None:
+    """The settings of DQN's heads. None for a policy of another algorithm."""
+    if re.search(r"PPO|IMPALA|Impala|VTrace|A3C|MARWIL|^PG", policy_class):
+        return None  # It may still have unused heads, from a `DQNTorchModel`.
+    # Before Ray 1.5 the policy's class was not saved.
+    is_greedy = fields(config.get("exploration_config")).get("type") == "EpsilonGreedy"
+    is_simple = is_greedy and "target_network_update_freq" in config and "hiddens" not in config
+    algorithm = "SIMPLEQ" if "SimpleQ" in policy_class or (is_simple and not policy_class) else None
+    has_heads = any(key.startswith("value_module.") for key in weights)
+    if re.search(r"DQN|R2D2", policy_class) or has_heads:
+        algorithm = "DQN"
+    given = {key: decoder.plain(config[key]) for key in HEAD_SETTINGS if key in config}
+    heads = q_heads_in(given, algorithm)
+    if heads is not None and any(".LayerNorm_A_" in key for key in weights):
+        heads["layer_norm"] = True
+    return heads
+
+
+def class_name(cls: Opaque) -> str:
+    names = [x for x in cls.args or () if isinstance(x, str)]  # One made at run time.
     return (names[0] if names else cls.short_name).replace(".", "_")
 
 

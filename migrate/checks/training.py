@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from migrate import codes
 from migrate.analysis import old_stack
 from migrate.analysis.forms import direct_owner
-from migrate.analysis.models import Models
+from migrate.analysis.models import Models, is_dqn_model
 from migrate.analysis.names import RENAME_PREFIX, RLMODULE_NAMES
 from migrate.codes import Finding
+from migrate.configs.runs import Run
 from migrate.project.classes import UNKNOWN, Class, attributes_of_self, parameters
 from migrate.project.scopes import Function
 
@@ -58,11 +60,17 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
                 message = f"{owner.name}.{old} is now {name}"
                 yield Finding(path, owner.node.lineno, codes.RENAMED, message)
     # A base class may leave the value function to its subclasses.
-    if not any(map(_has_values, [cls, *cls.descendants()])):
+    if not any(_has_values(c) or is_dqn_model(c) for c in [cls, *cls.descendants()]):
         name = "compute_values" if direct_owner(cls, "_forward") else "value_function"
         stub = cls.methods.get(name)
         message = f"{cls.name} has no {name} that returns a value"
         yield Finding(cls.source.path, (stub or cls.node).lineno, codes.NO_VALUE_FUNCTION, message)
+
+
+def is_only_under_dqn(cls: Class, runs: Mapping[Any, Sequence[Run]]) -> bool:
+    """Then nothing asks it for values."""
+    uses = [run for heir in (cls, *cls.descendants()) for run in runs.get(heir.node, ())]
+    return bool(uses) and all(run.q_heads is not None for run in uses)
 
 
 def _returns(method: Function) -> list[ast.expr]:

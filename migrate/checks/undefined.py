@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from migrate import codes
 from migrate.analysis import old_stack
-from migrate.analysis.models import Models
+from migrate.analysis.models import Models, is_dqn_model
 from migrate.analysis.names import INHERITED_METHODS, RLMODULE_NAMES
 from migrate.checks.training import ENTRIES, methods_run_by
 from migrate.codes import Finding
@@ -22,6 +22,12 @@ from migrate.project.source import Source
 _IMPLICIT = {*dir(builtins), "__class__", "__file__", "__module__", "__path__", "__qualname__"}
 _LOOSE_BINDING = re.compile(r":=|\b(global|nonlocal|match|type +\w+ *[=[]|(def|class) +\w+\[)")
 _undefined: WeakKeyDictionary[Source, list[Reference]] = WeakKeyDictionary()
+_OF_DQN_MODELS = {
+    "advantage_module",
+    "value_module",
+    "get_q_value_distributions",
+    "get_state_value",
+}
 _SETS_BY_NAME = ("setattr", "__getattr__", "add_module", "register_module", "__dict__", "vars(")
 
 
@@ -66,6 +72,8 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
     dynamic = any(text in c.source.text for c in relatives for text in _SETS_BY_NAME)
     if all_known and not dynamic:
         defined = INHERITED_METHODS.union(RLMODULE_NAMES, *(c.defined_names for c in relatives))
+        if any(map(is_dqn_model, relatives)):
+            defined |= _OF_DQN_MODELS
         has_layers = any(old_stack.last_part(name) in old_stack.NETWORKS for name in externals)
         called = {node.func for node in ast.walk(cls.node) if isinstance(node, ast.Call)}
         # Only on the paths that RLlib runs; other methods may belong to a mixin that it added.

@@ -191,7 +191,7 @@ CUSTOM_MODEL_CONFIG = rule(
     Level.MANUAL,
     "config still uses custom_model",
     "The new stack takes a module from a spec. This config was left because its model is not "
-    "ported or not registered, is for DQN or SAC, or could not be traced to an algorithm.",
+    "ported or not registered, is for SAC, or could not be traced to an algorithm.",
     "Resolve the model's own finding and run migrate again. Or use "
     "`config.rl_module(rl_module_spec=RLModuleSpec(module_class=YourModel, "
     "model_config=<the old model dict without custom_model>))`, then `configure(config)`.",

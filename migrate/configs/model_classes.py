@@ -77,7 +77,7 @@ class ModelClasses:
                 continue
             classes = self.named_by(entry.values).classes
             if not can_train:
-                message = f"{min(family.algorithms)} cannot train a ported class"
+                message = known.no_ports_message(min(family.algorithms))
             elif classes and all(map(self.is_legacy, classes)):
                 message = f"{classes[0].node.name} is not ported, so this config is left as it is"
             else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,10 @@ from migrate.project.source import Source
 _SETTINGS = {"observation_filter": str, "normalize_actions": bool, "clip_actions": bool}
 #: On the old stack, where the `model` dict did not say.
 _SHARES_LAYERS = {"PPO": False}
+#: The settings of DQN that shape its heads.
+HEAD_SETTINGS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
+#: A config that has one of these is DQN's, whatever its algorithm is called.
+_OF_DQN = ("hiddens", "dueling", "double_q")
 
 
 @dataclass
@@ -48,16 +52,44 @@ class Run:
     env_config: dict[str, Any] = field(default_factory=dict)
     #: The keys whose values are known only at run time.
     unknown: list[str] = field(default_factory=list)
+    algorithm: str = ANY
+    #: Under DQN, the settings of its heads.
+    q_heads: dict[str, Any] | None = None
 
 
-def find_runs(survey: Survey, data_files: Sequence[DataFile]) -> dict[ast.ClassDef | None, Run]:
-    """For each class the run of which most is known, and under None, for RLlib's own model."""
+def find_runs(
+    survey: Survey, data_files: Sequence[DataFile]
+) -> dict[ast.ClassDef | None, list[Run]]:
+    """The runs of each class, and under None of RLlib's own model. The best known are first."""
     found = [pair for family in survey.families for pair in _in_code(survey, family)]
     found += [pair for file in data_files for pair in _in_file(survey, file)]
     found.sort(
         key=lambda pair: (pair[1].env is None, len(pair[1].unknown), -len(pair[1].model_config))
     )
-    return {cls.node if cls else None: run for cls, run in reversed(found)}
+    runs: dict[ast.ClassDef | None, list[Run]] = {}
+    for cls, run in found:
+        runs.setdefault(cls.node if cls else None, []).append(run)
+    return runs
+
+
+def q_heads_in(config: Mapping[str, Any], algorithm: str | None) -> dict[str, Any] | None:
+    """What a config of plain values says of DQN's heads. None if it is not DQN's."""
+    given = {key: _first(value) for key, value in config.items() if value is not ...}
+    if algorithm == "SIMPLEQ":
+        return {"hiddens": [], "dueling": False}
+    is_dqn = algorithm in {*known.Q_LEARNING, "APEX", "APEXDQN"}
+    if not (is_dqn or (algorithm in (None, ANY) and any(key in given for key in _OF_DQN))):
+        return None
+    heads = {key: given[key] for key in HEAD_SETTINGS if key in given}
+    exploration = given.get("exploration_config")
+    if isinstance(exploration, dict) and exploration.get("type") == "ParameterNoise":
+        heads["layer_norm"] = True
+    return heads
+
+
+def plain_data(values: Values) -> Any:
+    """The likeliest of `values`, without the parts that are not known; `...` if none is."""
+    return _data(values, "", [], 0)
 
 
 def _in_code(survey: Survey, family: Family) -> Iterator[tuple[Class | None, Run]]:
@@ -121,9 +153,17 @@ def _run(
         run.model_config |= _dict(model, "", run.unknown, 0)
     for table in _tables(config, "env_config"):
         run.env_config |= _dict(table, "env_config.", run.unknown, 0)
-    keys = (*_SETTINGS, *known.MODEL_SWITCHES, "vf_share_layers")
-    given = {key: _data(_latest(config, key), key, [], 0) for key in keys}
-    _complete(run, given, min(family.algorithms))
+    keys = (
+        *_SETTINGS,
+        *known.MODEL_SWITCHES,
+        "vf_share_layers",
+        *HEAD_SETTINGS,
+        *_OF_DQN,
+        "exploration_config",
+    )
+    given = {key: plain_data(_latest(config, key)) for key in keys}
+    algorithms = (config.algorithms - {ANY}) or family.algorithms
+    _complete(run, given, min(algorithms))
     _set_env(survey, run, handover.env or _latest(config, "env"))
     return run
 
@@ -142,7 +182,7 @@ def _in_file(survey: Survey, file: DataFile) -> Iterator[tuple[Class | None, Run
             run.model_config = {k: _first(v) for k, v in model.items() if v is not ...}
             if isinstance(given.get("env_config"), dict):
                 run.env_config = _first(given["env_config"])
-            _complete(run, given, config.algorithm or "")
+            _complete(run, given, config.algorithm or ANY)
             _set_env(survey, run, (Constant(_first(env)),))
             yield cls, run
 
@@ -158,6 +198,7 @@ def _first(value: Any) -> Any:
 
 def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
     run.settings = {k: given[k] for k, kind in _SETTINGS.items() if isinstance(given.get(k), kind)}
+    run.algorithm, run.q_heads = algorithm, q_heads_in(given, algorithm)
     run.model_config.pop("custom_model", None)
     run.model_config |= {key: True for key in known.MODEL_SWITCHES if given.get(key) is True}
     if isinstance(given.get("vf_share_layers"), bool):

@@ -30,6 +30,8 @@ SCHEDULES: dict[str, str] = _TABLE["schedules"]
 UNSUPPORTED: dict[str, dict[str, Any]] = _TABLE["unsupported"]
 OBSOLETE = frozenset(_TABLE["obsolete"])
 TRAIN_PORTS = frozenset(_TABLE["train_ports"])
+#: The algorithms that put Q heads on a model.
+Q_LEARNING = frozenset({"DQN", "R2D2"})
 SHARED_BY_MODULES = frozenset(_TABLE["shared_by_modules"])
 
 SWITCHES = frozenset({"enable_rl_module_and_learner", "enable_env_runner_and_connector_v2"})
@@ -115,6 +117,9 @@ KNOWN = OLD_KEYS | UNCHANGED | SWITCHES | HOMES.keys() | UNSUPPORTED.keys()
 
 #: The package of each algorithm that Ray still has.
 ALGORITHMS = {name: name.lower() for name in "PPO APPO IMPALA DQN SAC BC MARWIL CQL".split()}
+#: The module of each algorithm that a config can be brought to.
+MODULES = {name: f"ray.rllib.algorithms.{package}" for name, package in ALGORITHMS.items()}
+MODULES["R2D2"] = "rlmodule_rnn.upgrade"
 #: The others, and the nearest one that is left.
 REMOVED_ALGORITHMS = {
     old: new
@@ -122,13 +127,14 @@ REMOVED_ALGORITHMS = {
         "PPO": "A2C PG DDPPO MAML MBMPO ES ARS QMIX MADDPG ALPHAZERO LEELACHESSZERO "
         "BANDITLINUCB BANDITLINTS RANDOMAGENT",
         "APPO": "A3C ALPHASTAR",
-        "DQN": "APEX APEXDQN R2D2 SIMPLEQ SLATEQ",
+        "DQN": "APEX APEXDQN SIMPLEQ SLATEQ",
         "SAC": "DDPG TD3 APEXDDPG RNNSAC",
         "MARWIL": "CRR DT",
         "DreamerV3": "DREAMER",
     }.items()
     for old in olds.split()
 }
+_SAC_SPEC = "`rlmodule_rnn.recurrent_sac_spec` for memory or masks"
 
 
 @cache
@@ -136,20 +142,64 @@ def algorithm_named(name: str) -> str | None:
     """The algorithm behind "PPO", "contrib/MADDPG", `ImpalaTrainer` or `APPOConfig`."""
     short = re.sub(r"^contrib/|(Trainer|Agent|Config)$|_", "", name).upper()
     short = "RANDOMAGENT" if short == "RANDOM" else short
-    return short if short in ALGORITHMS or short in REMOVED_ALGORITHMS else None
+    return short if short in MODULES or short in REMOVED_ALGORITHMS else None
 
 
 def removal_message(algorithm: str) -> str:
-    return f"{algorithm} is gone; the nearest is {REMOVED_ALGORITHMS[algorithm]}"
+    nearest = REMOVED_ALGORITHMS[algorithm]
+    return f"{algorithm} is gone; the nearest is {nearest}" + f", with {_SAC_SPEC}" * (
+        nearest == "SAC"
+    )
+
+
+def no_ports_message(algorithm: str) -> str:
+    return f"{algorithm} cannot train a ported class" + f"; use {_SAC_SPEC}" * (algorithm == "SAC")
 
 
 def unsupported(key: str, algorithms: frozenset[str]) -> dict[str, Any] | None:
     entry = UNSUPPORTED.get(key)
-    return entry if entry and ("only" not in entry or algorithms & set(entry["only"])) else None
+    if not entry or ("only" in entry and algorithms.isdisjoint(entry["only"])):
+        return None
+    return None if is_translated(key, algorithms) else entry
 
 
 def is_harmless(entry: dict[str, Any], value: object) -> bool:
     return value is None or value in entry.get("harmless", ())
+
+
+def is_translated(key: str, algorithms: frozenset[str]) -> bool:
+    """Whether `upgrade_config` converts the setting. It checks an unknown algorithm itself."""
+    translated = UNSUPPORTED.get(key, {}).get("translated", ())
+    return bool(translated) and not algorithms.isdisjoint({"?", *translated})
+
+
+def beyond_limits(key: str, value: object, algorithms: frozenset[str]) -> str | None:
+    """The message for what `upgrade_config` refuses in a setting that it converts."""
+    entry = UNSUPPORTED[key]
+    if algorithms.isdisjoint(entry["translated"]) and is_harmless(entry, value):
+        return None
+    pairs = [(value, entry.get("limits", {}))]
+    for given, limits in pairs:
+        for name, found in given.items() if isinstance(given, dict) else ():
+            allowed = limits.get(name)
+            if isinstance(allowed, dict):
+                pairs.append((found, allowed))
+            elif allowed and isinstance(found, (str, float)) and "Episode" not in str(found):
+                if (found.rpartition(".")[2] if isinstance(found, str) else found) not in allowed:
+                    return f"{key}: there is no `{name}={found!r}`. {entry['advice']}"
+    return None
+
+
+def needs_upgrade(key: str, value: object, algorithms: frozenset[str]) -> bool:
+    """Whether a converted setting is in a form that only the old stack took."""
+    if not is_translated(key, algorithms) or is_harmless(UNSUPPORTED[key], value):
+        return False
+    if key != "replay_buffer_config":
+        return True
+    buffer = value if isinstance(value, dict) else {}
+    old_keys = {*_TABLE["old_buffer_keys"], "prioritized_replay_alpha", "prioritized_replay_beta"}
+    kind = buffer.get("type")
+    return (isinstance(kind, str) and "Episode" not in kind) or not old_keys.isdisjoint(buffer)
 
 
 @cache

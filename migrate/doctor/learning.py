@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -15,6 +16,7 @@ from migrate.verify.passes import MASKED, seed_everything
 from rlmodule_rnn.distributions import ActionDistribution
 from rlmodule_rnn.masks import choice_sizes
 
+_OF_VALUES = re.compile(r"value_(branch|layer)")
 _USES_MASK = (r"log\(.*(mask|avail)|masked_fill|where\(", r"[*+/-].*mask|mask.*[*+/-]", r"mask")
 
 
@@ -89,7 +91,8 @@ def check_gradients(subject: Subject) -> Iterator[Finding]:
     sizes = {name: p.numel() for name, p in subject.model.named_parameters()}
     unused = Counter[str]()
     for name, gradient in _gradients(subject, loss).items():
-        if gradient is None:
+        # RLlib's networks build a value branch under DQN too.
+        if gradient is None and not (subject.is_for_dqn and _OF_VALUES.search(name)):
             unused[name.partition(".")[0]] += sizes[name]
     if unused:
         names = [name for name, _ in unused.most_common()]
@@ -100,6 +103,8 @@ def check_gradients(subject: Subject) -> Iterator[Finding]:
 
 
 def check_modes(subject: Subject) -> Iterator[Finding]:
+    if subject.is_for_dqn:
+        return  # Its loss compares nothing with the rollout.
     count = _several_rows(subject)
 
     def logits(training: bool, seed: int) -> Tensor:

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import tree
-from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -17,16 +16,16 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.doctor.subject import LENGTHS, Inputs, Outputs, Subject, shaped_like
 from migrate.verify.made_up import MadeUpEnv
-from migrate.verify.replay import Intercepted, copy_batch
+from migrate.verify.replay import Intercepted, config_with, copy_batch
 from migrate.verify.tape import Tape
 from rlmodule_rnn import configure
 from rlmodule_rnn.modules.base import BaseModule, independent_copy
 from rlmodule_rnn.ported.unroll import at_once
 
 
-def config_for(spec: RLModuleSpec, env: Any, settings: dict[str, Any]) -> PPOConfig:
-    config = PPOConfig().environment(lambda _: env, disable_env_checking=True)
-    config.rl_module(rl_module_spec=spec).env_runners(num_env_runners=0)
+def config_for(spec: RLModuleSpec, env: Any, settings: dict[str, Any]) -> Any:
+    config = config_with(spec).environment(lambda _: env, disable_env_checking=True)
+    config.env_runners(num_env_runners=0)
     config.observation_filter = settings.get("observation_filter", "NoFilter")
     return configure(config) if issubclass(spec.module_class, BaseModule) else config
 
@@ -91,9 +90,10 @@ class ModuleSubject(Subject):
             batch = tree.map_structure(lambda x: x.unflatten(0, shape), batch)
             batch[Columns.STATE_IN] = tree.unflatten_as(self.structure, [x.clone() for x in state])
             batch[Columns.SEQ_LENS] = torch.full(shape[:1], shape[1])
-        outputs = self.model._forward_train(batch)
+        # DQN's train pass is this one, on the next observations too.
+        outputs = (self.model._forward if self.is_for_dqn else self.model._forward_train)(batch)
         values = None
-        if hasattr(self.model, "compute_values"):
+        if hasattr(self.model, "compute_values") and not self.is_for_dqn:
             try:
                 values = self.model.compute_values(batch, outputs.get(Columns.EMBEDDINGS)).reshape(
                     shape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from migrate.project.classes import Class
 from migrate.project.discover import discover
 from migrate.project.scopes import spans
 from migrate.rewrite.todos import is_accepted
-from migrate.verify.found import with_found_settings
+from migrate.verify.found import first_that_runs, with_found_settings
 from migrate.verify.isolate import run_job
 from migrate.verify.run import NOT_CHECKED, job_for, select
 from migrate.verify.settings import Settings
@@ -104,14 +104,28 @@ def _patients(
 
 
 def _examine_one(
-    models: Models, target: Target, cls: Class | None, job: Job, policies: dict[str, Job]
+    models: Models,
+    target: Target,
+    cls: Class | None,
+    job_of: Callable[[Target], Job],
+    policies: dict[str, Job],
 ) -> tuple[Examination, list[Finding], Attempt | None]:
     is_legacy = cls is not None and models.status(cls) in (Status.PORTABLE, Status.REFUSED)
     task = {"task": "migrate.doctor.job:run", "is_legacy": is_legacy, "path": str(target.path)}
-    run = partial(run_job, timeout=job["timeout"])
-    attempt = None if target.obstacle else run_with_policy(job | task, policies, run)
+
+    def run(target: Target) -> Attempt:
+        job = job_of(target)
+        return run_with_policy(job | task, policies, partial(run_job, timeout=job["timeout"]))
+
+    attempt, remarks = (
+        (None, [])
+        if target.obstacle
+        else first_that_runs(target, run, lambda a: a.result.get("error"))
+    )
     result: dict[str, Any] = attempt.result if attempt else {"error": target.obstacle}
     findings = list(_by_reading(models, cls)) if cls else []
+    if attempt and "q_heads" in attempt.settings["model_config"]:
+        findings = [finding for finding in findings if finding.code != codes.NO_VALUE_FUNCTION]
     findings += [Finding(**f | {"path": Path(f["path"])}) for f in result.get("findings", [])]
     findings = [finding for finding in findings if not is_accepted(models.project, finding)]
 
@@ -123,6 +137,7 @@ def _examine_one(
     else:
         status = NOT_CHECKED if "error" in result else HEALTHY
     notes = [attempt.note, *notes] if attempt and attempt.note else notes
+    notes += remarks
     found = sorted({finding.code for finding in findings})
     return Examination(target.path, target.qualname, status, found, notes), findings, attempt
 
@@ -144,8 +159,10 @@ def examine(
         targets = with_found_settings([target for target, _ in patients], path, exclude)
         patients = [(target, cls) for target, (_, cls) in zip(targets, patients, strict=True)]
         for target, cls in progress(patients, "Examining"):
-            job = job_for(target, target.ported, settings, Path(scratch))
-            examination, own, attempt = _examine_one(models, target, cls, job, policies)
+            job_of = partial(
+                job_for, contents=target.ported, settings=settings, scratch=Path(scratch)
+            )
+            examination, own, attempt = _examine_one(models, target, cls, job_of, policies)
             is_checkpoint_used |= attempt is not None and not attempt.misfit
             examined.append(examination)
             findings.update(own)

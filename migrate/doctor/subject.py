@@ -115,6 +115,11 @@ class Subject:
     def is_discrete(self) -> bool:
         return all(recording.kind_of(x) != "Box" for _, x in recording.leaves(self.action_space))
 
+    @property
+    def is_for_dqn(self) -> bool:
+        """Then its logits are Q values, and it has no others."""
+        return getattr(self.model, "learns_q_values", False)
+
     def mask_key(self) -> str | None:
         """The observation's entry that is a mask with one flag for each logit, if any."""
         sizes = choice_sizes(self.action_space)

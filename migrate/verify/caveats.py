@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from migrate.verify import recording
-from migrate.verify.replay import spaces_of
+from migrate.verify.replay import is_for_dqn, spaces_of
 
 
 def _unsorted_keys(space: Any) -> Iterator[list[str]]:
@@ -52,13 +52,16 @@ def limits(recorded: dict[str, Any]) -> list[str]:
     """What equal outputs do not show here."""
     notes = []
     episodes = recorded["episodes"]
-    if any(episode["values"] is None for episode in episodes):
+    if is_for_dqn(recorded):
+        notes.append("Q values were compared, with the heads that DQN gave the model.")
+    elif any(episode["values"] is None for episode in episodes):
         notes.append("There is no value function to compare.")
     elif np.ptp(np.concatenate([episode["values"] for episode in episodes])) == 0:
         notes.append("The value is the same at every step: a stub critic proves nothing.")
     logits = np.concatenate([episode["logits"] for episode in episodes])
     if (logits == logits[0]).all():
-        notes.append("The logits are the same at every step, so their equality shows little.")
+        what = "Q values" if is_for_dqn(recorded) else "logits"
+        notes.append(f"The {what} are the same at every step, so their equality shows little.")
     if recorded["settings"]["model_config"].get("custom_action_dist"):
         notes.append("The custom action distribution was not used or compared.")
     return notes

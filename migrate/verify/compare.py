@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import torch
 import tree
+from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS, QF_TARGET_NEXT_PREDS
 from ray.rllib.core.columns import Columns
 
 from migrate.verify.child import describe_error, is_out_of_memory
 from migrate.verify.differences import compare, compare_gradients
 from migrate.verify.passes import gradient_summary, seed_everything, to_numpy
-from migrate.verify.replay import Replay, copy_batch
+from migrate.verify.replay import Replay, copy_batch, is_for_dqn
 from rlmodule_rnn.ported import unroll
 
 Outputs = dict[str, Any]
@@ -48,6 +50,9 @@ def compare_with_recording(
             checker.check_rollouts()
         with checker.stage("a padded batch"):
             checker.check_batch()
+        if checker.is_for_dqn:
+            with checker.stage("the target network"):
+                checker.check_target()
         with checker.stage("training mode"):
             checker.check_training()
     except _Stop:
@@ -68,6 +73,7 @@ class _Checker:
         self.batch_steps = [(e, t) for e, start, end in recorded["rows"] for t in range(start, end)]
         self.has_values = all(episode["values"] is not None for episode in self.episodes)
         self.is_stateful = bool(recorded["initial_state"])
+        self.is_for_dqn = is_for_dqn(recorded)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -86,6 +92,7 @@ class _Checker:
         def where(row: int) -> str:
             return f" in episode {steps[row][0] + 1} at step {steps[row][1]}" if steps else ""
 
+        what = what.replace("logits", "Q values") if self.is_for_dqn else what
         result = compare(found, expected, where)
         if result.problem:
             self.outcome.differences.append(f"{what}: {result.problem}")
@@ -176,7 +183,9 @@ class _Checker:
         before, after = tree.flatten(self.batch), tree.flatten(batch)
         if len(before) != len(after) or not all(map(_is_same, before, after)):
             self.outcome.differences.append("the port changes the batch that it is given")
-        logits = self.real_steps(outputs[Columns.ACTION_DIST_INPUTS])
+        logits = self.real_steps(
+            outputs[QF_PREDS if self.is_for_dqn else Columns.ACTION_DIST_INPUTS]
+        )
         return {"logits": logits, "values": None if values is None else self.real_steps(values)}
 
     def expect_one_of(self, place: str, found: Outputs, candidates: list[Outputs]) -> Outputs:
@@ -249,6 +258,21 @@ class _Checker:
             self.expect(
                 f"state {i} with several envs", found.reshape(len(found), -1), expected, steps
             )
+
+    def check_target(self) -> None:
+        """Freshly loaded, it must give each step the Q values that the next had in its rollout."""
+        faithful = self.recorded["passes"]["eval"].values()
+        rollouts = self.rollout_outputs(self.batch_steps)
+        if self.recorded["is_random"] or not any(_agree(way, rollouts) for way in faithful):
+            return
+        self.module.eval()
+        with torch.no_grad():
+            outputs = self.module._forward_train(copy_batch(self.batch))
+        found = to_numpy(self.real_steps(outputs[QF_TARGET_NEXT_PREDS]))
+        goes_on = [t + 1 < len(self.episodes[e]["rewards"]) for e, t in self.batch_steps]
+        if steps := [(e, t + 1) for e, t in compress(self.batch_steps, goes_on)]:
+            expected = self.rollout_outputs(steps)["logits"]
+            self.expect("logits of the target network", found[goes_on], expected, steps)
 
     def check_training(self) -> None:
         passes = self.recorded["passes"]["train"]

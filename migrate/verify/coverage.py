@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -35,7 +35,7 @@ class Coverage:
         self.ran.setdefault(frame.f_code.co_filename, set()).add(frame.f_lineno)
         return self._on_line
 
-    def notes(self, cls: type) -> list[str]:
+    def notes(self, cls: type, unneeded: Collection[str] = ()) -> list[str]:
         branches, methods = [], []
         names = {
             (
@@ -56,6 +56,7 @@ class Coverage:
                         method.name
                         for method in node.body
                         if isinstance(method, ast.FunctionDef)
+                        and method.name not in unneeded
                         and not _has_run(method.body, ran)
                         and getattr(cls, method.name, None) is own.get(method.name)
                         and _does_something(method.body)

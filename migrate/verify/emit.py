@@ -33,7 +33,7 @@ def test_{name}_matches_its_recording():
 
 def emit_test(folder: Path, target: Target, recording: Path, ran_with: dict[str, Any]) -> Path:
     module, search_paths = target.port_location()
-    name = re.sub(r"\W+", "_", f"{module}_{target.qualname}").lower()
+    name = re.sub(r"\W+", "_", f"{module}_{target.qualname}{target.suffix}").lower()
     factory = ran_with["connectors"]
     text = _TEMPLATE.format(
         qualname=target.qualname,

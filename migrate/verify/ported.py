@@ -13,7 +13,7 @@ from migrate.verify.compare import compare_with_recording
 from migrate.verify.coverage import Coverage
 from migrate.verify.loader import Loader
 from migrate.verify.passes import seed_everything
-from migrate.verify.replay import spaces_of
+from migrate.verify.replay import is_for_dqn, spaces_of
 
 
 def check(job: dict[str, Any]) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def check(job: dict[str, Any]) -> dict[str, Any]:
     ]
     notes = [*recorded["notes"], *outcome.notes, *quirks(recorded), *limits(recorded)]
     if not outcome.differences:
-        notes += coverage.notes(cls)
+        notes += coverage.notes(cls, ["compute_values"] * is_for_dqn(recorded))
     if missing:
         notes.append(f"Ran without {', '.join(sorted(missing))}, which is not installed.")
     if loader.scripts:

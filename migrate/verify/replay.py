@@ -8,8 +8,12 @@ import gymnasium
 import numpy as np
 import torch
 import tree
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.connectors.common import AddObservationsFromEpisodesToBatch
 from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.connectors.learner import AddNextObservationsFromEpisodesToTrainBatch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
@@ -20,6 +24,8 @@ from migrate.verify import recording, tagged
 from migrate.verify.passes import seed_everything
 from rlmodule_rnn import configure
 from rlmodule_rnn.modules.base import BaseModule
+from rlmodule_rnn.ported.configuring import HEAD_SETTINGS
+from rlmodule_rnn.ported.q_heads import Q_HEADS
 from rlmodule_rnn.spaces import leaf_values, nest_values
 
 
@@ -72,6 +78,20 @@ def spaces_of(recorded: dict[str, Any]) -> tuple[Any, Any]:
     return obs_space, action_space
 
 
+def is_for_dqn(recorded: dict[str, Any]) -> bool:
+    """Then what a recording calls logits are Q values."""
+    return Q_HEADS in recorded["settings"]["model_config"]
+
+
+def config_with(spec: RLModuleSpec) -> AlgorithmConfig:
+    """That of an algorithm which trains such a module."""
+    heads = spec.model_config.get(Q_HEADS) if isinstance(spec.model_config, dict) else None
+    if heads is None and not getattr(spec.module_class, "learns_q_values", False):
+        return PPOConfig().rl_module(rl_module_spec=spec)
+    settings = {key: value for key, value in (heads or {}).items() if key in HEAD_SETTINGS}
+    return DQNConfig().training(**settings).rl_module(rl_module_spec=spec)
+
+
 class Replay:
     """A module built as an algorithm would build it, with the recording's weights."""
 
@@ -83,7 +103,7 @@ class Replay:
         # PPO's own default for this differs from the old stack's general one.
         model_config.setdefault("vf_share_layers", True)
         model_config.setdefault("max_seq_len", 20)
-        config = PPOConfig().rl_module(rl_module_spec=RLModuleSpec(cls, model_config=model_config))
+        config = config_with(RLModuleSpec(cls, model_config=model_config))
         config.env_runners(
             num_env_runners=0,
             env_to_module_connector=connectors,
@@ -138,6 +158,10 @@ class Replay:
         pipeline = self.config.build_learner_connector(
             self.module.observation_space, self.module.action_space
         )
+        if isinstance(self.config, DQNConfig):  # As its learner does.
+            pipeline.insert_after(
+                AddObservationsFromEpisodesToBatch, AddNextObservationsFromEpisodesToTrainBatch()
+            )
         batch = pipeline(rl_module=modules, batch={}, episodes=chunks, shared_data={})
         return dict(batch[DEFAULT_MODULE_ID])
 

@@ -18,9 +18,10 @@ from migrate.port import Progress
 from migrate.project.source import read_source
 from migrate.project.store import digest
 from migrate.verify.emit import emit_test
+from migrate.verify.found import first_that_runs, under_dqn
 from migrate.verify.isolate import run_job
 from migrate.verify.settings import Settings
-from migrate.verify.targets import BUILT_IN, Target, importable
+from migrate.verify.targets import Target, importable
 
 EQUIVALENT, DIFFERENT, NOT_CHECKED = "equivalent", "different", "not checked"
 
@@ -89,6 +90,7 @@ def verify(
     tests: Path | None = None,
 ) -> list[Verdict]:
     """`tests` is a folder in which to leave a test for each class that proved equivalent."""
+    targets = [one for target in targets for one in _checks_of(target, settings)]
     with tempfile.TemporaryDirectory(prefix="migrate-") as folder:
         scratch = Path(folder)
         policies = settings.policies(scratch)
@@ -98,18 +100,15 @@ def verify(
             with lock:  # Jobs share their copies of the sources.
                 old = job_for(target, target.legacy, settings, scratch) | {"python": legacy_python}
                 new = job_for(target, target.ported, settings, scratch)
-            first = _verify_one(target, old, new, policies, scratch / f"{number}.npz")
-            has_failed = first[1] is not None and "error" in first[1].result
-            if not (has_failed and target.found and target.qualname != BUILT_IN):
-                return first
-            # A config that was read without running it may be incomplete.
-            second = attempt(number, replace(target, found={}))
-            note = f"The project's config was not used, since with it: {first[0].reasons[0]}"
-            second[0].notes.append(note)
-            return first if second[0].status == NOT_CHECKED else second
+            return _verify_one(target, old, new, policies, scratch / f"{number}.npz")
+
+        def check(number: int, target: Target) -> tuple[Verdict, Attempt | None]:
+            result, notes = first_that_runs(target, partial(attempt, number), _legacy_failure)
+            result[0].notes.extend(notes)
+            return result
 
         try:
-            futures = [pool.submit(attempt, *numbered) for numbered in enumerate(targets)]
+            futures = [pool.submit(check, *numbered) for numbered in enumerate(targets)]
             attempts = [future.result() for future in progress(futures, "Verifying")]
         finally:
             pool.shutdown(cancel_futures=True)
@@ -128,6 +127,25 @@ def verify(
         ]
         verdicts.append(_through_heirs(verdict, heirs) if is_abstract else verdict)
     return verdicts
+
+
+def _checks_of(target: Target, settings: Settings) -> list[Target]:
+    """Without those that would repeat another, as when the user's settings override the found."""
+
+    def effective(found: dict[str, Any]) -> dict[str, Any]:
+        return settings.for_class(target.qualname, found)
+
+    checks: list[Target] = []
+    for check in (target, *under_dqn(target)):
+        if not checks or effective(check.found) != effective(target.found):
+            fallbacks = [f for f in check.fallbacks if effective(f) != effective(check.found)]
+            checks.append(replace(check, fallbacks=tuple(fallbacks)))
+    return checks
+
+
+def _legacy_failure(result: tuple[Verdict, Attempt | None]) -> str | None:
+    verdict, attempt = result
+    return verdict.reasons[0] if attempt and "error" in attempt.result else None
 
 
 def _unless_checkpoint_unused(
@@ -157,8 +175,10 @@ def _verify_one(
 ) -> tuple[Verdict, Attempt | None]:
     """The verdict, and how the legacy class ran."""
 
+    name = target.qualname + target.suffix
+
     def not_checked(reason: str) -> Verdict:
-        return Verdict(target.path, target.qualname, NOT_CHECKED, [reason])
+        return Verdict(target.path, name, NOT_CHECKED, [reason])
 
     if target.obstacle:
         return not_checked(target.obstacle), None
@@ -183,5 +203,5 @@ def _verify_one(
     status = DIFFERENT if differences else EQUIVALENT
     if attempt.note:
         notes.insert(0, attempt.note)
-    verdict = Verdict(target.path, target.qualname, status, differences, problems, notes, ran_with)
+    verdict = Verdict(target.path, name, status, differences, problems, notes, ran_with)
     return verdict, attempt

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from migrate.configs.runs import q_heads_in
+from migrate.configs.table import algorithm_named
 from migrate.errors import MigrateError
 from migrate.project.data import read_mapping, read_tool_table
 
@@ -41,10 +43,22 @@ def read_config_file(path: Path) -> dict[str, Any]:
                 content.setdefault("model", {})
                 break
     known = {k: v for k, v in content.items() if k in _RUN_KEYS and isinstance(v, _KEYS[k])}
-    if not isinstance(content.get("model"), dict):
-        return {**known, "model_config": {k: v for k, v in content.items() if k not in known}}
-    switches = {k: v for k, v in content.items() if k.startswith("_disable_") and v}
-    return {**known, "model_config": {**switches, **content["model"]}}
+    if isinstance(content.get("model"), dict):
+        model = {k: v for k, v in content.items() if k.startswith("_disable_") and v}
+        model |= content["model"]
+    else:
+        model = {k: v for k, v in content.items() if k not in known}
+    return {**known, "model_config": _heads_in(content) | model}
+
+
+def _heads_in(config: dict[str, Any]) -> dict[str, Any]:
+    """`q_heads` for a config of DQN's, and None under that key if it names another algorithm."""
+    run = config.get("run")
+    algorithm = algorithm_named(run) if isinstance(run, str) else None
+    # In a `model` dict, a list under `hiddens` is more likely a custom model's own option.
+    is_own = config.get("hiddens") and not config.keys() & {"model", "run", "dueling", "double_q"}
+    heads = None if is_own else q_heads_in(config, algorithm)
+    return {"q_heads": heads} if algorithm or heads is not None else {}
 
 
 def _checked(table: Any, place: str, folder: Path) -> dict[str, Any]:
@@ -100,6 +114,13 @@ class Settings:
                 ):
                     merged.pop(key, None)
             merged |= layer
+        # That a class is used under DQN holds whichever `model` dict it is given.
+        model = merged["model_config"]
+        known = {} if self.checkpoint else (found or {}).get("model_config", {})
+        heads = (known | _heads_in(model) | model).get("q_heads")
+        merged["model_config"] = {key: value for key, value in model.items() if key != "q_heads"}
+        if heads not in (None, False):
+            merged["model_config"]["q_heads"] = heads
         try:
             return json.loads(json.dumps(merged))
         except (TypeError, ValueError) as error:

@@ -41,6 +41,12 @@ class Target:
     heirs: tuple[tuple[str, str], ...] = ()
     #: The settings that the project's own configs give it.
     found: dict[str, Any] = field(default_factory=dict)
+    #: What to try in their place, in order, if the class cannot run with them.
+    fallbacks: tuple[dict[str, Any], ...] = ()
+    #: Those of its use under DQN, if it has that beside another.
+    found_for_dqn: dict[str, Any] | None = None
+    #: What tells this check from another of the same class.
+    suffix: str = ""
 
     def port_location(self) -> tuple[str, list[str]]:
         """How to import the port from where it lies, which for a copy is not where it ran."""

@@ -15,7 +15,7 @@ from rlmodule_rnn.off_policy.learners import (
     RecurrentSACLearner,
     refuse_unfit_actions,
 )
-from rlmodule_rnn.off_policy.replay import SEQUENCE_BUFFER
+from rlmodule_rnn.off_policy.replay import SEQUENCE_BUFFER, SequenceEpisodeReplayBuffer
 
 logger = logging.getLogger("rlmodule_rnn")
 
@@ -76,7 +76,7 @@ def _choose_buffer(config: Any, has_memory: bool) -> None:
     kind = given["type"]
     is_rllibs = not isinstance(kind, type) or kind.__module__.startswith("ray.")
     name = getattr(kind, "__name__", kind).removeprefix(_FOR_MANY) if is_rllibs else None
-    name = _UNIFORM if kind == SEQUENCE_BUFFER else name
+    name = _UNIFORM if kind in (SEQUENCE_BUFFER, SequenceEpisodeReplayBuffer) else name
     if name not in (_UNIFORM, _PRIORITIZED):
         if has_memory or (name and "Episode" not in name and "." not in name):
             raise ValueError(

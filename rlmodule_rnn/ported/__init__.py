@@ -4,6 +4,7 @@ from rlmodule_rnn.ported.catalog import BuiltInModel, get_model_v2, register_cus
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS
 from rlmodule_rnn.ported.layers import (
     AppendBiasLayer,
+    NoisyLayer,
     Reshape,
     SlimConv2d,
     SlimFC,
@@ -15,7 +16,12 @@ from rlmodule_rnn.ported.layers import (
     same_padding,
 )
 from rlmodule_rnn.ported.module import PortedModule, PortedRecurrentModule
-from rlmodule_rnn.ported.networks import ComplexInputNetwork, FullyConnectedNetwork, VisionNetwork
+from rlmodule_rnn.ported.networks import (
+    ComplexInputNetwork,
+    DQNTorchModel,
+    FullyConnectedNetwork,
+    VisionNetwork,
+)
 from rlmodule_rnn.ported.preprocessing import (
     Preprocessor,
     get_preprocessor,
@@ -28,7 +34,9 @@ __all__ = [
     "AppendBiasLayer",
     "BuiltInModel",
     "ComplexInputNetwork",
+    "DQNTorchModel",
     "FullyConnectedNetwork",
+    "NoisyLayer",
     "PortedModule",
     "PortedRecurrentModule",
     "Preprocessor",

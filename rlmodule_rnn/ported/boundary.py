@@ -19,6 +19,7 @@ from rlmodule_rnn.nests import map_leaves
 from rlmodule_rnn.ported import direct, views
 from rlmodule_rnn.ported.preprocessing import preprocess
 from rlmodule_rnn.ported.probe import agrees_at_once, announce, choose_unroll, private_randomness
+from rlmodule_rnn.ported.q_heads import QHeads
 from rlmodule_rnn.ported.repair import repair, unusable
 from rlmodule_rnn.ported.unroll import Sequences, Unroll, at_once, step_by_step, values_of
 from rlmodule_rnn.spaces import leading_shape, leaf_spaces, nest_values
@@ -34,10 +35,7 @@ def state_as_dict(state: Any) -> dict[str, Tensor]:
         for x in state or []
     ]
     digits = len(str(len(tensors) - 1))
-    return {
-        f"state_{i:0{digits}}": x.float() if x.dtype == torch.float64 else x
-        for i, x in enumerate(tensors)
-    }
+    return {f"state_{i:0{digits}}": _single_precision(x) for i, x in enumerate(tensors)}
 
 
 def fix_random_initial_state(model: Any) -> None:
@@ -59,15 +57,16 @@ def fix_random_initial_state(model: Any) -> None:
 class Boundary:
     """What one ported module needs to know to call its own methods."""
 
-    def __init__(self, model: Any, spec: dict[str, Any], config: dict[str, Any]) -> None:
-        self.name = type(model).__name__
+    def __init__(
+        self, model: Any, spec: dict[str, Any], config: dict[str, Any], q_heads: QHeads | None
+    ) -> None:
+        self.name, self.q_heads = type(model).__name__, q_heads
         self.obs_space, self.action_space = spec["observation_space"], spec["action_space"]
         self.raw_obs = bool(config["_disable_preprocessor_api"])
         self.raw_actions = bool(config["_disable_action_flattening"])
         self.logits_width = model.get_train_action_dist_cls().required_input_dim(self.action_space)
         self.initial_state = state_as_dict(model.initial_state_list())
-        self.is_direct = model._is_direct
-        if self.is_direct:
+        if model._is_direct:
             keys = direct.state_keys(model)
             self.initial_state = dict(zip(keys, self.initial_state.values(), strict=True))
         #: The probe's choice for each sequence length.
@@ -88,7 +87,7 @@ class Boundary:
         """Run one step of zeros, as the old stack did, to see what it reads and builds."""
         try:
             with private_randomness(), torch.no_grad():
-                inputs = self._zero_inputs()
+                inputs = self._zero_inputs(model)
                 stand_in = independent_copy(model)
                 at_once(stand_in, inputs, True, self.read)
         except Exception:
@@ -100,7 +99,7 @@ class Boundary:
                 at_once(model, inputs, True)
         return True
 
-    def _zero_inputs(self) -> Sequences:
+    def _zero_inputs(self, model: Any) -> Sequences:
         def zeros(space: Any, *leading: int) -> list[Tensor]:
             arrays = [np.zeros((1, 1, *leading, *s.shape), s.dtype) for s in leaf_spaces(space)]
             return [torch.as_tensor(array) for array in arrays]
@@ -113,13 +112,13 @@ class Boundary:
         batch = {Columns.OBS: nest_values(self.obs_space, zeros(self.obs_space)), HISTORY: window}
         state = [x[None] for x in self.initial_state.values()]
         lengths = torch.ones(1, dtype=torch.long)
-        return Sequences(self._columns(batch), state, lengths, tuple(self.initial_state))
+        return Sequences(self._columns(model, batch), state, lengths, tuple(self.initial_state))
 
     def values(self, model: Any, batch: Batch) -> Tensor:
         """The values of `batch`, from a pass of their own."""
         values = self._run(model, batch, with_values=True)[1]
         if values is None:
-            missing = "compute_values" if self.is_direct else "value_function"
+            missing = "compute_values" if model._is_direct else "value_function"
             raise NotImplementedError(
                 f"{self.name} has no working `{missing}`, which PPO, APPO and IMPALA need. Add "
                 "one that returns a value for each step."
@@ -136,17 +135,17 @@ class Boundary:
         """An RLModule's outputs. Where values had to be computed, they are the embeddings."""
         # DDP takes a layer for unused if no output of this call depends on it.
         is_shared = torch.distributed.is_available() and torch.distributed.is_initialized()
-        keep_embeddings = self.is_direct and not is_shared
+        keep_embeddings = model._is_direct and not is_shared
         result, values = self._run(model, batch, with_values, keep_embeddings)
         if values is not None:
-            result[Columns.EMBEDDINGS] = {direct.VALUES: values} if self.is_direct else values
+            result[Columns.EMBEDDINGS] = {direct.VALUES: values} if model._is_direct else values
         return result
 
     def _run(
         self, model: Any, batch: Batch, with_values: bool, keep_embeddings: bool = False
     ) -> tuple[dict[str, Any], Tensor | None]:
         leading = leading_shape(self.obs_space, batch[Columns.OBS])
-        inputs = self._sequences(batch, leading)
+        inputs = self._sequences(model, batch, leading)
         steps = inputs.shape[1]
         inputs = inputs.without_padding()
         unroll = self._unroll_for(model, inputs, steps, with_values)
@@ -202,9 +201,9 @@ class Boundary:
                 announce(model, step_by_step, "its pass over a batch gave other outputs")
         return self.unrolls[steps]
 
-    def _sequences(self, batch: Batch, leading: tuple[int, ...]) -> Sequences:
+    def _sequences(self, model: Any, batch: Batch, leading: tuple[int, ...]) -> Sequences:
         used = {k: batch[k] for k in (Columns.OBS, HISTORY, *views.DEFAULT_VIEWS) if k in batch}
-        if self.is_direct:
+        if model._is_direct:
             used |= {k: batch[k] for k in batch.keys() - used if _is_by_step(k, batch[k], leading)}
         if len(leading) == 1:
             used = map_leaves(lambda x: x[:, None], used)
@@ -226,17 +225,20 @@ class Boundary:
                 lengths = (
                     torch.as_tensor(batch[Columns.SEQ_LENS], device=device).long().clamp(min=1)
                 )
-        return Sequences(self._columns(used), state, lengths, tuple(self.initial_state))
+        return Sequences(self._columns(model, used), state, lengths, tuple(self.initial_state))
 
-    def _columns(self, batch: Batch) -> dict[str, Any]:
-        columns = {k: v for k, v in batch.items() if k != HISTORY} if self.is_direct else {}
+    def _columns(self, model: Any, batch: Batch) -> dict[str, Any]:
+        columns = {k: v for k, v in batch.items() if k != HISTORY} if model._is_direct else {}
         for name, view in self.views.items():
-            if view == views.PRESENT:
-                columns[name] = self._converted(name, "obs", batch[Columns.OBS])
+            if name == Columns.OBS and model._is_direct:
+                # A direct `_forward` preprocesses its observations itself.
+                columns[name] = map_leaves(_single_precision, batch[name])
+            elif view == views.PRESENT:
+                columns[name] = self._converted("obs", batch[Columns.OBS])
             elif HISTORY in batch:
-                columns[name] = self._converted(name, view.column, self._past(view, batch))
+                columns[name] = self._converted(view.column, self._past(view, batch))
             elif name in batch and view == views.DEFAULT_VIEWS.get(name):
-                columns[name] = self._converted(name, view.column, batch[name])
+                columns[name] = self._converted(view.column, batch[name])
             elif name in self.read:
                 raise ValueError(
                     f"{self.name} reads {name!r}, which RLlib's new stack does not "
@@ -255,18 +257,19 @@ class Boundary:
         index = [shift - (view.column == "obs") for shift in view.shifts]
         return map_leaves(lambda x: x[:, :, index if len(index) > 1 else index[0]], past)
 
-    def _converted(self, name: str, column: str, value: Any) -> Any:
-        wider = {torch.float64: torch.float32}
-        if column == "obs":
-            # A direct `_forward` preprocesses its observations itself.
-            if not self.raw_obs and not (self.is_direct and name == Columns.OBS):
-                return preprocess(value, self.obs_space)
-        else:
-            wider[torch.int32] = torch.int64
-        value = map_leaves(lambda x: x.to(wider[x.dtype]) if x.dtype in wider else x, value)
+    def _converted(self, column: str, value: Any) -> Any:
+        if column == "obs" and not self.raw_obs:
+            return preprocess(value, self.obs_space)
+        value = map_leaves(_single_precision, value)
+        if column != "obs":
+            value = map_leaves(lambda x: x.long() if x.dtype == torch.int32 else x, value)
         if column == "actions" and not self.raw_actions:
             return views.flatten_actions(value, self.action_space)
         return value
+
+
+def _single_precision(x: Tensor) -> Tensor:
+    return x.float() if x.dtype == torch.float64 else x
 
 
 def _is_by_step(key: str, column: Any, leading: tuple[int, ...]) -> bool:

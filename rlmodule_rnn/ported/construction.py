@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from abc import ABCMeta
 from collections.abc import Callable, Mapping
@@ -14,7 +15,7 @@ from torch import nn
 from rlmodule_rnn import _ray
 from rlmodule_rnn.distributions import ActionDistribution
 from rlmodule_rnn.modules.base import BaseModule
-from rlmodule_rnn.ported import direct, memory, preprocessing
+from rlmodule_rnn.ported import direct, memory, preprocessing, q_heads
 from rlmodule_rnn.ported.boundary import Boundary, fix_random_initial_state
 from rlmodule_rnn.ported.defaults import (
     copy_containers,
@@ -23,6 +24,7 @@ from rlmodule_rnn.ported.defaults import (
     with_defaults,
 )
 from rlmodule_rnn.ported.forms import has_direct_forward, has_direct_setup
+from rlmodule_rnn.ported.q_heads import QHeads
 from rlmodule_rnn.ported.views import history_needed
 from rlmodule_rnn.spaces import leaf_spaces
 
@@ -94,42 +96,92 @@ def build_as_rlmodule(module: Any) -> None:
         obs_space = preprocessing.processed_space(obs_space)
         preprocessing.warn_about_key_order(module.observation_space)
 
+    heads = q_heads.QHeads.of(config, cls.__name__, module.action_space)
+    if heads:
+        module.learns_q_values = True
+        config["no_final_linear"] = bool(heads.hiddens) or config["no_final_linear"]
+    is_wrapped = _build_layers(module, obs_space, config, heads)
+    if module.model_config.get("max_seq_len") != config["max_seq_len"]:
+        module.model_config = {**module.model_config, "max_seq_len": config["max_seq_len"]}
+    module._is_direct = has_direct_forward(cls) and not is_wrapped
+    _connect(module, config, heads)
+
+
+def _build_layers(
+    module: Any, obs_space: Any, config: dict[str, Any], heads: QHeads | None
+) -> bool:
+    """Returns whether the model is now under `use_lstm` or `use_attention`."""
+    cls, wrapper, width = type(module), memory.wrapper_for(config), heads and heads.width
     given, options = copy_containers(config), config["custom_model_config"]
-    wrapper = memory.wrapper_for(config)
+    for_heads = heads.keywords() if heads else {}
+    always = for_heads if q_heads.has_own_heads(cls) else {}
     if is_import_path(config["custom_model"]):
-        given, options, wrapper = copy_containers(options), {}, None
+        given, options, always, wrapper = copy_containers(for_heads | options), {}, {}, None
 
     def construct(**keywords: Any) -> None:
         nn.Module.__init__(module)  # Forget the layers of a refused first attempt.
-        width = None if wrapper or has_direct_setup(cls) else logits_width(module)
-        arguments = (obs_space, module.action_space, width, given, "default_model")
+        outputs = None if wrapper else width
+        is_open = not (wrapper or outputs)
+        if is_open and not has_direct_setup(cls):
+            outputs = logits_width(module)
+        name = "q_func" if heads else "default_model"
+        arguments = (obs_space, module.action_space, outputs, given, name)
         module._remember(*arguments)
         if not has_direct_setup(cls):
             module.__init__(*arguments, **keywords)
             return
-        if not wrapper:
+        if is_open:
             del module.num_outputs  # Worked out when asked for: `setup` may set the distribution.
         module.setup(**keywords)
 
+    gets_heads = heads and not q_heads.has_own_heads(cls)
     if wrapper:
         with memory.explaining_missing_width(cls.__name__):
             construct()  # The old wrappers passed no options on.
+    elif gets_heads:
+        _construct_without_options(cls, construct, options)
     else:
-        call_with_options(construct, options)
-    width = logits_width(module)
+        call_with_options(construct, options, **always)
+    logits = logits_width(module)
     if wrapper:
-        wrapper(module, width, config)
-    if module.model_config.get("max_seq_len") != config["max_seq_len"]:
-        module.model_config = {**module.model_config, "max_seq_len": config["max_seq_len"]}
-    _connect(module, config, is_direct=has_direct_forward(cls) and not wrapper)
+        wrapper(module, width or logits, config)
+    if gets_heads and width:
+        takes_options = options.keys() <= q_heads.KEYWORDS
+        q_heads.add_heads(module, width, **for_heads | (options if takes_options else {}))
+    return wrapper is not None
 
 
-def _connect(module: Any, config: dict[str, Any], is_direct: bool) -> None:
+def _construct_without_options(
+    cls: Any, construct: Callable[..., None], options: Mapping[str, Any]
+) -> None:
+    """The old DQN kept the keywords for its heads, and old weights have the resulting shapes."""
+    try:
+        construct()
+    except (TypeError, KeyError):
+        if not options:
+            raise
+        call_with_options(construct, options)  # It needs them, so it has no such weights.
+        return
+    named = inspect.signature(cls.setup if has_direct_setup(cls) else cls.__init__).parameters
+    if lost := [k for k in options if k in named and repr(named[k].default) != repr(options[k])]:
+        warnings.warn(
+            f"Under DQN, {cls.__name__} does not get {lost} as keywords, and did not on the old "
+            "stack, so it has their defaults. To apply them, read them from "
+            '`self.model_config["custom_model_config"]`.',
+            stacklevel=2,
+        )
+
+
+def _connect(module: Any, config: dict[str, Any], heads: QHeads | None) -> None:
     fix_random_initial_state(module)
-    module._is_direct = is_direct
-    boundary = Boundary(module, module._rllib_arguments, config)
+    boundary = Boundary(module, module._rllib_arguments, config, heads)
     module.history_length = history_needed(boundary.views)
-    if is_direct:
+    if heads and heads.num_atoms > 1 and boundary.initial_state:
+        raise ValueError(
+            f"{type(module).__name__} has state, and RLlib's distributional loss takes no time "
+            "axis. Set `num_atoms=1`."
+        )
+    if module._is_direct:
         direct.guard(module)
     elif has_direct_forward(type(module)):
         direct.run_through_forward(module)

@@ -162,6 +162,30 @@ class SlimConv2d(_LayerWithActivation):
         super().__init__(layers, "relu" if activation_fn == "default" else activation_fn)
 
 
+class NoisyLayer(nn.Module):
+    """A linear layer with factorised noise, drawn anew at each call, in eval mode too."""
+
+    def __init__(
+        self, in_size: int, out_size: int, sigma0: float, activation: Any = "relu"
+    ) -> None:
+        super().__init__()
+        self.in_size, self.out_size, self.sigma0 = in_size, out_size, sigma0
+        kind = get_activation_fn(activation)
+        self.activation = kind() if kind else None
+        bound, shape = in_size**-0.5, (in_size, out_size)
+        self.sigma_w = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+        self.sigma_b = nn.Parameter(torch.full((out_size,), sigma0 * bound))
+        self.w = nn.Parameter(torch.full(shape, 6 / math.sqrt(in_size + out_size)))
+        self.b = nn.Parameter(torch.zeros(out_size))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        draws = [torch.randn(size).to(inputs.device) for size in (self.in_size, self.out_size)]
+        before, after = (x.sign() * x.abs().sqrt() for x in draws)
+        weight = self.w + self.sigma_w * torch.outer(before, after)
+        outputs = inputs @ weight + self.b + self.sigma_b * after
+        return self.activation(outputs) if self.activation else outputs
+
+
 class AppendBiasLayer(nn.Module):
     """Appends a learned log-std that does not depend on the input."""
 

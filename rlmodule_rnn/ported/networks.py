@@ -13,6 +13,7 @@ from gymnasium import spaces
 from ray.rllib.utils.spaces.space_utils import flatten_space
 from torch import Tensor, nn
 
+from rlmodule_rnn.ported import q_heads
 from rlmodule_rnn.ported.layers import (
     AppendBiasLayer,
     SlimConv2d,
@@ -31,6 +32,33 @@ def _dense(widths: Sequence[int], activation: Any) -> list[nn.Module]:
 
 def _head(in_size: int, out_size: int) -> SlimFC:
     return SlimFC(in_size, out_size, normc_initializer(0.01))
+
+
+class DQNTorchModel(PortedModule):
+    """Builds DQN's heads, which take what a subclass's `forward` returns."""
+
+    _builds_q_heads = True
+
+    def __init__(
+        self,
+        obs_space: Any,
+        action_space: Any,
+        num_outputs: Any,
+        model_config: Any,
+        name: str,
+        **options: Any,
+    ) -> None:
+        if refused := options.keys() - q_heads.KEYWORDS:
+            raise TypeError(f"__init__() got an unexpected keyword argument {min(refused)!r}")
+        nn.Module.__init__(self)
+        super().__init__(obs_space, action_space, num_outputs, model_config, name)
+        q_heads.add_heads(self, num_outputs, **options)
+
+    def get_q_value_distributions(self, model_out: Tensor) -> tuple[Tensor, ...]:
+        return q_heads.scores(self, model_out)
+
+    def get_state_value(self, model_out: Tensor) -> Tensor:
+        return self.get_submodule("value_module")(model_out)
 
 
 class _Network(PortedModule):

@@ -74,6 +74,17 @@ def at_once(
 
     `read` collects the keys used. `lazily` leaves the values for later if there are embeddings.
     """
+    heads = model._boundary.q_heads
+    if heads is None:
+        return _call(model, inputs, with_values, read, lazily)
+    with heads.explaining_width(type(model).__name__):
+        own = _call(model, inputs, False, read, lazily)
+        q_values, extras = heads.q_values(model, own.logits.flatten(0, 1))
+    q_values, extras = map_leaves(lambda x: x.unflatten(0, inputs.shape), (q_values, extras))
+    return Outputs(q_values, None, own.state, own.extras | extras)
+
+
+def _call(model: Any, inputs: Sequences, with_values: bool, read: Any, lazily: bool) -> Outputs:
     rows, steps = inputs.shape
     has_time_axis = model._is_direct and inputs.state
 
@@ -104,7 +115,8 @@ def at_once(
 
     name = type(model).__name__
     by_step = logits.shape[:1] == (rows * steps,) or logits.shape[:2] == (rows, steps)
-    widths = (logits.shape[-1], model._boundary.logits_width)
+    heads = model._boundary.q_heads
+    widths = (logits.shape[-1], heads.width if heads else model._boundary.logits_width)
     if not by_step and logits.numel() / (rows * steps) not in widths:
         raise ValueError(
             f"{name} returned logits of shape {tuple(logits.shape)} for {rows * steps} "

@@ -12,8 +12,11 @@ from ray.tune.registry import get_trainable_cls
 from rlmodule_rnn import _ray
 from rlmodule_rnn.configure import configure
 from rlmodule_rnn.ported.defaults import copy_containers
+from rlmodule_rnn.upgrade import r2d2
 from rlmodule_rnn.upgrade.models import set_specs, split_policies, take_model
-from rlmodule_rnn.upgrade.settings import ATTRIBUTES, TABLE, has_search, same, translated
+from rlmodule_rnn.upgrade.q_learning import keep_old_exploration
+from rlmodule_rnn.upgrade.settings import translated
+from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, has_search, same
 
 _SWITCHES = ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
 _OLD_ATTRIBUTES = (
@@ -48,6 +51,7 @@ def upgrade_config(
     settings |= dict.fromkeys(_SWITCHES, True) | {"framework": "torch"}
     upgraded.update_from_dict(settings)
     _assign_gpus(upgraded, gpus, is_default=same(gpus, defaults.num_gpus))
+    keep_old_exploration(upgraded)
 
     own_models = split_policies(upgraded, name, model)
     has_model = bool(model) or any(own_models.values())
@@ -61,9 +65,19 @@ def upgrade_config(
     elif has_model:
         raise ValueError(
             f"{name} ignores the old `model` dict and cannot train a ported class. Describe the "
-            "network with `rl_module(model_config=DefaultModelConfig(...))`, and remove `model`."
+            "network with `rl_module(model_config=DefaultModelConfig(...))` or, for SAC with "
+            "memory or masks, with `recurrent_sac_spec`, and remove `model`."
         )
+    if isinstance(upgraded, r2d2.R2D2Config):
+        r2d2.count_sequences(upgraded)
     return configure(upgraded)
+
+
+def trainable_named(name: Any) -> Any:
+    """Tune's class of that name. Anything but a name stands for itself."""
+    if name == "R2D2":
+        r2d2.register()
+    return get_trainable_cls(name) if isinstance(name, str) else name
 
 
 def _take_apart(config: AlgorithmConfig) -> tuple[AlgorithmConfig, dict[str, Any]]:
@@ -82,7 +96,7 @@ def _take_apart(config: AlgorithmConfig) -> tuple[AlgorithmConfig, dict[str, Any
 
 
 def _default_config(algorithm: Any) -> AlgorithmConfig:
-    cls = get_trainable_cls(algorithm) if isinstance(algorithm, str) else algorithm
+    cls = trainable_named(algorithm)
     config = cls.get_default_config() if hasattr(cls, "get_default_config") else None
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(

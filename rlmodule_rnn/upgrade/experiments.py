@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.tune.registry import get_trainable_cls
 
-from rlmodule_rnn.upgrade.config import upgrade_config
-from rlmodule_rnn.upgrade.settings import TABLE
+from rlmodule_rnn.upgrade.config import trainable_named, upgrade_config
+from rlmodule_rnn.upgrade.table import TABLE
 
 _CHECKPOINT_OPTIONS = {
     "checkpoint_at_end": "checkpoint_at_end",
@@ -35,7 +34,7 @@ def upgrade_experiments(experiments: Mapping[str, Mapping[str, Any]]) -> dict[st
 
 def _upgraded(experiment: dict[str, Any]) -> dict[str, Any]:
     run = experiment["run"]
-    cls = get_trainable_cls(run) if isinstance(run, str) else run
+    cls = trainable_named(run)
     is_rllib = isinstance(cls, type) and issubclass(cls, Algorithm)
     rename = _result_key if is_rllib else str
     if is_rllib:

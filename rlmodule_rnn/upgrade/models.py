@@ -14,14 +14,8 @@ from ray.rllib.policy.policy import PolicySpec
 from rlmodule_rnn._ray import search_choices
 from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
-from rlmodule_rnn.upgrade.settings import (
-    ATTRIBUTES,
-    TABLE,
-    for_each_choice,
-    has_search,
-    same,
-    translated,
-)
+from rlmodule_rnn.upgrade.settings import translated
+from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, for_each_choice, has_search, same
 
 Model = dict[str, Any]
 

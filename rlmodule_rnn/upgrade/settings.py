@@ -2,62 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
-from collections.abc import Callable, Mapping
-from importlib.resources import files
+from collections.abc import Mapping
 from typing import Any
 
-from ray import tune
-
-from rlmodule_rnn._ray import search_choices
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-TABLE = tomllib.loads((files(__package__) / "old_settings.toml").read_text("utf-8"))
-
-#: What an AlgorithmConfig holds in a retired attribute.
-_UNSET = -1
-#: Dict keys whose attribute has another name.
-ATTRIBUTES = {
-    "callbacks": "callbacks_class",
-    "framework": "framework_str",
-    "input": "input_",
-    "lambda": "lambda_",
-}
-
-
-def same(one: Any, other: Any) -> bool:
-    """Equality that also takes arrays and layers, which are never equal to a default."""
-    plain = (bool, int, float, str, list, tuple, dict)
-    try:
-        return one is other or (isinstance(one, plain) and bool(one == other))
-    except (ValueError, RuntimeError):
-        return False
-
-
-def has_search(value: Any) -> bool:
-    if search_choices(value) is not None:
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return isinstance(value, (dict, list, tuple)) and any(map(has_search, items))
-
-
-def for_each_choice(value: Any, name: str, convert: Callable[[Any], Any]) -> Any:
-    """`convert(value)`, or for a search space, the same search over the converted values."""
-    choices = search_choices(value)
-    if choices is None:
-        return convert(value)
-    if not choices:
-        raise ValueError(
-            f"`{name}` is sampled by Tune, so it cannot be translated beforehand. List its values "
-            "with `tune.choice` or `tune.grid_search`."
-        )
-    search = tune.grid_search if isinstance(value, dict) else tune.choice
-    return search([convert(choice) for choice in choices])
+from rlmodule_rnn.upgrade.q_learning import translate_off_policy
+from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, UNSET, for_each_choice, same
 
 
 def translated(given: Mapping[str, Any], algorithm: str, defaults: Any) -> dict[str, Any]:
@@ -70,7 +20,7 @@ def translated(given: Mapping[str, Any], algorithm: str, defaults: Any) -> dict[
     is_dump = "_rl_module_spec" in settings
     for old, new in TABLE["renamed"].items():
         value = settings.pop(old, None)
-        if value is None or same(value, _UNSET):
+        if value is None or same(value, UNSET):
             continue
         if new in given and not is_dump and not same(value, given[new]):
             raise ValueError(
@@ -87,6 +37,7 @@ def translated(given: Mapping[str, Any], algorithm: str, defaults: Any) -> dict[
     if same(settings.get("observation_filter"), "ConcurrentMeanStdFilter"):
         settings["observation_filter"] = "MeanStdFilter"  # The same, behind a lock.
     _drop_unsupported(settings, algorithm, defaults)
+    translate_off_policy(settings, algorithm, defaults)
     if isinstance(settings.get("callbacks"), dict):
         raise ValueError(
             "`callbacks` is a dict of functions, which RLlib no longer takes. Write a subclass of "
@@ -113,10 +64,11 @@ def _scheduled(name: str, schedule: Any, fixed: Any) -> Any:
 
 def _drop_unsupported(settings: dict[str, Any], algorithm: str, defaults: Any) -> None:
     for key, entry in TABLE["unsupported"].items():
-        if key not in settings or algorithm not in entry.get("only", [algorithm]):
+        applies = algorithm in entry.get("only", [algorithm])
+        if key not in settings or not applies or algorithm in entry.get("translated", ()):
             continue
         value = settings.pop(key)
-        harmless = [None, getattr(defaults, ATTRIBUTES.get(key, key), None), _UNSET]
+        harmless = [None, getattr(defaults, ATTRIBUTES.get(key, key), None), UNSET]
         if any(same(value, other) for other in (*harmless, *entry.get("harmless", ()))):
             continue
         message = f"The new stack has no `{key}={value!r}`. {entry['advice']} Then remove it."

@@ -15,6 +15,7 @@ from migrate.configs import table as known
 from migrate.configs.families import Family, Scope
 from migrate.configs.rewrite.policies import is_used, mapping_functions, parameters_of
 from migrate.configs.rewrite.tune import searched_settings
+from migrate.configs.runs import plain_data
 from migrate.configs.survey import Survey
 from migrate.configs.trace.values import (
     Constant,
@@ -59,7 +60,10 @@ def check(survey: Survey) -> Iterator[Finding]:
         elif family.is_built:
             yield from _read_too_late(family)
         else:
-            for check_family in (_unsupported, _not_upgraded, _policies, _handovers):
+            for check_family in (
+                *(_unsupported, _translated, _r2d2),
+                *(_not_upgraded, _policies, _handovers),
+            ):
                 yield from check_family(family)
             yield from _models(survey, family)
     yield from _loose_entries(survey)
@@ -96,6 +100,33 @@ def _unsupported(family: Family) -> Iterator[Finding]:
     for write in family.writes("callbacks"):
         if any(table.kind is Kind.DICT for table in only(Table, write.values)):
             yield _at(write, codes.CALLBACK_SIGNATURE, "callbacks must be a class, not a dict")
+
+
+def _translated(family: Family) -> Iterator[Finding]:
+    algorithms = family.algorithms
+    for key in filter(lambda key: known.is_translated(key, algorithms), known.UNSUPPORTED):
+        given = [(w, plain_data(family.values(w))) for w in family.writes(key)]
+        # As in `config["exploration_config"]["type"] = "SoftQ"`.
+        inner = (table.implied[key] for table in family.scopes if key in table.implied)
+        edits = (e for table in inner for e in table.entries if e.form is not Form.READ)
+        given += [(edit, {edit.key: plain_data(edit.values)}) for edit in edits]
+        for write, value in given:
+            if message := known.beyond_limits(key, value, algorithms):
+                yield _at(write, codes.IGNORED_SETTING, message)
+            elif not family.is_upgraded and known.needs_upgrade(key, value, algorithms):
+                yield _at(write, codes.IGNORED_SETTING, _what_became_of(key))
+
+
+def _r2d2(family: Family) -> Iterator[Finding]:
+    lost = [
+        key
+        for key in ("use_h_function", "zero_init_states")
+        if not family.writes(key) or any(map(_is_set, family.writes(key)))
+    ]
+    for handover in family.handovers:
+        if lost and "R2D2" in handover.algorithms:
+            path, line = handover.source.path, handover.place.lineno
+            yield Finding(path, line, codes.R2D2_AS_DQN, f"not applied: {', '.join(lost)}")
 
 
 def _not_upgraded(family: Family) -> Iterator[Finding]:
@@ -216,6 +247,8 @@ def _loose_entries(survey: Survey) -> Iterator[Finding]:
     """Old settings in dicts that no traced config is made of."""
     traced = {table for family in survey.families for table in (*family.scopes, *family.models)}
     traced.update(t for spec in survey.trace.specs for t in _model_configs(spec))
+    buffers = (table.known("replay_buffer_config") for table in traced)
+    traced.update([t for buffer in only(Table, choices(join(*buffers))) for t in buffer.lineage()])
     entries = [entry for entry in survey.trace.old_entries if entry.table not in traced]
     # A model may pass settings to the models inside it.
     ports = [model.cls for model in survey.models.inside(Status.PORTED)]

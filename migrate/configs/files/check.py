@@ -53,6 +53,11 @@ def _settings(
         entry = known.unsupported(name, algorithms)
         if entry and not known.is_harmless(entry, value):
             yield key, *settings.unsupported_message(name, entry)
+        elif known.is_translated(name, algorithms):
+            if message := known.beyond_limits(name, value, algorithms):
+                yield key, codes.IGNORED_SETTING, message
+            elif known.needs_upgrade(name, value, algorithms):
+                waiting.append(key)
         elif name == "model" and value and algorithms < known.ALGORITHMS.keys() - known.TRAIN_PORTS:
             yield key, codes.IGNORED_SETTING, settings.MODEL_IGNORED
         elif (

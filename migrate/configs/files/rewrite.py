@@ -39,7 +39,7 @@ def obstacle(config: Config, classes: ModelClasses) -> tuple[Node, str, str] | N
     if key is None or not plain(value):
         return None
     if config.algorithm and config.algorithm not in known.TRAIN_PORTS:
-        return key, codes.CUSTOM_MODEL_CONFIG, f"{config.algorithm} cannot train a ported class"
+        return key, codes.CUSTOM_MODEL_CONFIG, known.no_ports_message(config.algorithm)
     named = classes.named_by((Constant(plain(value)),)).classes
     if named and all(map(classes.is_legacy, named)):
         message = f"{named[0].node.name} is not ported, so this config is left as it is"

@@ -96,7 +96,7 @@ class ConfigRewriter:
         uses = [(self.scripts[source], node, name) for source, node, name, _ in self.trace.defaults]
         changed = {name for script, node, name in uses if _is_changed_in_place(script, node)}
         for script, node, algorithm in uses:
-            if algorithm in known.ALGORITHMS.keys() - changed:
+            if algorithm in known.MODULES.keys() - changed:
                 parent = script.parents[node]
                 whole = script.parents[parent] if getattr(parent, "attr", "") == "copy" else node
                 cls = handovers.config_class(script, algorithm, node.lineno)

@@ -15,8 +15,7 @@ UPGRADE = "rlmodule_rnn.upgrade"
 
 
 def config_class(script: Script, algorithm: str, line: int) -> str:
-    module = f"ray.rllib.algorithms.{known.ALGORITHMS[algorithm]}"
-    return script.name_for(module, f"{algorithm}Config", line)
+    return script.name_for(known.MODULES[algorithm], f"{algorithm}Config", line)
 
 
 def finish(script: Script, handover: Handover, upgrade: bool) -> None:

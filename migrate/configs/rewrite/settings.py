@@ -36,6 +36,8 @@ class SettingsRewriter:
                 self.deferred.add(key)
         if "IMPALA" in family.algorithms and not family.writes("num_gpus"):
             self.deferred.add("num_gpus")  # Its old default was one.
+        if family.algorithms & known.Q_LEARNING:
+            self.deferred.add("exploration_config")  # Its old default ended at another epsilon.
         return self.deferred
 
     def rewrite(self, key: str) -> bool:
@@ -53,6 +55,10 @@ class SettingsRewriter:
             return not self.family.opts_out or self.drop(key)
         if key in known.SCHEDULES:
             return self.drop(key) if self.are_literally(writes, [None]) else self.schedule(key)
+        if known.is_translated(key, self.family.algorithms):
+            harmless = [None, *known.UNSUPPORTED[key].get("harmless", ())]
+            is_for_others = self.family.algorithms == {ANY} and self.are_literally(writes, harmless)
+            return is_for_others and (key not in known.OLD_KEYS or self.drop(key))
         if entry := known.unsupported(key, self.family.algorithms):
             if self.are_literally(writes, [None, *entry.get("harmless", ())]):
                 return key not in known.OLD_KEYS or self.drop(key)

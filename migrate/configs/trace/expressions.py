@@ -104,7 +104,7 @@ class Expressions(Statements):
         name = values[0].name if len(values) == 1 and isinstance(values[0], External) else ""
         if not (name.startswith("ray.rllib.") and name.endswith("DEFAULT_CONFIG")):
             return values
-        parts = reversed(name.split(".")[2:-1])
+        parts = reversed(name.removesuffix("DEFAULT_CONFIG").split(".")[2:])
         if not (algorithm := next(filter(None, map(known.algorithm_named, parts)), None)):
             return unknown()
         table = Table(Kind.DICT, has_defaults=True, algorithms=frozenset({algorithm}))

@@ -11,7 +11,7 @@ from migrate.configs import table as known
 from migrate.project.index import Project
 from migrate.project.source import Source
 
-_ALGORITHMS = [*known.ALGORITHMS, *known.REMOVED_ALGORITHMS, "Impala", "QMix", "Apex", "ApexDQN"]
+_ALGORITHMS = [*known.MODULES, *known.REMOVED_ALGORITHMS, "Impala", "QMix", "Apex", "ApexDQN"]
 #: Code that makes a config, or hands one over.
 _STARTS = frozenset(
     {f"{name}{kind}" for name in _ALGORITHMS for kind in ("Config", "Trainer", "Agent")}
@@ -64,7 +64,7 @@ def relevant_sources(project: Project) -> list[Source]:
     ):
         return []
     with_ray = {s for s in mentioning(_STARTS | _WITH_RAY) if _IMPORTS_RAY.search(s.text)}
-    starting = with_ray & mentioning(_STARTS | known.ALGORITHMS.keys())
+    starting = with_ray & mentioning(_STARTS | known.MODULES.keys())
     starting |= {s for s in mentioning(_TUNE) if _IMPORTS_RAY.search(s.text) and _calls_tune(s)}
     found = with_ray | starting | mentioning(_USES | _STARTS | {"rollouts"})
     if not found:

@@ -33,6 +33,7 @@ from migrate.project.scopes import dotted
 ANY = "?"
 #: Stands for whichever class `get_trainable_cls` returns for a name that is not known.
 _SOME_ALGORITHM = External("ray.rllib.algorithms.Algorithm")
+_HOMES = ("ray.rllib.", "rlmodule_rnn.upgrade.")
 _BASES = {"Algorithm", "Trainer", "AlgorithmConfig", "TrainerConfig"}
 _POLICY_FIELDS = ("policy_class", "observation_space", "action_space", "config")
 _SEARCHES = set(
@@ -51,7 +52,7 @@ def ray_class(value: Any) -> tuple[str, bool] | None:
     """For an algorithm or config class, its own or inherited: the algorithm, and if a config."""
     for base in only(External, value.lineage() if isinstance(value, Class) else [value]):
         name = base.name.rpartition(".")[2]
-        if base.name.startswith("ray.rllib.") and name[:1].isupper():
+        if base.name.startswith(_HOMES) and name[:1].isupper():
             if algorithm := ANY if name in _BASES else known.algorithm_named(name):
                 return algorithm, name.endswith("Config")
     return None

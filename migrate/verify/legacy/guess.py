@@ -18,6 +18,7 @@ from migrate.verify.tape import gym
 _MAX_TRIALS, _MAX_SECONDS = 200, 30
 _IMAGES = [(16, 16, 3), (64, 64, 3), (84, 84, 4), (3, 64, 64), (42, 42, 1), (12, 6)]
 _SPACE_OR_OBS = re.compile(r"obs|space", re.IGNORECASE)
+_OF_ACTIONS = re.compile(r"action|avail|embed|candidate|option|offer", re.IGNORECASE)
 
 #: An observation layout is a shape, or a dict from key to shape.
 Layout = Any
@@ -69,6 +70,7 @@ def _spaces(layout: Layout, action: Action) -> tuple[Any, Any]:
         )
 
     if isinstance(layout, dict):
+        layout = {key: shape and tuple(n or size for n in shape) for key, shape in layout.items()}
         return spaces.Dict({key: box(layout[key]) for key in sorted(layout)}), action_space
     return box(layout), action_space
 
@@ -85,6 +87,13 @@ def _variants(layout: Layout, change: Callable[[Any], Any]) -> Iterator[Layout]:
     for key, shape in layout.items():
         if shape:
             yield {**layout, key: change(shape)}
+
+
+def _with_a_row_for_each_action(layout: Layout, width: int) -> Iterator[Layout]:
+    """As parametric actions have. A size of 0 stands for the number of actions."""
+    for key in layout if isinstance(layout, dict) else ():
+        if _OF_ACTIONS.search(key) and "mask" not in key.lower():
+            yield {**layout, key: (0, width)}
 
 
 def _suggested_by(
@@ -117,7 +126,13 @@ def _suggested_by(
             layout, lambda s: tuple(wanted if n == got else n for n in s) if got < 10 else s
         ):
             yield variant, action
+    elif re.search(r"einsum|3D tensor", text):
+        yield from ((variant, action) for variant in _with_a_row_for_each_action(layout, 2))
     elif reshaped or sizes:
+        for number in map(int, sizes.groups()[::-1] if sizes else ()):
+            yield from (
+                (variant, action) for variant in _with_a_row_for_each_action(layout, number)
+            )
         for number in map(int, (reshaped or sizes).groups()):  # type: ignore[union-attr]
             if 1 < number <= 1000:
                 yield layout, (action[0], number)

@@ -18,6 +18,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.policy.torch_policy import TorchPolicy
 
 from migrate.verify import recording
+from migrate.verify.legacy.q_values import build_q_model
 from migrate.verify.passes import seed_everything, to_numpy
 from migrate.verify.tape import Tape
 
@@ -51,10 +52,12 @@ def build_model(cls: type, obs_space: Any, action_space: Any, given: dict[str, A
     config = legacy_config(given)
     _, width = ModelCatalog.get_action_dist(action_space, config, framework="torch")
     seed_everything(0)
-    if "." in str(given.get("custom_model") or ""):
+    is_for_dqn = "q_heads" in given
+    if "." in str(given.get("custom_model") or "") and not is_for_dqn:
         # The catalog's way with an import path, which here may not be importable.
         return cls(obs_space, action_space, width, config["custom_model_config"], "default_model")
-    config["custom_model"] = None if getattr(cls, "is_built_in", False) else cls
+    if "." not in str(given.get("custom_model") or ""):
+        config["custom_model"] = None if getattr(cls, "is_built_in", False) else cls
     build_lstm = torch.nn.LSTM.__init__
 
     def with_int_size(self: Any, input_size: Any, *args: Any, **kwargs: Any) -> None:
@@ -62,6 +65,8 @@ def build_model(cls: type, obs_space: Any, action_space: Any, given: dict[str, A
         build_lstm(self, int(input_size), *args, **kwargs)
 
     with mock.patch.object(torch.nn.LSTM, "__init__", with_int_size):
+        if is_for_dqn:
+            return build_q_model(obs_space, action_space, config)
         return ModelCatalog.get_model_v2(obs_space, action_space, width, config, framework="torch")
 
 
@@ -90,6 +95,8 @@ def _next_state(model: Any, state_in: list[torch.Tensor], state_out: list[Any]) 
 
 
 def _values(model: Any) -> Any:
+    if getattr(model, "learns_q_values", False):
+        return None  # DQN never asked.
     try:
         values = model.value_function()
     except NotImplementedError:

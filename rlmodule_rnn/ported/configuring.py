@@ -1,0 +1,113 @@
+"""What `configure` does for ports: gives them what the old stack took from the config."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from ray import tune
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
+
+_OLD_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
+_LIBRARIES = ("ray.", "rlmodule_rnn.", "torch.")
+_OF_STATE = {"get_initial_state", "initial_state_list", "state_as_dict"}
+_OF_HISTORY = {"view_requirements", "prev_actions", "prev_rewards", "PREV_ACTIONS", "PREV_REWARDS"}
+#: The fields of `QHeads` that a DQNConfig has too.
+HEAD_SETTINGS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
+
+
+def prepare_ports(config: AlgorithmConfig, specs: Sequence[RLModuleSpec]) -> None:
+    if specs and isinstance(config, SACConfig):
+        raise ValueError(
+            f"{type(config).__name__} cannot train a ported class, which has no critics of "
+            "actions. Use `rlmodule_rnn.recurrent_sac_spec`, or train the port under PPO."
+        )
+    if specs and isinstance(config, DQNConfig):
+        _pass_on_heads(config)
+    for spec in specs:
+        _keep_old_stack_behaviour(config, spec)
+        _check_heads(config, spec)
+
+
+def may_read_earlier_steps(cls: type, model_config: dict[str, Any]) -> bool:
+    """By the names in its code, since it cannot be built without the env's spaces.
+
+    A wrong yes costs prioritized replay. After a wrong no, the learner says what to set.
+    """
+    if model_config.get("use_lstm") or model_config.get("use_attention"):
+        return True
+    own = (base for base in cls.__mro__ if not base.__module__.startswith(_LIBRARIES))
+    for name, member in (item for base in own for item in vars(base).items()):
+        if code := getattr(inspect.unwrap(member) if callable(member) else None, "__code__", None):
+            words = {*code.co_names, *(x for x in code.co_consts if isinstance(x, str))}
+            if words & _OF_HISTORY or (name in _OF_STATE and set(code.co_names) - _OF_STATE):
+                return True
+    return False
+
+
+def model_config_of(spec: RLModuleSpec) -> dict[str, Any]:
+    given: Any = spec.model_config or {}
+    return given if isinstance(given, dict) else dataclasses.asdict(given)
+
+
+def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> None:
+    for switch in _OLD_SWITCHES:
+        # Set on the config, from where the old stack copied them into the model dict.
+        if getattr(config, switch, False):
+            spec.model_config = model_config_of(spec) | {switch: True}
+    given, defaults = config.model_config | model_config_of(spec), type(config)().model
+    for key, value in config.model.items():
+        if key not in (*given, *_OLD_SWITCHES, "custom_model") and value != defaults.get(key):
+            raise ValueError(
+                f"`{key}` is set in `training(model=...)`, which the new stack ignores. Pass that "
+                "dict as the spec's `model_config` instead."
+            )
+    if isinstance(config, APPOConfig) and not dataclasses.is_dataclass(spec.model_config):
+        # APPO shared the value layers by default, and no longer does.
+        chosen = _ray.explicit_model_config(config).get("vf_share_layers", True)
+        spec.model_config = {"vf_share_layers": chosen, **(spec.model_config or {})}
+    if config.num_learners > 1:
+        # The old stack tolerated layers that the forward pass never uses.
+        ddp_kwargs = {"find_unused_parameters": True, **config.torch_ddp_kwargs}
+        config.framework(torch_ddp_kwargs=ddp_kwargs)
+
+
+def _pass_on_heads(config: AlgorithmConfig) -> None:
+    def passed_on(key: str) -> Any:
+        value = getattr(config, key)
+        parts = value if isinstance(value, (list, tuple)) else [value]
+        if all(_ray.search_choices(part) is None for part in parts):
+            return value
+        # A second copy of a search space would be drawn from on its own.
+        return tune.sample_from(lambda trial: trial[key])
+
+    heads = {key: passed_on(key) for key in HEAD_SETTINGS}
+    config.rl_module(model_config=_ray.explicit_model_config(config) | {Q_HEADS: heads})
+
+
+def _check_heads(config: AlgorithmConfig, spec: RLModuleSpec) -> None:
+    """A spec has heads of its own if it comes from a checkpoint, or from a policy's settings."""
+    own, name = model_config_of(spec).get(Q_HEADS), getattr(spec.module_class, "__name__", "")
+    if not isinstance(own, dict):
+        return
+    if not isinstance(config, DQNConfig):
+        raise ValueError(
+            f"This spec gives {name} Q heads, which {type(config).__name__} cannot train. Use "
+            f"DQNConfig, or remove `{Q_HEADS}` from its model config."
+        )
+    # The loss reads these from the config.
+    for key in ("num_atoms", "v_min", "v_max") if own.get("num_atoms", 1) > 1 else ("num_atoms",):
+        if (value := own.get(key, getattr(QHeads, key))) != getattr(config, key):
+            raise ValueError(
+                f"The spec gives {name} Q heads with `{key}={value}`, but the config has "
+                f"{getattr(config, key)}. Set `training({key}={value})`."
+            )

@@ -1,0 +1,136 @@
+"""Translates the exploration and the replay buffer of an old off-policy config."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.utils.replay_buffers.episode_replay_buffer import EpisodeReplayBuffer
+
+from rlmodule_rnn.upgrade.table import TABLE, UNSET, for_each_choice, has_search, same
+
+_EPSILON = {
+    "initial_epsilon": 1.0,
+    "final_epsilon": 0.02,
+    "warmup_timesteps": 0,
+    "epsilon_timesteps": 10_000,
+}
+#: Ray 1 had these beside `replay_buffer_config`, and then inside it.
+_BUFFER_KEYS = {
+    "buffer_size": "capacity",
+    "prioritized_replay_alpha": "alpha",
+    "prioritized_replay_beta": "beta",
+}
+#: Keys of the buffer that are now settings of the algorithm.
+_MOVED_OUT = {
+    "learning_starts": "num_steps_sampled_before_learning_starts",
+    "replay_burn_in": "burn_in_len",
+}
+_PRIORITIES = {"alpha": 0.6, "beta": 0.4}
+
+
+def translate_off_policy(settings: dict[str, Any], algorithm: str, defaults: Any) -> None:
+    """Replace, in `settings`, those that the table marks as translated for `algorithm`."""
+    given = {}
+    for key, entry in TABLE["unsupported"].items():
+        if algorithm in entry.get("translated", ()):
+            if (value := settings.pop(key, None)) is not None and not same(value, UNSET):
+                if "limits" in entry:
+                    for_each_choice(value, key, partial(_check, key))
+                given[key] = value
+    if exploration := given.pop("exploration_config", None):
+        settings["epsilon"] = for_each_choice(exploration, "exploration_config", _epsilon)
+    if burn_in := given.pop("burn_in", None):
+        settings["burn_in_len"] = burn_in
+    if given:
+        inner = given.pop("replay_buffer_config", {})
+        settings["replay_buffer_config"] = for_each_choice(
+            inner, "replay_buffer_config", lambda one: _buffer(one | given, settings, defaults)
+        )
+
+
+def _check(key: str, value: Any) -> None:
+    entry = TABLE["unsupported"][key]
+
+    def check(given: Any, limits: Mapping[str, Any]) -> None:
+        if not isinstance(given, dict):
+            raise ValueError(f"`{key}` holds {given!r} where a dict belongs. {entry['advice']}")
+        for name, allowed in limits.items():
+            if (found := given.get(name)) is None or same(found, UNSET):
+                continue
+            if isinstance(allowed, dict):
+                check(found, allowed)
+            elif not (_plain(found) in allowed or _is_new(found)):
+                raise ValueError(
+                    f"The new stack has no `{name}={found!r}` in `{key}`. {entry['advice']}"
+                )
+
+    check(value, entry["limits"])
+
+
+def _plain(value: Any) -> Any:
+    """A type may be a class, its name or its import path."""
+    value = getattr(value, "__name__", value)
+    return value.rpartition(".")[2] if isinstance(value, str) else value
+
+
+def _is_new(kind: Any) -> bool:
+    if isinstance(kind, type):
+        return issubclass(kind, EpisodeReplayBuffer)
+    return isinstance(kind, str) and "Episode" in kind
+
+
+def _epsilon(exploration: Mapping[str, Any]) -> Any:
+    """The schedule of an `EpsilonGreedy` with these settings over DQN's old defaults."""
+    if schedule := exploration.get("epsilon_schedule"):
+        points = [list(point) for point in schedule["endpoints"]]
+        outside = schedule.get("outside_value")
+        if outside is not None and not same(outside, points[-1][1]):
+            # It holds from the last point on.
+            steps, values = zip(*points, strict=True)
+            before_end = [steps[-1] - 1, float(np.interp(steps[-1] - 1, steps, values))]
+            points[-1:] = [before_end, [steps[-1], outside]]
+        if points[0][0] > 0:
+            before = points[0][1] if outside is None else outside
+            points[:0] = [[0, before], [points[0][0] - 1, before]]
+        return points
+    first, last, warmup, steps = (exploration.get(key, x) for key, x in _EPSILON.items())
+    if warmup and has_search([warmup, steps]):
+        raise ValueError(
+            "`warmup_timesteps` and `epsilon_timesteps` add up, so neither can be a search space. "
+            "Search over whole `epsilon` schedules instead."
+        )
+    if warmup:
+        return [[0, first], [warmup, first], [warmup + steps, last]]
+    return [[0, first], [steps, last]] if steps else last
+
+
+def _buffer(old: dict[str, Any], settings: dict[str, Any], defaults: Any) -> dict[str, Any]:
+    old = {key: value for key, value in old.items() if value is not None and not same(value, UNSET)}
+    for key in old.keys() & _MOVED_OUT.keys():
+        if old[key] or key == "learning_starts":
+            settings[_MOVED_OUT[key]] = old[key]
+    new = {k: v for k, v in old.items() if k not in (*TABLE["old_buffer_keys"], *_BUFFER_KEYS)}
+    new |= {name: old[key] for key, name in _BUFFER_KEYS.items() if key in old}
+    kind = old.get("type", defaults.replay_buffer_config["type"])
+    if has_search([kind, old.get("prioritized_replay")]):
+        raise ValueError(
+            "The kind of replay buffer is a search space. Search over whole "
+            "`replay_buffer_config` dicts instead."
+        )
+    if not _is_new(kind) or "prioritized_replay" in old:
+        is_prioritized = old.get("prioritized_replay", "Prioritized" in _plain(kind))
+        kind = "PrioritizedEpisodeReplayBuffer" if is_prioritized else "EpisodeReplayBuffer"
+    if "Prioritized" in _plain(kind):
+        return {**defaults.replay_buffer_config, **_PRIORITIES, **new, "type": kind}
+    new = {"capacity": defaults.replay_buffer_config["capacity"], **new, "type": kind}
+    return {key: value for key, value in new.items() if key not in _PRIORITIES}
+
+
+def keep_old_exploration(config: Any) -> None:
+    """The default schedule used to end at 0.02."""
+    if isinstance(config, DQNConfig) and same(config.epsilon, DQNConfig().epsilon):
+        config.epsilon = _epsilon({})

@@ -1,0 +1,59 @@
+"""The table of old settings, and ways to look at values that may be search spaces."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any
+
+from ray import tune
+
+from rlmodule_rnn._ray import search_choices
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+TABLE = tomllib.loads((files(__package__) / "old_settings.toml").read_text("utf-8"))
+
+#: What an AlgorithmConfig holds in a retired attribute.
+UNSET = -1
+#: Dict keys whose attribute has another name.
+ATTRIBUTES = {
+    "callbacks": "callbacks_class",
+    "framework": "framework_str",
+    "input": "input_",
+    "lambda": "lambda_",
+}
+
+
+def same(one: Any, other: Any) -> bool:
+    """Equality that also takes arrays and layers, which are never equal to a default."""
+    plain = (bool, int, float, str, list, tuple, dict)
+    try:
+        return one is other or (isinstance(one, plain) and bool(one == other))
+    except (ValueError, RuntimeError):
+        return False
+
+
+def has_search(value: Any) -> bool:
+    if search_choices(value) is not None:
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return isinstance(value, (dict, list, tuple)) and any(map(has_search, items))
+
+
+def for_each_choice(value: Any, name: str, convert: Callable[[Any], Any]) -> Any:
+    """`convert(value)`, or for a search space, the same search over the converted values."""
+    choices = search_choices(value)
+    if choices is None:
+        return convert(value)
+    if not choices:
+        raise ValueError(
+            f"`{name}` is sampled by Tune, so it cannot be translated beforehand. List its values "
+            "with `tune.choice` or `tune.grid_search`."
+        )
+    search = tune.grid_search if isinstance(value, dict) else tune.choice
+    return search([convert(choice) for choice in choices])
