@@ -16,6 +16,7 @@ import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.offline.offline_prelearner import OfflinePreLearner
+from ray.rllib.utils.replay_buffers.episode_replay_buffer import EpisodeReplayBuffer
 
 from rlmodule_rnn.connectors.history import HISTORY, STEP_NUMBER
 
@@ -23,13 +24,10 @@ _OF_THE_RECORDER = (Columns.STATE_IN, Columns.STATE_OUT, HISTORY)
 _FOR_EACH_ROW = (Columns.STATE_IN, Columns.NEXT_STATE_IN)
 
 
-class WholeEpisodes:
+class WholeEpisodes(EpisodeReplayBuffer):
     """In place of the reader's replay buffer: what was added comes out, whole and once."""
 
-    def __init__(self, **settings: Any) -> None:
-        #: The reader skips episodes that are in here.
-        self.episode_id_to_index: dict[str, int] = {}
-        self._episodes: list[Any] = []
+    _episodes: Sequence[Any] = ()
 
     def add(self, episodes: Iterable[Any]) -> None:
         self._episodes = sorted(filter(len, episodes), key=attrgetter("id_"))
@@ -45,9 +43,12 @@ class RecurrentPreLearner(OfflinePreLearner):
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         prefix = f"{DEFAULT_MODULE_ID}/"
-        columns = {
-            key.removeprefix(prefix): np.asarray(x) for key, x in super().__call__(batch).items()
-        }
+        columns = {key.removeprefix(prefix): x for key, x in super().__call__(batch).items()}
+        if nested := [key for key, x in columns.items() if isinstance(x, tuple)]:
+            raise ValueError(
+                f"RLlib's offline data cannot hold the Tuple in {nested[0]!r}. Make it a Dict."
+            )
+        columns = {key: np.asarray(x) for key, x in columns.items()}
         numbers = columns.pop(STEP_NUMBER)
         if numbers.ndim == 2:
             columns = self._with_overlap(columns, numbers)
@@ -102,6 +103,12 @@ def prepare_offline(config: Any, sequence_lengths: Sequence[Any]) -> bool:
 
     `sequence_lengths` has the `max_seq_len` of each module that reads earlier steps.
     """
+    if config.bc_logstd_coeff:
+        raise ValueError("RLlib's new loss crashes on `bc_logstd_coeff`. Remove the setting.")
+    if config.num_learners > 1 and not config.beta:
+        # The critic gets no gradient.
+        ddp_kwargs = {"find_unused_parameters": True, **config.torch_ddp_kwargs}
+        config.framework(torch_ddp_kwargs=ddp_kwargs)
     if not (config.input_read_episodes or config.input_read_sample_batches):
         if sequence_lengths:
             raise ValueError(

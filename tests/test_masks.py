@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from rl_support import BOX, CueAndMask, batch_for, built
+from memory_tasks import CueAndMask
+from rl_support import BOX, batch_for, built
 
 from rlmodule_rnn import ActionMaskWrapper, configure, recurrent_spec
 

@@ -374,6 +374,9 @@ def test_trains_and_acts_as_its_runner_does(algorithm, spaces, core, tmp_path):
         env.step(agent.act(env.reset(seed=0)[0], explore=True))
         restored = type(algo).from_checkpoint(tmp_path)
         np.testing.assert_array_equal(weights_of(restored), weights_of(algo))
+        if algorithm == "SAC":
+            alphas = [on_learners(x, lambda y: y.curr_log_alpha[POLICY].item()) for x in (algo, restored)]
+            assert alphas[0] == alphas[1] != [0]
         assert restored.train()["learners"][POLICY]["total_loss"] < 100
         restored.stop()
     algo.stop()

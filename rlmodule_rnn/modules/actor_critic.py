@@ -38,6 +38,9 @@ class RecurrentActorCritic(RecurrentModule):
                 "RLlib hands over recorded steps without those before them, so the module would "
                 "train without memory. Call `rlmodule_rnn.configure(config)` before building."
             )
+        if Columns.NEXT_OBS in batch and Columns.VALUE_TARGETS not in batch:
+            (policy,), _ = self.run_trunks(batch, "actor")  # BC has no use for values.
+            return {Columns.ACTION_DIST_INPUTS: self.masked(self.pi(policy), batch)}
         features, states = self.run_trunks(batch, *dict.fromkeys(["actor", self._value_trunk]))
         # Here and not in `compute_values`, since DDP tracks only what this pass uses.
         values = self.vf(features[-1]).squeeze(-1).float()

@@ -21,6 +21,7 @@ from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.soft_actor_critic import LEGAL_COUNT
 from rlmodule_rnn.off_policy.replay import SEQUENCE_BUFFER
 
+_LOG_ALPHAS = "rlmodule_rnn_log_alphas"
 _READ_BY_THE_LOSS = (Columns.ACTIONS, Columns.REWARDS, Columns.TERMINATEDS, "weights", "n_step")
 #: Of the entropy of a uniform choice among the legal actions: what "auto" aims at, and the most
 #: that a number may ask of a step.
@@ -99,6 +100,19 @@ class RecurrentSACLearner(_OnRealSteps, SACTorchLearner):
                 targets = _AUTO_SHARE * uniform
             # The loss is linear in the target, so the mean does what one for each step would.
             self.target_entropy[module_id] = targets.mean()
+
+    # RLlib does not save the temperature, so a restored run would start over with the first one.
+
+    def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        state = super().get_state(components, **kwargs)
+        if components is None:
+            state[_LOG_ALPHAS] = {name: x.item() for name, x in self.curr_log_alpha.items()}
+        return state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        for name, value in state.get(_LOG_ALPHAS, {}).items():
+            self.curr_log_alpha[name].data.fill_(value)
 
 
 MANY_AGENTS = (
