@@ -50,32 +50,19 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     if has_own_modules:
         _refuse_unsupported(config)
     prepare_ports(config, _specs_of(config, PortedModule))
-
     if _specs_of(config, RecurrentModule):
         _prepare_library_modules(config)
 
+    needs = _needs_of(config, has_own_modules)
     if has_own_modules and isinstance(config, (DQNConfig, SACConfig)):
-        prepare_replay(config, _sequence_lengths(config))
-    is_offline = has_own_modules and isinstance(config, MARWILConfig)
-    reads_episodes = is_offline and prepare_offline(config, _sequence_lengths(config))
+        lengths = _sequence_lengths(config)
+        prepare_replay(config, lengths)
+        needs = dataclasses.replace(needs, replayed_sequences=bool(lengths))
+    elif has_own_modules and isinstance(config, MARWILConfig):
+        reads_episodes = prepare_offline(config, _sequence_lengths(config))
+        needs = dataclasses.replace(needs, recorded_episodes=reads_episodes)
 
     in_rollouts, in_training = _ray.connector_factories(config)
-    library = [
-        config.model_config | model_config_of(spec) for spec in _specs_of(config, RecurrentModule)
-    ]
-    is_alone = len(library) == len(_ray.module_specs(config)) == 1 and not config.is_multi_agent
-    needs = Needs(
-        multi_agent=config.is_multi_agent,
-        several_learners=config.num_learners > 1,
-        old_filter=config.observation_filter != "NoFilter" and not library,
-        normalize=any(own.get("normalize_observations") for own in library),
-        masks=bool(library),
-        mask_key=library[0].get("mask_key", Options.mask_key) if is_alone else None,
-        clip_rewards=_reward_limit(config, config.clip_rewards),
-        own_modules=has_own_modules,
-        recorded_episodes=reads_episodes,
-        estimates_advantages=isinstance(config, (PPOConfig, MARWILConfig)),
-    )
     config.env_runners(env_to_module_connector=RolloutConnectors.after(in_rollouts, needs))
     _clip_rewards_in_evaluation(config, in_rollouts, needs)
     if has_own_modules:
@@ -85,6 +72,27 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     else:
         switch_off(config)
     return config
+
+
+def _needs_of(config: AlgorithmConfig, has_own_modules: bool) -> Needs:
+    library = [_settings_of(config, spec) for spec in _specs_of(config, RecurrentModule)]
+    is_alone = len(library) == len(_ray.module_specs(config)) == 1 and not config.is_multi_agent
+    return Needs(
+        multi_agent=config.is_multi_agent,
+        several_learners=config.num_learners > 1,
+        old_filter=config.observation_filter != "NoFilter" and not library,
+        normalize=any(own.get("normalize_observations") for own in library),
+        masks=bool(library),
+        mask_key=library[0].get("mask_key", Options.mask_key) if is_alone else None,
+        clip_rewards=_reward_limit(config, config.clip_rewards),
+        own_modules=has_own_modules,
+        estimates_advantages=isinstance(config, (PPOConfig, MARWILConfig)),
+    )
+
+
+def _settings_of(config: AlgorithmConfig, spec: RLModuleSpec) -> dict[str, Any]:
+    """The model config that the module will get."""
+    return config.model_config | model_config_of(spec)
 
 
 def _reward_limit(config: AlgorithmConfig, setting: Any) -> bool | float:
@@ -119,7 +127,7 @@ def _sequence_lengths(config: AlgorithmConfig) -> list[Any]:
     """The `max_seq_len` of each module that may read earlier steps."""
     lengths = []
     for spec in _specs_of(config, BaseModule):
-        own = config.model_config | model_config_of(spec)
+        own = _settings_of(config, spec)
         is_port = issubclass(spec.module_class, PortedModule)
         if may_read_earlier_steps(spec.module_class, own) if is_port else reads_earlier_steps(own):
             lengths.append(own.get("max_seq_len", Options.max_seq_len))
@@ -167,7 +175,7 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
     if config.observation_filter != "NoFilter" and count not in kinds:
         raise ValueError(
             "`observation_filter` applies to all modules, which must then all be ported or all be "
-            "from `recurrent_spec`. Otherwise remove it and use `normalize_observations=True`."
+            "from the library. Otherwise remove it and use `normalize_observations=True`."
         )
     if config.is_multi_agent and config.num_learners > 1 and _starts_with_turns(config):
         raise ValueError(TWO_LEARNERS)
@@ -192,8 +200,7 @@ def _prepare_library_modules(config: AlgorithmConfig) -> None:
         for spec in specs:
             spec.model_config = {"normalize_observations": True, **model_config_of(spec)}
     if isinstance(config, MARWILConfig) and any(
-        (config.model_config | model_config_of(spec)).get("normalize_observations")
-        for spec in specs
+        _settings_of(config, spec).get("normalize_observations") for spec in specs
     ):
         raise ValueError(
             "Running statistics are gathered in rollouts, which offline learning does not train "

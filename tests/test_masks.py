@@ -8,10 +8,10 @@ import tree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
+from memory_tasks import CueAndMask
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from memory_tasks import CueAndMask
 from rl_support import BOX, batch_for, built
 
 from rlmodule_rnn import ActionMaskWrapper, configure, recurrent_spec

@@ -1,7 +1,6 @@
 """DQN and SAC on replayed sequences, against references computed here."""
 
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from fast_support import MASKED, NESTED
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from hypothesis import given
 from hypothesis import strategies as st
+from ray import cloudpickle as pickle
 from ray.rllib.algorithms.cql import CQLConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
@@ -17,6 +17,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.minibatch_utils import ShardEpisodesIterator
 from rl_support import BOX, THREE, ManyAgents, NoiseEnv, built, on_learners, weights_of
 
 from rlmodule_rnn import Agent, configure, recurrent_q_spec, recurrent_sac_spec, recurrent_spec
@@ -71,7 +72,10 @@ class Bench:
             min_batch_length_T=getattr(config, "burn_in_len", 0),
             sample_episodes=True,
         )
-        connector, episodes = self.learner._learner_connector, copy.deepcopy(self.sequences)
+        return self.batch_of(self.sequences)
+
+    def batch_of(self, sequences):
+        connector, episodes = self.learner._learner_connector, copy.deepcopy(sequences)
         return connector(rl_module=self.learner.module, batch={}, episodes=episodes, shared_data={})
 
     def loss(self, batch):
@@ -91,7 +95,7 @@ class Bench:
     def transitions(self, burn_in=0):
         """For each step with a loss: a function that gives any network's batches up to it."""
         for sequence in self.sequences:
-            episode, start = self.stored[sequence.id_.rpartition("_")[0]], sequence.t_started
+            episode, start = self.stored[sequence.id_], sequence.t_started
             for t in range(start + (burn_in if start else 0), start + len(sequence)):
                 ends = episode.is_terminated and t + 1 == len(episode)
                 yield episode, start, t, 0.9 * (not ends)
@@ -310,7 +314,6 @@ def test_replay_trains_every_step_from_its_own_state(lengths, length, burn_in, f
         if own.t_started != first or not first:
             assert list(weights) == [t >= burn_in or not own.t_started for t in range(len(own))]
         trained.update(steps[weights > 0])
-    assert len({own.id_ for own in sequences}) == len(sequences)
     assert len(trained) >= 0.9 * sum(lengths)
 
 
@@ -375,7 +378,9 @@ def test_trains_and_acts_as_its_runner_does(algorithm, spaces, core, tmp_path):
         restored = type(algo).from_checkpoint(tmp_path)
         np.testing.assert_array_equal(weights_of(restored), weights_of(algo))
         if algorithm == "SAC":
-            alphas = [on_learners(x, lambda y: y.curr_log_alpha[POLICY].item()) for x in (algo, restored)]
+            alphas = [
+                on_learners(x, lambda y: y.curr_log_alpha[POLICY].item()) for x in (algo, restored)
+            ]
             assert alphas[0] == alphas[1] != [0]
         assert restored.train()["learners"][POLICY]["total_loss"] < 100
         restored.stop()
@@ -434,8 +439,34 @@ def test_only_a_module_with_memory_loses_prioritized_replay():
         plain = configure(config_for(algorithm, core="none")).replay_buffer_config
         assert plain["type"] == "PrioritizedEpisodeReplayBuffer"
         config = config_for(algorithm, training={"replay_buffer_config": {"capacity": 77}})
-        buffer = pickle.loads(pickle.dumps(configure(config).replay_buffer_config))
-        assert (buffer["type"], buffer["capacity"]) == ("EpisodeReplayBuffer", 77)
+        buffer = configure(config).replay_buffer_config
+        assert buffer["type"] is SequenceEpisodeReplayBuffer
+        assert buffer["capacity"] == 77
+
+
+@needs_ray
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
+def test_trains_from_the_dict_that_tune_hands_over(algorithm):
+    config = configure(config_for(algorithm))
+    algo = config.algo_class(config=pickle.loads(pickle.dumps(config.to_dict())))
+    assert algo.train()["learners"][POLICY]["total_loss"] < 100
+    assert type(algo.local_replay_buffer) is SequenceEpisodeReplayBuffer
+    algo.stop()
+
+
+@needs_ray
+def test_two_learners_share_out_the_steps_that_count():
+    bench = Bench(config_for("DQN", training={"burn_in_len": 2}, **PAST))
+
+    def values(batch):
+        counts = batch["loss_mask"] & (batch["weights"] > 0)
+        return bench.module.forward_train(batch)["qf_preds"][counts].amax(-1).tolist()
+
+    for _ in range(5):
+        whole = values(bench.batch()[POLICY])
+        shards = ShardEpisodesIterator(bench.sequences, 2, len_lookback_buffer=1)
+        parts = [x for shard in shards for x in values(bench.batch_of(shard)[POLICY])]
+        np.testing.assert_allclose(sorted(parts), sorted(whole), atol=1e-5)
 
 
 def with_spec(config, spec):

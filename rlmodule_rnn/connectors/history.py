@@ -23,8 +23,6 @@ from rlmodule_rnn.spaces import leaf_spaces, leaf_values
 #: A dict of arrays `[n, ...]`, oldest first: `obs_<leaf>`, `actions_<leaf>` and `rewards`.
 #: Before the episode's start they hold its first observation, zero actions and zero rewards.
 HISTORY = "rlmodule_rnn_history"
-#: In a batch of recorded episodes: each step's place in its episode, from 1.
-STEP_NUMBER = "rlmodule_rnn_step"
 
 Window = dict[str, np.ndarray]
 
@@ -162,12 +160,4 @@ class AddHistoryInTraining(_HistoryConnector):
                 for key, last in _advance(before, _step(module, episode, count - 2)).items():
                     windows[key][-1] = last
             self.add_n_batch_items(batch, HISTORY, windows, count, episode)
-        return batch
-
-
-class NumberSteps(ConnectorV2):
-    def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
-        for episode in self.single_agent_episode_iterator(episodes, False):
-            count = len(episode)
-            self.add_n_batch_items(batch, STEP_NUMBER, np.arange(1, count + 1), count, episode)
         return batch

@@ -17,8 +17,9 @@ from ray.rllib.core.columns import Columns
 from rlmodule_rnn._ray import ConnectorFactory, align_states
 from rlmodule_rnn._ray.value_targets import NEED_MENDING, MendValueTargets
 from rlmodule_rnn.connectors.filters import NormalizeObservations
-from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining, NumberSteps
+from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining
 from rlmodule_rnn.connectors.mask_check import CheckMasks
+from rlmodule_rnn.connectors.pieces import NumberSteps, SeparatePieces
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.connectors.turns import NoteStates, RefuseTurns, RestoreStates
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
@@ -46,6 +47,7 @@ class Needs:
     #: False where none of the modules is the library's or a ported one.
     own_modules: bool = True
     recorded_episodes: bool = False
+    replayed_sequences: bool = False
     estimates_advantages: bool = False
 
 
@@ -97,6 +99,11 @@ class RolloutConnectors(_Factory):
 
 
 class TrainingConnectors(_Factory):
+    def __call__(self, *args: Any) -> list[ConnectorV2]:
+        # First, since the user's connectors too file their columns by episode.
+        first = [SeparatePieces()] if self.needs.replayed_sequences else []
+        return [*first, *super().__call__(*args)]
+
     def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
         yield AddHistoryInTraining()
         if self.needs.recorded_episodes:

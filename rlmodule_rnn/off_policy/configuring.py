@@ -15,7 +15,7 @@ from rlmodule_rnn.off_policy.learners import (
     RecurrentSACLearner,
     refuse_unfit_actions,
 )
-from rlmodule_rnn.off_policy.replay import SEQUENCE_BUFFER, SequenceEpisodeReplayBuffer
+from rlmodule_rnn.off_policy.replay import SequenceEpisodeReplayBuffer, is_sequence_buffer
 
 logger = logging.getLogger("rlmodule_rnn")
 
@@ -74,23 +74,31 @@ def _set_sequence_length(config: Any, length: Any) -> None:
 def _choose_buffer(config: Any, has_memory: bool) -> None:
     given: Mapping[str, Any] = config.replay_buffer_config
     kind = given["type"]
-    is_rllibs = not isinstance(kind, type) or kind.__module__.startswith("ray.")
-    name = getattr(kind, "__name__", kind).removeprefix(_FOR_MANY) if is_rllibs else None
-    name = _UNIFORM if kind in (SEQUENCE_BUFFER, SequenceEpisodeReplayBuffer) else name
+    if is_sequence_buffer(kind) and not config.is_multi_agent:
+        return
+    name = _stock_name(kind)
     if name not in (_UNIFORM, _PRIORITIZED):
-        if has_memory or (name and "Episode" not in name and "." not in name):
+        if has_memory or (name and "Episode" not in name):
             raise ValueError(
                 f"The replay buffer {kind!r} cannot replay this module's episodes. Set "
                 f'`replay_buffer_config={{"type": "{_UNIFORM}", "capacity": ...}}`.'
             )
-    elif config.is_multi_agent:
-        config.replay_buffer_config = {**given, "type": _FOR_MANY + name}
-    elif has_memory or name == _UNIFORM:
+        return
+    chosen: dict[str, Any] = {"type": _FOR_MANY + name if config.is_multi_agent else name}
+    if not config.is_multi_agent and (has_memory or name == _UNIFORM):
         if name == _PRIORITIZED:
             logger.info("Sequences are replayed uniformly: RLlib prioritizes only single steps.")
-        config.replay_buffer_config = {**given, "type": SEQUENCE_BUFFER, "seed": config.seed}
-    else:
-        config.replay_buffer_config = {**given, "type": name}
+        chosen = {"type": SequenceEpisodeReplayBuffer, "seed": config.seed}
+    config.replay_buffer_config = {**given, **chosen}
+
+
+def _stock_name(kind: Any) -> str:
+    """That of the buffer's form for one agent, or nothing where the buffer is the user's."""
+    if is_sequence_buffer(kind):
+        return _UNIFORM
+    path = f"{kind.__module__}.{kind.__name__}" if isinstance(kind, type) else kind
+    package, _, name = path.rpartition(".")
+    return name.removeprefix(_FOR_MANY) if package.partition(".")[0] in ("", "ray") else ""
 
 
 def _choose_learner(config: Any, ours: type) -> None:

@@ -19,7 +19,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.soft_actor_critic import LEGAL_COUNT
-from rlmodule_rnn.off_policy.replay import SEQUENCE_BUFFER
+from rlmodule_rnn.off_policy.replay import is_sequence_buffer
 
 _LOG_ALPHAS = "rlmodule_rnn_log_alphas"
 _READ_BY_THE_LOSS = (Columns.ACTIONS, Columns.REWARDS, Columns.TERMINATEDS, "weights", "n_step")
@@ -43,7 +43,7 @@ class _OnRealSteps(TorchLearner):
         has_memory = module.is_stateful() or module.history_length
         if has_memory and config.is_multi_agent:
             raise ValueError(MANY_AGENTS)
-        if has_memory and str(config.replay_buffer_config["type"]) != SEQUENCE_BUFFER:
+        if has_memory and not is_sequence_buffer(config.replay_buffer_config["type"]):
             raise ValueError(
                 f"{type(module).__name__} reads earlier steps, which this replay buffer does not "
                 'keep. Set `replay_buffer_config={"type": "EpisodeReplayBuffer"}`, and call '

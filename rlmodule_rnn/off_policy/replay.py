@@ -1,6 +1,6 @@
 """Replays sequences that begin with the state which their first step had.
 
-Algorithm checkpoints name both classes by their module path.
+Algorithm checkpoints name the buffer by its module path.
 """
 
 from __future__ import annotations
@@ -11,10 +11,11 @@ import numpy as np
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils.replay_buffers.episode_replay_buffer import EpisodeReplayBuffer
 
+from rlmodule_rnn._ray.buffer_class import PassesForItsParentsName
 from rlmodule_rnn.connectors.history import HISTORY
 
 
-class SequenceEpisodeReplayBuffer(EpisodeReplayBuffer):
+class SequenceEpisodeReplayBuffer(EpisodeReplayBuffer, metaclass=PassesForItsParentsName):
     """Draws steps as RLlib does, and replays as much before each as its sequence has room for.
 
     Burn-in steps get the weight 0. A sequence from an episode's start has the exact state and
@@ -42,11 +43,7 @@ class SequenceEpisodeReplayBuffer(EpisodeReplayBuffer):
             # Only sequences keep what the module stored. RLlib counts one step more for each.
             num_items = 2 * (num_items or self.batch_size_B)
         drawn = super().sample(num_items, batch_length_T=length - burn_in, **kwargs)
-        sequences = [self._filled(piece, length, burn_in) for piece in drawn]
-        for i, sequence in enumerate(sequences):
-            # RLlib's connectors would join two pieces of one episode into one row.
-            sequence.id_ = f"{sequence.id_}_{i}"
-        return sequences
+        return [self._filled(piece, length, burn_in) for piece in drawn]
 
     def _filled(self, piece: Any, length: int, burn_in: int) -> Any:
         """A longer look-back would do, but RLlib cuts that of a Dict to its number of keys."""
@@ -66,16 +63,5 @@ class SequenceEpisodeReplayBuffer(EpisodeReplayBuffer):
         return sequence
 
 
-class BufferName(str):
-    """An import path that also equals the name of RLlib's buffer, as SAC takes only its own."""
-
-    def __eq__(self, other: object) -> bool:
-        return other in (str(self), EpisodeReplayBuffer.__name__)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
-
-
-SEQUENCE_BUFFER = BufferName(f"{__name__}.{SequenceEpisodeReplayBuffer.__name__}")
+def is_sequence_buffer(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, SequenceEpisodeReplayBuffer)
