@@ -33,20 +33,28 @@ class Format(str, Enum):
 
 
 FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
-Exclude = Annotated[list[str] | None, Option(metavar="GLOB", help="Leave out matching files.")]
+Exclude = Annotated[
+    list[str] | None,
+    Option(metavar="GLOB", help="Leave out files, by a .gitignore pattern. May be repeated."),
+]
 Env = Annotated[
-    str | None, Option(metavar="ID|pkg.mod:Class", help="The env whose episodes to play.")
+    str | None,
+    Option(metavar="ID|pkg.mod:Class", help="The env to run the models in, if not your config's."),
 ]
 ModelConfig = Annotated[
-    Path | None, Option(metavar="FILE", help="The old `model` dict, as JSON, YAML or TOML.")
+    Path | None,
+    Option(metavar="FILE", help="The old `model` dict to build them with, as JSON, YAML or TOML."),
 ]
-Classes = Annotated[list[str] | None, Option("--class", metavar="NAME", help="Only this class.")]
+Classes = Annotated[
+    list[str] | None, Option("--class", metavar="NAME", help="Only this class. May be repeated.")
+]
 Checkpoint = Annotated[
     Path | None,
     Option(metavar="DIR", help="An old checkpoint, whose spaces, config and weights to use."),
 ]
 Timeout = Annotated[
-    float | None, Option(min=0.1, help="Seconds for each side of each class; 120 if not set.")
+    float | None,
+    Option(metavar="SECONDS", min=0.1, help="For each run of a class; 120 if not set."),
 ]
 
 
@@ -83,7 +91,15 @@ def _enabled(select: Sequence[str] | None, ignore: Sequence[str] | None) -> Call
     return lambda code: code.startswith(selected) and not code.startswith(ignored)
 
 
-@port_app.command()
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"rlmodule-rnn {version('rlmodule-rnn')}, with Ray {version('ray')}")
+        raise typer.Exit
+
+
+@port_app.command(no_args_is_help=True)
 def port(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Python files or folders.")],
     out: Annotated[
@@ -93,24 +109,34 @@ def port(
     check: Annotated[
         bool, Option("--check", help="Write nothing, and exit with 1 if anything would change.")
     ] = False,
-    then_verify: Annotated[bool, Option("--verify", help="Then run `migrate verify`.")] = False,
+    then_verify: Annotated[
+        bool, Option("--verify", help="Then run `migrate verify`, with the next two options.")
+    ] = False,
     env: Env = None,
     model_config: ModelConfig = None,
     output: FormatOption = Format.TEXT,
-    select: Annotated[list[str] | None, Option(metavar="CODES", help="Only these codes.")] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="CODES", help="Not these codes.")] = None,
+    select: Annotated[
+        list[str] | None, Option(metavar="CODES", help="Only these rewrites and findings: M201,M3.")
+    ] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="CODES", help="All but these.")] = None,
     exclude: Exclude = None,
+    _version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
-    """Port RLlib's TorchModelV2 classes to RLModules, keeping the originals in .migrate/.
+    """Move a project to RLlib's new API stack.
+
+    Rewrites TorchModelV2 classes as RLModules, and updates the configs, scripts and notebooks that
+    use them. Files change in place, and the originals are kept in .migrate/. Start with
+    `migrate . --diff`.
 
     \b
     Other commands, each with its own --help:
-      migrate verify PATH    run both versions and compare their outputs
-      migrate doctor PATH    say why a model would learn badly
-      migrate checkpoint OLD NEW
-                             carry trained weights over
-      migrate undo PATH      restore the originals
-      migrate explain CODE   say what a code means
+      migrate verify PATH         run the old and new classes, and compare them
+      migrate checkpoint OLD NEW  convert trained weights
+      migrate doctor PATH         say why a model would learn badly
+      migrate explain [CODE]      show a code's cause and fix, or list the codes
+      migrate undo PATH           restore the originals
 
     Exit status: 0 if nothing is left to do, 1 if something is, 2 if the command failed.
     """
@@ -203,7 +229,11 @@ def verify_command(
     output: FormatOption = Format.TEXT,
     exclude: Exclude = None,
 ) -> None:
-    """Run each legacy class and its port on the same episodes, and compare them."""
+    """Run each legacy class and its port on the same episodes, and compare them.
+
+    This imports your code, in a child process. Exit status: 0 if every class is equivalent, 1 if
+    one is different or could not be checked, 2 if the command failed.
+    """
     from migrate.output import recover
     from migrate.project.discover import checked_path
     from migrate.verify.found import with_found_settings
@@ -270,22 +300,29 @@ def checkpoint_command(
     new: Annotated[Path, Argument(metavar="NEW", help="The folder to write.")],
     module: Annotated[
         list[str] | None,
-        Option(metavar="[NAME=]pkg.mod:Class", help="The ported class; NAME is a policy or model."),
+        Option(
+            metavar="[NAME=]pkg.mod:Class",
+            help="The ported class. For several, NAME is a policy or a custom_model.",
+        ),
     ] = None,
     policy: Annotated[list[str] | None, Option(metavar="ID", help="Only this policy.")] = None,
     env: Annotated[
-        str | None, Option(metavar="ID|pkg.mod:Class", help="For the spaces, before Ray 1.5.")
+        str | None,
+        Option(metavar="ID|pkg.mod:Class", help="The env, for a checkpoint from before Ray 1.5."),
     ] = None,
     model_config: Annotated[
-        Path | None, Option(metavar="FILE", help="Settings in place of the checkpoint's.")
+        Path | None, Option(metavar="FILE", help="Config keys that replace the checkpoint's.")
     ] = None,
     max_size: Annotated[float, Option(metavar="GB", min=0, help="The largest file to read.")] = 4,
-    timeout: Annotated[float, Option(min=0.1, help="Seconds for building the modules.")] = 120,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", min=0.1, help="For building the modules.")
+    ] = 120,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Convert a checkpoint of the old stack, without running anything in it.
 
-    NEW/<policy id> is a plain RLModule checkpoint, with the filter and optimizer beside it.
+    NEW/<policy id> is a plain RLModule checkpoint, with the filter and optimizer beside it. For a
+    custom model, port its class first, and run this in the folder that it is imported from.
     """
     from migrate.checkpoint.run import Request, convert_checkpoint
     from migrate.verify.settings import read_config_file
@@ -312,9 +349,13 @@ def undo(
 
 
 @other_app.command()
-def explain(code: Annotated[str, Argument(metavar="CODE", help="Such as M201.")]) -> None:
-    """Say what a code means and what to do about it."""
+def explain(
+    code: Annotated[str, Argument(metavar="CODE", help="Such as M201, or M2 for all M2xx.")] = "",
+) -> None:
+    """Show a code's cause and fix, with a before and after. Without CODE, list all codes."""
     with _reporting(Format.TEXT) as report:
+        if not code:
+            return report.rules(RULES.values())
         prefixes = tuple(_codes([code]))
         for number, found in enumerate(c for c in sorted(RULES) if c.startswith(prefixes)):
             if number:
@@ -332,6 +373,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         c.name or getattr(c.callback, "__name__", "") for c in other_app.registered_commands
     }
     app = other_app if given[:1] and given[0] in commands else port_app
+    if app is port_app and given and not Path(given[0]).exists():
+        for meant in difflib.get_close_matches(given[0], commands, n=1, cutoff=0.75):
+            print(
+                f"error: {given[0]} is no path or command. Did you mean {meant}?", file=sys.stderr
+            )
+            sys.exit(FAILED)
     try:
         app(given, prog_name="migrate")
     except Exception:

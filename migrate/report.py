@@ -9,7 +9,7 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
@@ -201,6 +201,10 @@ class Report:
 
     def rule(self, rule: Rule) -> None:
         self.line(explanation(rule))
+
+    def rules(self, rules: Iterable[Rule]) -> None:
+        for rule in sorted(rules, key=lambda rule: rule.code):
+            self.line(f"{rule.code} {rule.title}", rule.level.value)
 
     def close(self, status: int) -> int:
         if self.as_json:

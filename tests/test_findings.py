@@ -277,3 +277,15 @@ def test_explain():
     unknown = run("explain", "M299")
     assert unknown.status == 2
     assert "Did you mean" in unknown.err
+    listed = [line.split()[1] for line in run("explain").out.splitlines()]
+    assert listed == sorted(RULES)
+
+
+def test_first_steps_at_the_command_line(project):
+    bare = run()
+    assert (bare.status, "migrate verify PATH" in bare.out + bare.err) == (2, True)
+    assert run("--version").out.startswith("rlmodule-rnn 0.")
+    typo = run("verfy", ".")
+    assert (typo.status, "Did you mean verify?" in typo.err) == (2, True)
+    write(project, {"verfy/net.py": MODEL})
+    assert migrate("verfy").classes == {"Net": "ported"}
