@@ -1,4 +1,4 @@
-"""Migrates a copy of legacy_project/, verifies it, and trains one of the ports."""
+"""Takes a copy of legacy_project/ through the upgrade guide: port, verify, convert, act, train."""
 
 import loopback  # noqa: F401
 
@@ -11,41 +11,47 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 LEGACY = Path(__file__).parent / "legacy_project"
 GOAL = 0.9
+#: play.py has manual steps, which `play` below stands in for.
+COMMANDS = (
+    "models/scout.py --diff",
+    ". --exclude play.py --verify",
+    "checkpoint checkpoint converted --module models.scout:Scout",
+)
 
 
-def migrate(project: Path, *arguments: str) -> int:
-    print(f"\n$ migrate {' '.join(arguments)}", flush=True)
-    return subprocess.run([sys.executable, "-m", "migrate", *arguments], cwd=project).returncode
+def migrate(project: Path, arguments: str) -> int:
+    print(f"\n$ migrate {arguments}", flush=True)
+    command = [sys.executable, "-m", "migrate", *arguments.split()]
+    return subprocess.run(command, cwd=project).returncode
 
 
-def train(project: Path) -> float:
+def play(checkpoint: Path, env: Any, episodes: int = 100) -> float:
+    from rlmodule_rnn import Agent
+
+    agent, total = Agent.from_checkpoint(checkpoint), 0.0
+    for seed in range(episodes):
+        agent.reset()
+        obs, done = env.reset(seed=seed)[0], False
+        while not done:
+            obs, reward, done, *_ = env.step(agent.act(obs))
+            total += reward
+    return total / episodes
+
+
+def train(checkpoint: Path, config: Any) -> float:
     import ray
-    from ray.rllib.algorithms.ppo import PPOConfig
-    from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-    from rlmodule_rnn import configure
+    from rlmodule_rnn import resume
 
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
     ray.init(num_cpus=1, include_dashboard=False, logging_level=logging.ERROR)
-    sys.path.insert(0, str(project))
-    scout = importlib.import_module("models.scout").Scout
-    old_model_dict = {"max_seq_len": 10, "custom_model_config": {"width": 32}}
-    config = (
-        PPOConfig()
-        .environment(importlib.import_module("envs").Echo)
-        .env_runners(num_env_runners=0, num_envs_per_env_runner=8)
-        .training(train_batch_size=800, minibatch_size=200, num_epochs=4, lr=1e-2, gamma=0.5)
-        .rl_module(rl_module_spec=RLModuleSpec(module_class=scout, model_config=old_model_dict))
-        .debugging(seed=0)
-    )
-    algo = configure(config).build_algo()
-    for iteration in range(1, 31):
+    algo = resume(config, checkpoint)
+    for _ in range(30):
         score = algo.train()["env_runners"]["episode_return_mean"]
-        print(f"iteration {iteration:2}  return {score:.2f}  {'#' * round(40 * score)}")
+        print(f"iteration {algo.iteration:2}  return {score:.2f}  {'#' * round(40 * score)}")
         if score >= GOAL:
             break
     algo.stop()
@@ -54,16 +60,24 @@ def train(project: Path) -> float:
 
 
 def main() -> int:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         project = shutil.copytree(LEGACY, Path(scratch, "project"))
-        migrate(project, "models/scout.py", "--diff")
-        if status := migrate(project, "./models", "--verify"):
-            return status
-        print("\nTraining the ported Scout with PPO. Without memory it would stay near 0.4.")
-        if train(project) < GOAL:
+        for arguments in COMMANDS:
+            if status := migrate(project, arguments):
+                return status
+        sys.path.insert(0, str(project))
+        script, converted = importlib.import_module("train"), project / "converted"
+        greedy = play(converted, script.Echo())
+        print(
+            f"\nThe weights that Ray 2.9.3 trained score {greedy:.3f} greedily. Guessing gets 0.33."
+        )
+        print("\nTraining on from them, with the migrated train.py's config. Actions are sampled.")
+        if min(greedy, train(converted, script.config)) < GOAL:
             print(f"It did not reach {GOAL}.")
             return 1
-    print("Ported, verified and trained.")
+    print("Ported, verified, converted and trained.")
     return 0
 
 

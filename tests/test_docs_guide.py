@@ -1,0 +1,56 @@
+"""Follows the upgrade guide word for word."""
+
+import re
+
+import pytest
+from docs_support import PAGES, assert_output_is, blocks, commands, copy_example, run_migrate
+from script_support import run_script
+from support import edit
+
+from rlmodule_rnn import Agent
+
+GUIDE = "docs/upgrade-guide.md"
+
+
+def numbers(text):
+    return [float(x) for x in re.findall(r"return (\d\.\d+)", text)]
+
+
+def apply_diff(project, text):
+    header, _, hunks = text.partition("\n")
+    for hunk in hunks.split("@@\n"):
+        old, new = ("".join(re.findall(rf"^{sign}(.*\n)", hunk, re.M)) for sign in ("-", r"\+"))
+        edit(project / header.removeprefix("--- "), old, new)
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_guide(project, capsys):
+    copy_example(project)
+    with pytest.raises(ValueError, match="`rollouts` has been deprecated"):
+        run_script("train.py")
+
+    statuses, printed = [], {}
+    for block in blocks(GUIDE):
+        header, _, code = block.text.partition("\n")
+        if block.language == "diff":
+            apply_diff(project, block.text)
+        elif header.startswith("# New "):
+            (project / header.removeprefix("# New ")).write_text(code)
+        elif block.language == "python":
+            assert code in (project / header.removeprefix("# ")).read_text()
+        else:
+            for words, shown in commands(block):
+                if words[0] == "migrate":
+                    statuses.append(run_migrate(words, shown).status)
+                    continue
+                capsys.readouterr()
+                names = run_script(words[1])
+                printed[words[1]] = capsys.readouterr().out
+                assert_output_is(shown, printed[words[1]])
+    names["algo"].stop()
+
+    assert statuses == [1, 0, 0, 0]
+    assert PAGES[GUIDE].count(printed["play.py"].strip()) == 2  # On the old Ray, and now.
+    first, *_, last = numbers(printed["train.py"])
+    assert 0.6 < first < last  # From scratch, the first would be 0.33.
+    assert Agent.from_checkpoint("trained").act(0) in range(3)
