@@ -13,7 +13,9 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
+from recipes.central_critic import Signs
 from rl_support import BOX, THREE, NoiseEnv
 from torch import nn
 
@@ -194,3 +196,20 @@ def test_error_in_setup_is_hidden():
         build(TorchRLModule)
     with pytest.raises(Exception, match="original_space"):
         build(PortedModule)
+
+
+@pytest.mark.parametrize("observed", [["left"], ["left", "right"]])
+def test_last_observation_of_each_agent(observed):
+    class Cut(Signs):
+        def step(self, actions):
+            obs, rewards, *_ = super().step(actions)
+            return {a: obs[a] for a in observed}, rewards, {"__all__": False}, {"__all__": True}, {}
+
+    config = PPOConfig().environment(Cut, disable_env_checking=True)
+    config.multi_agent(policies={"all"}, policy_mapping_fn=lambda *_, **__: "all")
+    runner = MultiAgentEnvRunner(config.rl_module(model_config={"fcnet_hiddens": [2]}))
+    if "right" in observed:
+        assert runner.sample(num_episodes=1)[0].is_truncated
+    else:
+        with raises("but did NOT receive a last (truncation) observation"):
+            runner.sample(num_episodes=1)

@@ -88,7 +88,9 @@ def unsupported_settings() -> str:
             only = f" ({', '.join(entry['only'])})" if "only" in entry else ""
             values = (json.dumps(value) for value in entry.get("harmless", ()))
             harmless = _listed({"true": "True", "false": "False"}.get(x, x) for x in values)
-            yield f"`{key}`{only}", harmless, entry["advice"]
+            converted = ", ".join(entry.get("translated", ()))
+            advice = f"Converted under {converted}. Otherwise: " * bool(converted) + entry["advice"]
+            yield f"`{key}`{only}", harmless, advice
 
     return _table(("Old", "Harmless values", "What to do"), rows())
 

@@ -57,8 +57,8 @@ CENTRAL_CRITIC = rule(
     Level.MANUAL,
     "central critic",
     "A custom Policy called this method. Nothing does now, so `value_function` is the critic.",
-    "Put the other agents' data into the observation and call it from `value_function`, or add "
-    "that data in a learner connector and call it from `compute_values`.",
+    "Put the other agents' data into the observation and use it in `value_function`, or add that "
+    "data in a learner connector and use it in `compute_values`. Then delete this method.",
     before="""
     def central_value_function(self, obs, other_obs):
         return self.vf(torch.cat([obs, other_obs], dim=1)).squeeze(1)
@@ -79,7 +79,7 @@ REPEATED = rule(
     Level.MANUAL,
     "Repeated observations",
     "The new stack does not batch `Repeated` spaces, and a port refuses them.",
-    "Make the env return a Box padded to the largest length and a second entry with the length.",
+    "Make the env return a Box padded to the largest length, and flags for its real rows.",
     before="""
     def forward(self, input_dict, state, seq_lens):
         items = input_dict["obs"]  # Repeated(Box(-1, 1, (4,)), max_len=5)
@@ -210,7 +210,7 @@ OLD_STYLE_ENV = rule(
     "env has gym's old interface",
     "gymnasium passes `seed` and `options` to `reset` and expects other return values.",
     "Write `reset(self, *, seed=None, options=None)` returning `(obs, info)`, and return "
-    "`(obs, reward, terminated, truncated, info)` from `step`.",
+    "`(obs, reward, terminated, truncated, info)` from `step`, or from PettingZoo's `last`.",
     before="""
     class Walk(gym.Env):
         def reset(self):

@@ -64,7 +64,7 @@ OLD_CHECKPOINT = rule(
     "Restoring an old-stack checkpoint fails, or seems to succeed and leaves the weights random.",
     "Convert it with `migrate checkpoint OLD NEW`, then use `rlmodule_rnn.resume(config, NEW)` to "
     "train or `rlmodule_rnn.Agent.from_checkpoint(NEW)` to act. If this line only ever gets new "
-    "checkpoints, accept the finding.",
+    "checkpoints, mark it `# migrate: ignore[M504]`.",
     silent=True,
     before="""
     algo = PPO({"env": "CartPole-v1", "num_workers": 1})
@@ -82,7 +82,7 @@ UNTRACED_CONFIG = rule(
     "It has settings of the old stack, and migrate did not find where RLlib is given it.",
     'There, pass `upgrade_config(config, "PPO")` from `rlmodule_rnn.upgrade`, naming your '
     "algorithm. In place of `rllib train -f FILE`, load the file and call "
-    "`tune.run_experiments(upgrade_experiments(experiments))`.",
+    "`tune.run_experiments(upgrade_experiments(experiments))`. If nothing uses it, delete it.",
     silent=True,
     before="""
     SETTINGS = {"sgd_minibatch_size": 32, "num_sgd_iter": 4}
@@ -146,7 +146,8 @@ CALLBACK_SIGNATURE = rule(
     "Hooks no longer get `worker`, `base_env` or `policies`, and an episode has other members.",
     "Write `def on_episode_end(self, *, episode, env_runner, metrics_logger, env, **kwargs)`. Use "
     "`episode.custom_data` for `user_data`, `metrics_logger.log_value` for `custom_metrics` and "
-    "`hist_data`, and `episode.get_infos(-1)` for `last_info_for()`.",
+    "`hist_data`, and `episode.get_infos(-1)` for `last_info_for()`. docs/reference/callbacks.md "
+    "has the other names.",
     before="""
     class Wins(DefaultCallbacks):
         def on_episode_end(self, *, worker, base_env, policies, episode, **kwargs):
