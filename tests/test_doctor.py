@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
 from ray.rllib.algorithms.ppo import PPOConfig
 from rl_support import BOX, THREE, CueAndMask, built, ported_spec
-from support import FIXTURES, migrate, run, snapshot, write
+from support import FIXTURES, ROOT, migrate, run, snapshot, write
 
 from migrate.codes import RULES
 from migrate.testing import diagnose
@@ -180,3 +180,9 @@ def test_model_that_hangs_is_not_checked(project):
     write(project, {"patients.py": source})
     (examined,) = migrate("doctor", ".", "--class", "Healthy", "--timeout", "2").json["examined"]
     assert (examined["status"], "still running" in examined["notes"][0]) == ("not checked", True)
+
+
+def test_no_state_where_rllibs_own_forward_fails(project):
+    source = (ROOT / "examples/legacy_project/models/scout.py").read_text()
+    write(project, {"scout.py": source.replace("[torch.zeros(self.gru.hidden_size)]", "[]")})
+    assert migrate("doctor", ".", "--env", "CartPole-v1").codes == ["D103"]

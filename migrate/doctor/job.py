@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import re
+import traceback
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,9 @@ def _examine(cls: type, job: dict[str, Any], loader: Loader) -> tuple[list[Findi
 
 def _is_about_state(error: BaseException) -> bool:
     place = place_of_error(error)
-    line = linecache.getline(str(place[0]), place[1]) if place else ""
+    # Without a line of the user's, it is RLlib's own `forward` that has failed.
+    innermost = traceback.extract_tb(error.__traceback__)[-1].line or ""
+    line = linecache.getline(str(place[0]), place[1]) if place else innermost
     return bool(_LACKS_STATE.search(str(error)) and _USES_STATE.search(line))
 
 
