@@ -349,17 +349,21 @@ def test_a_recurrent_base_whose_constructor_is_called_by_name(project):
     assert module.compute_values(sequences(module)).shape == (2, 3)
 
 
-@pytest.mark.parametrize(
-    "entry", ["{} (Any): What it is.", "{} : Any", ":param Any {}: What it is."]
-)
+@pytest.mark.parametrize("entry", ["{}: What it is.", "{} : Any", ":param Any {}: What it is."])
 def test_docstrings_name_the_new_places_of_the_arguments(project, entry):
     def docstring(*names):
-        lines = ["Reads name: and state.", *map(entry.format, names), '"""\n']
+        lines = [
+            "Reads name: and state.",
+            *map(entry.format, names),
+            "Returns:",
+            "state: The same.",
+            '"""\n',
+        ]
         return '"""' + "\n        ".join(lines)
 
     source = MODEL.replace("name):\n", "name):\n        " + docstring("obs_space", "name"))
     source = source.replace("seq_lens):\n", "seq_lens):\n        " + docstring("input_dict"))
-    ported(project, source)
+    ported(project, source.replace("input_dict: What", "input_dict (SampleBatch): What"))
     text = (project / "net.py").read_text()
     assert docstring("self.obs_space", "self.name") in text
     assert docstring("batch") in text

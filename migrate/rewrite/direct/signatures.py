@@ -14,7 +14,8 @@ from migrate.rewrite.direct.family import LINE_LENGTH, Family, Method
 from migrate.rewrite.direct.tree import code, only
 
 #: The start of an argument's description, in the styles of Google, NumPy and Sphinx.
-_ENTRY = r"(?m)^([ \t]*(?::(?:param|type) (?:\S+ )?)?)({})(?=( \(.*\))? ?:| --? )"
+_ENTRY = r"(?m)^([ \t]*(?::(?:param|type) (?:\S+ )?)?)({})(?: \([^:\n]*\))?(?= ?:| --? )"
+_RETURNS = re.compile(r"^[ \t]*(:r(eturns?|type)|(Returns?|Outputs?|Yields)\b)|\Z", re.MULTILINE)
 
 
 def apply(family: Family) -> None:
@@ -51,14 +52,16 @@ def _is_annotated(method: Method) -> bool:
 
 
 def rename_in_docstring(method: Method, names: dict[str, str]) -> None:
-    """An entry that describes an argument comes to name the place where its value now is."""
+    """An entry that describes an argument comes to name where its value is, without a type."""
     body = method.node.body.body
     if not names or len(method.statements) == len(body):
         return
     text = only(body[0]).value
     if isinstance(text, cst.SimpleString):
         entry = _ENTRY.format("|".join(names))
-        renamed = re.sub(entry, lambda match: match[1] + names[match[2]], text.value)
+        end = next(_RETURNS.finditer(text.value)).start()
+        renamed = re.sub(entry, lambda match: match[1] + names[match[2]], text.value[:end])
+        renamed += text.value[end:]
         method.edit({text: text.with_changes(value=renamed)} if renamed != text.value else {})
 
 
