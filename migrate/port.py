@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from migrate import checks
+from migrate import checks, codes
 from migrate.analysis.models import Models
 from migrate.analysis.reach import imported_sources
 from migrate.codes import Finding, Level
@@ -64,6 +64,17 @@ def _neighbours(paths: Sequence[Path]) -> Iterable[Path]:
     return dict.fromkeys(
         [*discover(sorted(packages)).files, *sorted(filter(Path.is_file, siblings))]
     )
+
+
+def _misnamed(paths: Iterable[Path]) -> Iterator[Finding]:
+    for path in paths:
+        suffix = path.suffix.lower()
+        message = f"its extension must be {suffix}, in lower case; rename it"
+        if suffix in (".py", ".ipynb"):
+            if b"rllib" in path.read_bytes():
+                yield Finding(path, 1, codes.UNPARSABLE, message)
+        elif (file := read_data_file(path)) and (file.configs or file.problem):
+            yield Finding(path, 1, codes.UNREAD_CODE, message)
 
 
 class _Draft:
@@ -158,7 +169,7 @@ def plan_migration(
     classes = draft.survey.classes
     draft.update(dict(rewrite_data_files(data_files, classes, draft.key_finder(), enabled)))
 
-    earlier = [*found.findings, *ports.findings, *obstacles]
+    earlier = [*found.findings, *_misnamed(found.misnamed), *ports.findings, *obstacles]
     findings = draft.findings(earlier, enabled)
     for _ in range(3):
         marked = draft.with_todos(findings)

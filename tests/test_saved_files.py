@@ -197,3 +197,11 @@ def test_the_commands_that_run_code(tmp_path, monkeypatch):
     )
     assert run("doctor", ".").status == 0
     assert run("checkpoint", copy_of("2.9.3", "cartpole", folder), "nouvel été").status == 0
+
+
+def test_an_extension_in_capitals_is_not_passed_over_in_silence(project):
+    files = {"NET.PY": MODEL, "a.JSON": DATA["runs.json"], "OTHER.PY": "", "other.YAML": "a: 1"}
+    write(project, files)
+    result = migrate(".")
+    assert [f["path"] for f in result.json["findings"] if "rename" in f["message"]] == [*files][:2]
+    assert result.status == 1

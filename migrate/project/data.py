@@ -70,6 +70,9 @@ def _parsed(path: Path) -> tuple[Encoding, Any]:
         raise MigrateError(f"{path} cannot be read: line {line}: {cause}") from None
     except UnicodeDecodeError as error:
         raise MigrateError(f"{path} is not valid {error.encoding}. Save it as UTF-8.") from None
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+        kind = path.suffix[1:].upper()
+        raise MigrateError(f"{path} cannot be read as {kind}: {error}") from None
     except (OSError, ValueError, RecursionError) as error:
         raise MigrateError(f"{path} cannot be read: {error}") from None
 

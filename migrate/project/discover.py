@@ -26,6 +26,8 @@ class Discovered:
     files: list[Path] = field(default_factory=list)
     notebooks: list[Path] = field(default_factory=list)
     data_files: list[Path] = field(default_factory=list)
+    #: Files such as `TRAIN.PY`, which are not read.
+    misnamed: list[Path] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -33,14 +35,15 @@ class Discovered:
         return [*self.files, *self.notebooks]
 
     def add(self, path: Path) -> None:
-        {".py": self.files, ".ipynb": self.notebooks}.get(path.suffix, self.data_files).append(path)
+        others = self.data_files if path.suffix in _SUFFIXES else self.misnamed
+        {".py": self.files, ".ipynb": self.notebooks}.get(path.suffix, others).append(path)
 
 
 def checked_path(path: Path) -> Path:
     """The real path of a command-line argument."""
     if not path.exists():
         raise MigrateError(f"{path} does not exist. Give a Python file or a folder.")
-    if not path.is_dir() and (path.suffix not in _SUFFIXES or not path.is_file()):
+    if not path.is_dir() and (path.suffix.lower() not in _SUFFIXES or not path.is_file()):
         raise MigrateError(
             f"{path} is not a Python file, a notebook, YAML or JSON. Give one of those or a folder."
         )
@@ -84,7 +87,7 @@ def _walk(
         return
     for entry in entries:
         is_dir = os.path.isdir(entry)
-        if entry.name.startswith(".") or not (is_dir or entry.suffix in _SUFFIXES):
+        if entry.name.startswith(".") or not (is_dir or entry.suffix.lower() in _SUFFIXES):
             continue
         if _ignored(entry, ignores) or _ignored(entry, excludes) or is_environment(entry):
             continue

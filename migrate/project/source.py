@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import json
 import re
 import tokenize
 from dataclasses import dataclass
@@ -93,6 +94,9 @@ def read_source(path: Path, data: bytes | None = None) -> Source:
         message = f"not valid {error.encoding}; save it as UTF-8"
         message += " or add a `# coding:` line" * (path.suffix == ".py")
         raise UnreadableSource(path, line, codes.UNPARSABLE, message) from None
+    except json.JSONDecodeError as error:
+        message = f"not valid JSON: {error}"
+        raise UnreadableSource(path, 1, codes.UNPARSABLE, message) from None
     except SyntaxError as error:
         raise UnreadableSource(path, error.lineno or 1, codes.UNPARSABLE, error.msg) from None
     except (OSError, ValueError, LookupError) as error:
