@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ray.rllib.algorithms.impala import IMPALAConfig
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
@@ -42,6 +44,6 @@ def switch_on(config: Any) -> None:
     learner = config.learner_class
     if isinstance(learner, type) and learner in LEARNERS:
         config.learners(learner_class=LEARNERS[learner])
-    else:
+    elif isinstance(config, (PPOConfig, IMPALAConfig)):  # Others have no fast learner to miss.
         name = getattr(learner, "__name__", learner)
         notices.gives_way("learning", f"there is no fast form of the learner {name}")
