@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 # For development only; the package takes a range.
 TORCH := torch==2.13.0
-PYTEST := -m pytest -q -n 2 --dist loadscope
+PYTEST := -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 OLDEST_PYTHON ?= python3.10
 OLDEST ?= .venv-oldest

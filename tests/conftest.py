@@ -5,6 +5,8 @@ import inspect
 import os
 import shutil
 import sys
+import threading
+import time
 from types import SimpleNamespace
 from unittest import mock
 
@@ -22,6 +24,37 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+#: These start first, so that no worker is left with one of them at the end.
+LONGEST = ("remote", "spec_training", "docs_guide", "verify", "zoo", "verify_episodes", "docs_code")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
+
+
+@pytest.fixture(scope="session")
+def finished_threads():
+    """APPO's and IMPALA's learner threads outlive `stop`, and poll 10,000 times a second."""
+    from ray.rllib.algorithms.appo import utils
+    from ray.rllib.algorithms.impala import impala_learner
+
+    finished = set()
+
+    def sleep(seconds):
+        if threading.current_thread() in finished:
+            threading.Event().wait()
+        time.sleep(max(seconds, 0.002))
+
+    utils.time = impala_learner.time = SimpleNamespace(**vars(time) | {"sleep": sleep})
+    return finished
+
+
+@pytest.fixture(autouse=True)
+def _park_learner_threads(finished_threads):
+    before = set(threading.enumerate())
+    yield
+    finished_threads.update(set(threading.enumerate()) - before)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -52,6 +85,8 @@ def local_ray(zoo):
 
     # Ray's workers import the ports and the test envs.
     os.environ["PYTHONPATH"] = os.pathsep.join([str(zoo), str(FIXTURES.parent)])
+    # Or workers would start that never get a task, and those that do would yield to the tests.
+    os.environ.update(RAY_prestart_worker_first_driver="0", RAY_worker_niceness="0")
     ray.init(num_cpus=6, include_dashboard=False, object_store_memory=200_000_000)
     yield
     ray.shutdown()

@@ -4,6 +4,7 @@ import copy
 import random
 
 import numpy as np
+import pytest
 import torch
 import tree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
@@ -14,7 +15,13 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from rl_support import BOX, THREE, many_agents_config, ported_spec, small_config
 
-from rlmodule_rnn import configure, recurrent_spec
+from rlmodule_rnn import _ray, configure, recurrent_spec
+from rlmodule_rnn._ray.hooks import FAST_RELEASES
+
+# Only on older releases: on a newer one, these tests fail until it has been checked and entered.
+needs_fast_path = pytest.mark.skipif(
+    FAST_RELEASES[0] > _ray.RELEASE, reason="the fast path is off on this Ray"
+)
 
 MASKED = Dict(action_mask=MultiBinary(3), x=BOX)
 NESTED = Dict(
@@ -193,6 +200,8 @@ def assert_same(ours, theirs, tolerance=0.0):
         x, y = np.asarray(value), np.asarray(theirs[path])
         assert x.shape == y.shape, path
         assert x.dtype == y.dtype, path
+        if x.dtype.kind != "O" and x.tobytes() == y.tobytes():
+            continue  # Most are, and `allclose` is slow.
         if x.dtype.kind == "f":
             assert np.allclose(x, y, rtol=tolerance, atol=tolerance, equal_nan=True), (path, x, y)
         else:

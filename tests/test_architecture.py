@@ -1,9 +1,10 @@
 """Imports point one way, and rewriting stays light."""
 
+import ast
 import subprocess
 import sys
 
-from support import MODEL, write
+from support import MODEL, ROOT, write
 
 
 def modules_after(code):
@@ -22,7 +23,15 @@ def test_rewriting_imports_neither_torch_nor_ray_and_runs_no_user_code(project):
 
 
 def test_library_does_not_import_the_codemod():
-    assert not modules_after("import rlmodule_rnn, rlmodule_rnn.ported") & {"migrate", "libcst"}
+    imported = {
+        name.partition(".")[0]
+        for path in (ROOT / "rlmodule_rnn").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, (ast.Import, ast.ImportFrom))
+        for name in [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+    }
+    assert "torch" in imported
+    assert not imported & {"migrate", "libcst"}
 
 
 def test_all_three_commands_are_one_program():

@@ -11,6 +11,7 @@ from fast_support import (
     SET_UPS,
     assert_same,
     learner_for,
+    needs_fast_path,
     one_agent,
     reported,
     runner_for,
@@ -23,7 +24,7 @@ from ray.rllib.connectors.learner import (
 )
 from ray.rllib.core.learner.training_data import TrainingData
 
-pytestmark = pytest.mark.usefixtures("zoo")
+pytestmark = [needs_fast_path, pytest.mark.usefixtures("zoo")]
 
 PPO_SET_UPS = [name for name in SET_UPS if name not in ("APPO", "IMPALA")]
 

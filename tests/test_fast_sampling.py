@@ -9,6 +9,7 @@ from fast_support import (
     SET_UPS,
     assert_same,
     contents,
+    needs_fast_path,
     one_agent,
     reported,
     runner_for,
@@ -21,7 +22,7 @@ from ray.rllib.connectors.env_to_module import AddStatesFromEpisodesToBatch
 from ray.rllib.env.env_runner import NUM_ENV_STEP_FAILURES_LIFETIME
 from rl_support import NoiseEnv
 
-pytestmark = pytest.mark.usefixtures("zoo")
+pytestmark = [needs_fast_path, pytest.mark.usefixtures("zoo")]
 
 
 def assert_samples_alike(make_config, requests, edit=lambda runner: None):

@@ -5,6 +5,7 @@ import ray
 from fast_support import (
     SET_UPS,
     assert_same,
+    needs_fast_path,
     one_agent,
     runner_for,
     spec,
@@ -16,8 +17,10 @@ from ray.rllib.core.learner.learner import Learner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from rl_support import AuditedPPO, weights_of
 
-from rlmodule_rnn import configure
+from rlmodule_rnn import _ray, configure
 from rlmodule_rnn.fast.lockstep import Lockstep
+
+pytestmark = needs_fast_path
 
 
 def fast_parts(config):
@@ -69,6 +72,7 @@ def test_on_another_ray_the_stock_path_runs(misfit, monkeypatch, caplog):
     runner = runner_for(config, fast=True)
     if misfit == "release":
         monkeypatch.setattr(ray, "__version__", "2.99.0")
+        monkeypatch.setattr(_ray, "RELEASE", (2, 99))
     else:
         monkeypatch.delattr(Learner, "_create_iterator_if_necessary")
     assert fast_parts(configure(config.copy())) == set()

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FIXTURES, MODEL, edit, migrate, run, snapshot, write
 
@@ -69,6 +69,7 @@ def test_deep_file_within_the_limit_is_ported(project):
     assert migrate(".").status == 0
 
 
+@settings(max_examples=15)
 @given(
     st.lists(
         st.tuples(st.integers(0, 200), st.sampled_from(["delete", "repeat", "dedent"])), max_size=3

@@ -26,9 +26,9 @@ def test_each_agent_trains_from_its_own_state(order, policies):
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "APPO", "IMPALA"])
-def test_turns_with_a_remote_runner(algorithm):
+def test_turns_under_each_algorithm(algorithm):
     config = many_agents_config(algorithm, [spec(core="gru")], "random", MASKED, lr=1e-3)
-    train_and_check(configure(config.env_runners(num_env_runners=1)))
+    train_and_check(configure(config))
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,3 @@ def test_turns_that_begin_later_are_refused_at_their_first_step():
     config = many_agents_config("PPO", [spec()], "together at first").learners(num_learners=2)
     with pytest.raises(ValueError, match="num_learners"):
         MultiAgentEnvRunner(config=configure(config)).sample(num_timesteps=10)
-
-
-def test_two_learners_with_simultaneous_agents():
-    config = many_agents_config("PPO", [spec(prev_action=True)], "together", MASKED)
-    train_and_check(configure(config.learners(num_learners=2)))

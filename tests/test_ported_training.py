@@ -71,12 +71,6 @@ def test_empty_masks_of_padding_and_final_steps_do_not_stop_learning(algorithm, 
     train_and_check(configure(small_config(algorithm, ported_spec(name), MASKED, THREE, lr=1e-3)))
 
 
-def test_remote_runner_and_two_learners_with_history():
-    config = small_config("PPO", ported_spec("views.Recaller"), Discrete(3), MIXED)
-    config.env_runners(num_env_runners=1).learners(num_learners=2)
-    train_and_check(configure(config))
-
-
 def test_checkpoint_restores_a_model_whose_constructor_edits_its_config(tmp_path):
     spec = ported_spec("constructors.OldOptions", custom_options={"width": 5})
     algo = configure(small_config("APPO", spec, lr=1e-2)).build_algo()

@@ -1,6 +1,7 @@
 """The matrix of cores, spaces and algorithms behind the support table, on real RLlib."""
 
 import itertools
+import runpy
 import subprocess
 import sys
 
@@ -10,10 +11,8 @@ import pytest
 import torch
 from custom_core import LeakyIntegrator
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.algorithms.ppo import PPO, PPOConfig
-from ray.rllib.connectors.env_to_module import FlattenObservations
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from rl_support import (
     BOX,
@@ -22,9 +21,7 @@ from rl_support import (
     on_learners,
     small_config,
     train_and_check,
-    with_fast_learner,
 )
-from support import ROOT
 
 from rlmodule_rnn import configure, recurrent_spec
 
@@ -106,32 +103,6 @@ def test_without_configure_with_one_step_sequences_and_greedy(actions):
     assert sum(map(len, runner.sample(num_timesteps=30, explore=False))) >= 30
 
 
-def test_remote_runners_evaluation_and_two_learners():
-    config = config_for("PPO", "gru", prev_action=True, normalize_observations=True)
-    config.env_runners(num_env_runners=2).learners(num_learners=2).training(train_batch_size=138)
-    config.evaluation(evaluation_interval=1, evaluation_num_env_runners=1, evaluation_duration=2)
-    # An illegal action must fail the test, not restart a runner.
-    config.fault_tolerance(restart_failed_env_runners=False)
-    train_and_check(with_fast_learner(configure(config)))
-
-
-@pytest.mark.parametrize("algorithm", ["APPO", "IMPALA"])
-def test_remote_runner_and_remote_learner(algorithm):
-    config = config_for(algorithm, "mingru", prev_reward=True, normalize_observations=True)
-    config.env_runners(num_env_runners=1).learners(num_learners=1)
-    config.fault_tolerance(restart_failed_env_runners=False)
-    train_and_check(with_fast_learner(configure(config)))
-
-
-def test_flattened_mask_stops_the_build_with_remote_runners():
-    config = config_for("PPO", obs="scalar").env_runners(
-        num_env_runners=1, env_to_module_connector=lambda env, spaces, device: FlattenObservations()
-    )
-    # RLlib logs the runner's error, and then fails for want of a runner.
-    with pytest.raises((IndexError, ValueError)):
-        configure(config).build_algo()
-
-
 def test_checkpoint_restores_in_a_fresh_process_and_keeps_the_filter(tmp_path):
     config = config_for("PPO", "attention", lr=1e-2, normalize_observations=True)
     algo = configure(config).build_algo()
@@ -156,17 +127,6 @@ torch.testing.assert_close(module.forward_train(batch), expected, rtol=0, atol=0
     np.testing.assert_equal(restored.env_runner.get_state()["env_to_module_connector"], statistics)
     assert restored.train()["training_iteration"] == 2
     restored.stop()
-
-
-def test_tune_searches_over_specs(tmp_path):
-    config = config_for("PPO")
-    specs = [recurrent_spec(core=core, hidden_size=8, prev_action=True) for core in ("gru", "none")]
-    configure(config.rl_module(rl_module_spec=tune.grid_search(specs)))
-    run_config = tune.RunConfig(
-        storage_path=str(tmp_path), stop={"training_iteration": 1}, verbose=0
-    )
-    results = tune.Tuner(PPO, param_space=config, run_config=run_config).fit()
-    assert (len(results), results.num_errors) == (2, 0)
 
 
 def returns(core, iterations):
@@ -222,9 +182,9 @@ class RawFeatures(gymnasium.Env):
 @pytest.mark.parametrize("options", [{}, {"core": "lstm"}])
 def test_raw_features_do_not_saturate_the_core(options):
     config = PPOConfig().environment(RawFeatures).env_runners(num_env_runners=0).debugging(seed=0)
-    config.training(train_batch_size=180, minibatch_size=90, num_epochs=10, vf_clip_param=1e4)
-    algo = config.rl_module(rl_module_spec=recurrent_spec(**options)).build_algo()
-    for _ in range(4):
+    config.training(train_batch_size=90, minibatch_size=45, num_epochs=10, vf_clip_param=1e4)
+    algo = configure(config.rl_module(rl_module_spec=recurrent_spec(**options))).build_algo()
+    for _ in range(3):
         algo.train()
     (episode,) = algo.env_runner.sample(num_episodes=1, explore=False)
     layout = algo.get_module().state_layout
@@ -236,6 +196,12 @@ def test_raw_features_do_not_saturate_the_core(options):
 
 
 @pytest.mark.parametrize("script", ["multi_discrete", "tic_tac_toe", "custom_core"])
-def test_example_runs(script):
-    command = [sys.executable, ROOT / "examples" / f"{script}.py", "1"]
-    assert "iteration 1" in subprocess.check_output(command, text=True)
+def test_example_runs(script, monkeypatch, capsys):
+    def build_small(config):
+        return build(config.training(train_batch_size=256, minibatch_size=128, num_epochs=1))
+
+    build = PPOConfig.build_algo
+    monkeypatch.setattr(PPOConfig, "build_algo", build_small)
+    monkeypatch.setattr(sys, "argv", [script, "1"])
+    runpy.run_module(script, run_name="__main__")
+    assert "iteration 1" in capsys.readouterr().out

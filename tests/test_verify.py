@@ -267,7 +267,7 @@ def test_equal_outputs_do_not_excuse_a_file_that_cannot_be_imported(project):
 
 @pytest.mark.parametrize("part", ["", "family"])
 def test_copy_is_verified_against_the_folder_it_came_from(project, part):
-    shutil.copytree(FIXTURES / "zoo", project / "old")
+    shutil.copytree(FIXTURES / "zoo/family", project / "old/family")
     assert migrate(project / "old" / part, "--out", "new").status == 0
     shutil.rmtree(project / "new" / ".migrate")
     command = ("verify", "new", "--legacy", project / "old" / part, "--class", "ScaledLeaf")

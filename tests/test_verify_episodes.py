@@ -202,14 +202,18 @@ def test_emitted_test_stands_alone_and_can_fail(ported, tmp_path):
         builtins.__import__ = guarded
     """
     write(moved, {"tests/conftest.py": without_the_old_stack})
-    result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q"], cwd=moved, capture_output=True, text=True
-    )
+    # One process, since most of the time goes into imports.
+    before_and_after_an_edit = """
+import pathlib, sys, pytest
+assert pytest.main(["-q"]) == 0
+source = pathlib.Path("views.py")
+source.write_text(source.read_text().replace("self.gru(x.view", "self.gru(1.01 * x.view"))
+del sys.modules["views"]
+sys.exit(pytest.main(["-q"]))
+"""
+    command = [sys.executable, "-c", before_and_after_an_edit]
+    result = subprocess.run(command, cwd=moved, capture_output=True, text=True)
     assert "1 passed" in result.stdout, result.stdout
-    edit(moved / "views.py", "y, h = self.gru(x.view", "y, h = self.gru(1.01 * x.view")
-    result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q"], cwd=moved, capture_output=True, text=True
-    )
     assert (result.returncode, "Recaller differs from its recording" in result.stdout) == (1, True)
 
 
