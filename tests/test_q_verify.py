@@ -81,8 +81,10 @@ def test_planted_fault_is_caught(verified, monkeypatch, name, owner, member, fau
 
 def test_class_that_two_algorithms_use_is_checked_under_both(project):
     script = "from net import Net\nfrom ray import tune\n"
-    script += "tune.run('PPO', config={'model': {'custom_model': Net}})\n"
-    script += "tune.run('DQN', config={'model': {'custom_model': Net}, 'hiddens': [3]})\n"
+    script += "import argparse\nparser = argparse.ArgumentParser()\n"
+    script += "parser.add_argument('--run', default='PPO')\nrun = parser.parse_args().run\n"
+    script += "own = {'hiddens': [3], 'dueling': False} if run == 'DQN' else {}\n"
+    script += "tune.run(run, config={'model': {'custom_model': Net}, **own})\n"
     write(project, {"net.py": MODEL, "train.py": script})
     assert migrate(project).status == 0
     edit(project / "net.py", "[:, 0]", "[:, 1]")

@@ -97,7 +97,16 @@ def _in_code(survey: Survey, family: Family) -> Iterator[tuple[Class | None, Run
         for config in handover.configs:
             for chosen, models in _models_of(config):
                 for cls in _classes(survey, chosen, family.algorithms):
-                    yield cls, _run(survey, family, handover, config, models)
+                    for algorithm in _algorithms(family, config):
+                        yield cls, _run(survey, algorithm, handover, config, models)
+
+
+def _algorithms(family: Family, config: Table) -> list[str]:
+    """The likeliest, and DQN where a script that takes any algorithm has settings for it."""
+    found = (config.algorithms - {ANY}) or family.algorithms
+    others = found - known.Q_LEARNING
+    may_be_dqn = others != found or config.known("dueling") or config.known("double_q")
+    return [*sorted(others - {ANY} if may_be_dqn else others)[:1], *["DQN"] * bool(may_be_dqn)]
 
 
 def _classes(survey: Survey, chosen: Values, algorithms: Set[str]) -> Sequence[Class | None]:
@@ -146,7 +155,7 @@ def _tables(config: Table, key: str) -> list[Table]:
 
 
 def _run(
-    survey: Survey, family: Family, handover: Handover, config: Table, models: list[Table]
+    survey: Survey, algorithm: str, handover: Handover, config: Table, models: list[Table]
 ) -> Run:
     run = Run(handover.source.path, handover.place.lineno, {}, {})
     for model in models:
@@ -162,8 +171,7 @@ def _run(
         "exploration_config",
     )
     given = {key: plain_data(_latest(config, key)) for key in keys}
-    algorithms = (config.algorithms - {ANY}) or family.algorithms
-    _complete(run, given, min(algorithms))
+    _complete(run, given, algorithm)
     _set_env(survey, run, handover.env or _latest(config, "env"))
     return run
 
