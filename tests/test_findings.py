@@ -224,6 +224,23 @@ def test_no_false_alarm(project, source):
         ),
         ("PPO({}).workers", "M514", "workers"),
         (
+            "import pettingzoo\nclass E(pettingzoo.AECEnv):\n  def reset(self): pass",
+            "M211",
+            "no seed",
+        ),
+        (
+            "from pettingzoo import AECEnv\nclass E(AECEnv):\n  def last(self): return 1, 2, 3, 4",
+            "M211",
+            "last returns four",
+        ),
+        (
+            callbacks("on_episode_step(self, *, episode, **kwargs)").replace(
+                "print()", "episode.seen = episode._agent_to_last_info"
+            ),
+            "M512",
+            "episode._agent_to_last_info, episode.seen",
+        ),
+        (
             "from ray.rllib.evaluation.rollout_worker import RolloutWorker as W\nW(1)",
             "M208",
             "W is",

@@ -21,6 +21,7 @@ _OLD_CODE = re.compile(
     r"ray\.rllib|rllib (train|rollout|evaluate)|custom_model|episode_reward_|sgd_|\.rollouts\("
     r"|Trainer\(|\.compute_\w*actions?\(|\.get_policy\(|tune\.(run|Tuner)|\.(build|restore)\("
 )
+_ENV_BASE = re.compile(r"(gym|gymnasium|pettingzoo)\..*(Env|Wrapper)$")
 _IN_SPACE = re.compile(r"(\w+) in self\.observation_space|self\.observation_space\.contains\((\w+)")
 _MAKE_FLOAT64 = {"np.zeros", "np.ones", "np.empty", "np.random.rand", "np.random.random"}
 
@@ -34,7 +35,7 @@ def check(survey: Survey) -> Iterator[Finding]:
         if any(map(_is_distribution, of_ray)):
             message = f"{cls.name} is an old-stack action distribution"
             yield Finding(cls.source.path, cls.node.lineno, codes.ACTION_DISTRIBUTION, message)
-        is_env = any(re.match(r"gym(nasium)?\..*(Env|Wrapper)$", name) for name in cls.externals)
+        is_env = any(map(_ENV_BASE.match, cls.externals))
         if is_multi_agent(cls) or (is_env and cls.source in used):
             yield from _old_interface(cls)
             yield from _wide_observations(cls)
@@ -60,7 +61,9 @@ def _is_distribution(name: str) -> bool:
 
 
 def _old_interface(cls: Class) -> Iterator[Finding]:
-    reset, step = cls.methods.get("reset"), cls.methods.get("step")
+    # PettingZoo's `last` returns what `step` does elsewhere.
+    in_turns = any(name.endswith(".AECEnv") for name in cls.externals)
+    reset, step = cls.methods.get("reset"), cls.methods.get("last" if in_turns else "step")
     if reset and not reset.args.kwarg:
         if "seed" not in (*parameters(reset), *(arg.arg for arg in reset.args.kwonlyargs)):
             message = f"{cls.name}.reset takes no seed"
@@ -68,7 +71,7 @@ def _old_interface(cls: Class) -> Iterator[Finding]:
             return
     for node, _ in statements(step) if step else ():
         if isinstance(node, ast.Return) and len(getattr(node.value, "elts", ())) == 4:
-            message = f"{cls.name}.step returns four values"
+            message = f"{cls.name}.{'last' if in_turns else 'step'} returns four values"
             yield Finding(cls.source.path, node.lineno, codes.OLD_STYLE_ENV, message)
             return
 

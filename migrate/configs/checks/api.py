@@ -72,7 +72,10 @@ _NEVER_CALLED = {
 _OLD_EPISODE = set(
     "agent_rewards custom_metrics episode_id hist_data last_action_for last_info_for "
     "last_observation_for last_raw_obs_for last_reward_for length media policy_for total_reward "
-    "user_data".split()
+    "user_data _agent_collectors _agent_reward_history _last_infos active_agent_steps "
+    "active_env_steps batch_builder env_id get_agents last_done_for last_extra_action_outs_for "
+    "last_pi_info_for last_terminated_for last_truncated_for policy_map prev_action_for "
+    "prev_reward_for rnn_state_for total_agent_steps total_env_steps worker".split()
 )
 _OLD_ALGORITHM_HOOKS = ("get_default_policy_class", "execution_plan", "_init", "_train")
 
@@ -152,7 +155,7 @@ def _hook_problem(method: Function) -> tuple[str, str] | None:
             f"episode.{node.attr}"
             for node in ast.walk(method)
             if isinstance(node, ast.Attribute)
-            and node.attr in _OLD_EPISODE
+            and _is_old_member(node)
             and getattr(node.value, "id", "") == "episode"
         }
     )
@@ -161,6 +164,12 @@ def _hook_problem(method: Function) -> tuple[str, str] | None:
     if not spec.kwarg and not passed <= taken:
         return codes.CALLBACK_SIGNATURE, "needs **kwargs"
     return None
+
+
+def _is_old_member(node: ast.Attribute) -> bool:
+    """A new episode also takes no attributes of the user's own."""
+    is_own = isinstance(node.ctx, ast.Store) and node.attr != "custom_data"
+    return is_own or node.attr in _OLD_EPISODE or node.attr.startswith("_agent_to_last")
 
 
 def _rejected(call: Call) -> Iterator[Finding]:
