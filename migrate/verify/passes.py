@@ -16,7 +16,8 @@ MASKED = -1e3
 def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
-    torch.manual_seed(seed)
+    # `torch.manual_seed` also formats a stack trace for each kind of device.
+    torch.default_generator.manual_seed(seed)
 
 
 def to_numpy(value: Any) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Imported once by the process that the children fork from."""
 
 import contextlib
+import gc
+import inspect
 import io
 
 with contextlib.redirect_stderr(io.StringIO()):
@@ -10,3 +12,7 @@ with contextlib.redirect_stderr(io.StringIO()):
     import torch._dynamo  # noqa: F401
 
     import rlmodule_rnn  # noqa: F401
+
+# Each of RLlib's connectors calls this, and the first call looks up the file of every module.
+inspect.stack()
+gc.freeze()  # Or a child's collections would walk, and so copy, all that is imported.
