@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -165,6 +166,8 @@ class SlimConv2d(_LayerWithActivation):
 class NoisyLayer(nn.Module):
     """A linear layer with factorised noise, drawn anew at each call, in eval mode too."""
 
+    is_noisy = True
+
     def __init__(
         self, in_size: int, out_size: int, sigma0: float, activation: Any = "relu"
     ) -> None:
@@ -179,11 +182,27 @@ class NoisyLayer(nn.Module):
         self.b = nn.Parameter(torch.zeros(out_size))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        outputs = self._with_noise(inputs) if self.is_noisy else inputs @ self.w + self.b
+        return self.activation(outputs) if self.activation else outputs
+
+    def _with_noise(self, inputs: Tensor) -> Tensor:
         draws = [torch.randn(size).to(inputs.device) for size in (self.in_size, self.out_size)]
         before, after = (x.sign() * x.abs().sqrt() for x in draws)
         weight = self.w + self.sigma_w * torch.outer(before, after)
-        outputs = inputs @ weight + self.b + self.sigma_b * after
-        return self.activation(outputs) if self.activation else outputs
+        return inputs @ weight + self.b + self.sigma_b * after
+
+
+@contextmanager
+def without_noise(module: nn.Module) -> Iterator[None]:
+    """Makes the module's noisy layers use their mean weights, as an export must."""
+    layers = [layer for layer in module.modules() if isinstance(layer, NoisyLayer)]
+    try:
+        for layer in layers:
+            layer.is_noisy = False
+        yield
+    finally:
+        for layer in layers:
+            layer.is_noisy = True
 
 
 class AppendBiasLayer(nn.Module):

@@ -64,6 +64,8 @@ def choose_spaces(
         reason = str(error) if isinstance(error, CannotCheck) else loader.explain(error)
         notes.append(f"Its env, {settings['env']}, was of no use: {reason}")
         chosen = _choose(cls, {**settings, "env": None}, loader, attempt)
+    if notes and chosen.origin == "generic" and "found_env" not in settings:
+        notes.append("Only running it would tell its env. Give --env or --checkpoint to use that.")
     chosen.notes[:0] = notes
     return chosen
 
