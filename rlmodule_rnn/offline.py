@@ -106,6 +106,11 @@ def prepare_offline(config: Any, sequence_lengths: Sequence[Any]) -> bool:
     """
     if config.bc_logstd_coeff:
         raise ValueError("RLlib's new loss crashes on `bc_logstd_coeff`. Remove the setting.")
+    if config.beta and config.lambda_ != 1:
+        raise ValueError(
+            f"With `lambda_={config.lambda_}`, RLlib would take MARWIL's targets from a copy of "
+            "the critic that never learns. Set it to 1."
+        )
     if config.num_learners > 1 and not config.beta:
         # The critic gets no gradient.
         ddp_kwargs = {"find_unused_parameters": True, **config.torch_ddp_kwargs}

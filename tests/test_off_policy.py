@@ -151,7 +151,7 @@ def test_dqn_targets(options, actions, training):
         batch = bench.steps(episode, start, t)
         # With everything allowed, so that the module's own masking is not relied on.
         batch["obs"]["action_mask"] = torch.ones_like(batch["obs"]["action_mask"])
-        return last(network._forward(batch)["action_dist_inputs"], 3)
+        return last(network.compute_q_values(batch)["qf_preds"], 3)
 
     burn_in = training.get("burn_in_len", 0) * online.is_stateful()
     for episode, start, t, discount in bench.transitions(burn_in):

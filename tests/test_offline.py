@@ -121,6 +121,7 @@ def test_each_step_is_trained_once_after_enough_of_its_past(lengths, length, bur
         ({"prelearner_buffer_class": dict}, {}, "whole episodes"),
         ({"burnin_len": 20}, {}, "raise `max_seq_len`"),
         ({"bc_logstd_coeff": 0.1}, {}, "crashes"),
+        ({"beta": 1.0, "lambda_": 0.9}, {}, "never learns"),
         ({}, {"normalize_observations": True}, "rescale the data"),
     ],
 )

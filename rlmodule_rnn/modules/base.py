@@ -13,6 +13,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import (
     TARGET_NETWORK_ACTION_DIST_INPUTS,
     InferenceOnlyAPI,
+    QNetAPI,
     TargetNetworkAPI,
     ValueFunctionAPI,
 )
@@ -66,7 +67,7 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
         module.train(was_training)
 
 
-class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
+class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
     """A TorchRLModule with a target network, Q-learning, strict loading and the history column."""
 
     #: The past steps that `configure` supplies under `HISTORY`.
@@ -130,6 +131,13 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
         if self.learns_q_values:
             return q_learning.train_outputs(self, self._own_target(), batch)
         return self._forward(batch, **kwargs)
+
+    def compute_q_values(self, batch: Batch) -> dict[str, Any]:
+        if not self.learns_q_values:
+            raise ValueError(f"This {type(self).__name__} was not built for DQN.")
+        outputs = dict(self._forward(batch))
+        outputs[QF_PREDS] = outputs.pop(Columns.ACTION_DIST_INPUTS)
+        return outputs
 
     def _own_target(self) -> Any:
         if not self._target_network:

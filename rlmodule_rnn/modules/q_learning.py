@@ -18,7 +18,7 @@ from torch import Tensor
 from rlmodule_rnn.modules.transitions import Transitions
 
 #: Legacy models mask with anything from -1e8 down. No learned value gets that far.
-_MASKED = -1e7
+MASKED = -1e7
 #: DQN's default, for a module that no config has built.
 _EPSILON = ((0, 1.0), (10_000, 0.05))
 
@@ -41,7 +41,7 @@ def add_actions(module: Any, outputs: dict[str, Any], explore: bool, env_steps: 
     if explore:
         epsilon = _epsilon(module.model_config, env_steps)
         best = q.amax(-1, keepdim=True)
-        is_legal = (q >= best + _MASKED) | (q == best)
+        is_legal = (q >= best + MASKED) | (q == best)
         drawn = torch.rand(q.shape, device=q.device).masked_fill(~is_legal, -1).argmax(-1)
         actions = torch.where(torch.rand(actions.shape, device=q.device) < epsilon, drawn, actions)
     outputs[Columns.ACTIONS] = actions + module.first_action
@@ -57,7 +57,7 @@ def train_outputs(module: Any, target: Any, batch: Mapping[str, Any]) -> dict[st
     def next_values(later: dict[str, Any]) -> Tensor:
         q = transitions.aligned(later[Columns.ACTION_DIST_INPUTS])
         # A final observation may allow nothing, and a mask's value is no estimate of a return.
-        return torch.where((q > _MASKED).any(-1, keepdim=True), q, 0.0)
+        return torch.where((q > MASKED).any(-1, keepdim=True), q, 0.0)
 
     with torch.no_grad():
         later = target._forward(following)

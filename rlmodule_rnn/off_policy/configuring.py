@@ -37,7 +37,7 @@ def prepare_replay(config: Any, sequence_lengths: Sequence[Any]) -> None:
 
 def refuse_rainbow(config: Any) -> None:
     """For the library's Q network, which has neither part."""
-    if config.num_atoms > 1 or config.noisy:
+    if config.num_atoms != 1 or config.noisy:
         raise ValueError(
             "`recurrent_q_spec` has no distributional head and no noisy layers. Set "
             "`num_atoms=1` and `noisy=False`; it explores by `epsilon`."
