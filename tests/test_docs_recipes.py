@@ -69,7 +69,7 @@ def test_central_critic_sees_the_partners_same_step_and_the_policy_does_not(capl
 def test_beta_stays_in_bounds():
     learner, agent, _ = trained("beta")
     assert learner.batch[Columns.ACTIONS].abs().max() < 1
-    obs = np.ones(3, np.float32)
+    obs = np.ones(1, np.float32)
     assert agent.act(obs) == agent.act(obs) != agent.act(obs, explore=True)
 
 

@@ -16,7 +16,7 @@ def main(name: str, iterations: int = 10) -> None:
     config = (
         importlib.import_module(f"recipes.{name}")
         .make_config()
-        .env_runners(num_env_runners=0, num_envs_per_env_runner=8)
+        .env_runners(num_env_runners=0, num_envs_per_env_runner=4)
         .training(train_batch_size=1024, minibatch_size=256, num_epochs=4, lr=5e-3)
     )
     algo = configure(config).build_algo()

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import gymnasium
+import numpy as np
 import torch
 from gymnasium.spaces import Box
 from ray.rllib.algorithms.ppo import PPOConfig
@@ -11,6 +13,29 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from torch import Tensor, nn
 
 from rlmodule_rnn.ported import PortedModule
+
+
+class Dose(gymnasium.Env):
+    """Give ten times the amount that is shown."""
+
+    observation_space = Box(0, 1, (1,))
+    action_space = Box(0, 10, (1,))
+
+    def __init__(self, config: Any = None):
+        pass
+
+    def observe(self) -> np.ndarray:
+        self.shown = self.np_random.random(1, np.float32)
+        return self.shown
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        error, self.steps = abs(action[0] / 10 - self.shown[0]), self.steps + 1
+        return self.observe(), (1 - float(error)) / 10, self.steps == 10, False, {}
 
 
 class Beta(Distribution):
@@ -64,9 +89,5 @@ class Bounded(PortedModule):
 
 
 def make_config() -> PPOConfig:
-    return (
-        PPOConfig()
-        .environment("Pendulum-v1")
-        .rl_module(rl_module_spec=RLModuleSpec(module_class=Bounded))
-        .training(gamma=0.9, vf_clip_param=1e4, vf_loss_coeff=0.01)
-    )
+    spec = RLModuleSpec(module_class=Bounded)
+    return PPOConfig().environment(Dose).rl_module(rl_module_spec=spec).training(gamma=0.5)

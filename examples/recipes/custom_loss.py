@@ -55,4 +55,5 @@ def make_config() -> PPOConfig:
         .environment("CartPole-v1")
         .rl_module(rl_module_spec=RLModuleSpec(module_class=Reconstructor))
         .learners(learner_class=WithReconstruction)
+        .training(gamma=0.95, vf_clip_param=1e4, vf_loss_coeff=0.01)
     )
