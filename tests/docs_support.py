@@ -80,7 +80,10 @@ def tiny(config):
     config.evaluation(evaluation_num_env_runners=0)
     config.reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=0)
     config.training(train_batch_size_per_learner=64).debugging(seed=0)
-    if config.minibatch_size:
+    if hasattr(config, "num_steps_sampled_before_learning_starts"):
+        config.training(num_steps_sampled_before_learning_starts=22)
+        config.reporting(min_sample_timesteps_per_iteration=24)
+    elif config.minibatch_size:
         config.training(minibatch_size=64, num_epochs=1)
     return config
 
