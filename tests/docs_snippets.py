@@ -128,6 +128,8 @@ def completed(snippet, needs_model=False):
                 template = re.sub(
                     r"gru = nn.GRU(.*), batch_first=True", r"cell = nn.GRUCell\1", template
                 )
+            if "use_lstm" in snippet:
+                template = template.replace("16, num_outputs", "16, 1")
             _fill(cls, ast.parse(template).body)
     text = ast.unparse(module) + "\n"
     used = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}

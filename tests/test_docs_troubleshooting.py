@@ -10,6 +10,7 @@ import torch
 from docs_support import PAGES, old_policy, tiny
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
@@ -89,7 +90,7 @@ class Plain(TorchRLModule, ValueFunctionAPI):
 
     def setup(self):
         self.gru, self.head = nn.GRU(4, 8, batch_first=True), nn.Linear(8, 4)
-        self.seen = []
+        self.action_dist_cls, self.seen = self.model_config.get("distribution"), []
 
     def get_initial_state(self):
         return {"h": torch.zeros(8)}
@@ -119,11 +120,15 @@ class Lenient(NoiseEnv):
         pass
 
 
-def one_update(**faults):
+def log_mask(logits, mask, module):
+    return logits + torch.log(mask)
+
+
+def one_update(env=Lenient, lr=1e-4, **faults):
     """The learner's KL and module, and whether the layers under the logits moved."""
     spec = RLModuleSpec(Plain, model_config={"max_seq_len": 7, **faults})
-    config = PPOConfig().environment(Lenient, env_config={"spaces": (MASKED, THREE)})
-    algo = tiny(config).rl_module(rl_module_spec=spec).build_algo()
+    config = PPOConfig().environment(env, env_config={"spaces": (MASKED, THREE)})
+    algo = tiny(config).training(lr=lr, num_epochs=2).rl_module(rl_module_spec=spec).build_algo()
     try:
         module = algo.learner_group._learner.module["default_policy"]
         before = module.gru.weight_ih_l0.clone()
@@ -147,7 +152,7 @@ def test_seq_lens_are_only_in_training(healthy):
 
 
 def test_policy_that_never_moves(healthy):
-    kl, _, moved = one_update(mask=lambda logits, mask, module: logits + torch.log(mask))
+    kl, _, moved = one_update(mask=log_mask)
     assert (np.isfinite(kl), moved) == (True, False)
     assert (np.isfinite(healthy[0]), healthy[2]) == (True, True)
 
@@ -158,6 +163,37 @@ def test_kl_is_infinite_where_training_masks_more():
         return finite_mask(logits, mask * torch.tensor([1, 1, not module.training]), module)
 
     assert one_update(mask=stale)[0] == np.inf
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_kl_is_infinite_after_too_large_an_update():
+    def large(logits, mask, module):
+        return 300 * logits
+
+    assert one_update(lr=0.1, mask=large)[0] == np.inf
+    assert np.isfinite(one_update(lr=1e-4, mask=large)[0])
+
+
+class OwnKL(TorchCategorical):
+    def kl(self, other):
+        return (self._dist.probs * (self._dist.logits - other._dist.logits)).sum(-1)
+
+
+@pytest.mark.usefixtures("local_ray")
+@pytest.mark.parametrize("apply", [log_mask, finite_mask])
+def test_kl_is_nan_with_minus_infinity(apply):
+    def without_the_last(logits, mask, module):
+        return apply(logits, torch.tensor([1.0, 1, 0]), module)
+
+    kl = one_update(mask=without_the_last, distribution=OwnKL)[0]
+    assert np.isnan(kl) == (apply is log_mask)
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_last_observation_allows_nothing():
+    with raises("probability tensor contains either `inf`, `nan` or element < 0"):
+        one_update(NoiseEnv, mask=log_mask)
+    assert one_update(NoiseEnv)[2]
 
 
 class Wide(PortedModule):

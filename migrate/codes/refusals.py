@@ -31,7 +31,7 @@ BUILT_IN_MEMORY = rule(
     class Net(TorchModelV2, nn.Module):
         def __init__(self, obs_space, action_space, num_outputs, model_config, name):
             ...
-            self.num_outputs = 16  # The width of the features, which the LSTM reads.
+            self.num_outputs = 16  # It is given as None. Set the width of the features.
 
         def forward(self, input_dict, state, seq_lens):
             return self.body(input_dict["obs_flat"]), state
