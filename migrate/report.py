@@ -159,6 +159,7 @@ class Report:
         findings = sorted(findings, key=lambda finding: not finding.rule.silent)
         self.document["findings"] = [
             {**asdict(f), **_place(f.path, f.line), "level": f.rule.level.value, "fix": f.rule.fix}
+            | ({"recipe": f.rule.recipe_page} if f.rule.recipe else {})
             for f in findings
         ]
         for code in sorted({f.code for f in findings}, key=lambda c: (not RULES[c].silent, c)):

@@ -1,11 +1,15 @@
 """Follows the upgrade guide word for word."""
 
+import os
 import re
+import sys
+from unittest import mock
 
+import demo
 import pytest
 from docs_support import PAGES, assert_output_is, blocks, commands, copy_example, run_migrate
 from script_support import run_script
-from support import edit
+from support import edit, run
 
 from rlmodule_rnn import Agent
 
@@ -54,3 +58,26 @@ def test_guide(project, capsys):
     first, *_, last = numbers(printed["train.py"])
     assert 0.6 < first < last  # From scratch, the first would be 0.33.
     assert Agent.from_checkpoint("trained").act(0) in range(3)
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_demo(project, capsys):
+    """With its commands in this process, and the tests' Ray."""
+
+    def migrate(folder, arguments):
+        os.chdir(folder)
+        return run(*arguments.split()).status
+
+    with (
+        mock.patch.object(demo, "migrate", migrate),
+        mock.patch.object(demo, "logging"),
+        mock.patch.object(sys, "path", list(sys.path)),
+        mock.patch.multiple("ray", init=mock.DEFAULT, shutdown=mock.DEFAULT),
+    ):
+        try:
+            assert demo.main() == 0
+        finally:
+            os.chdir(project)
+            for name in ("envs", "models", "models.scout", "train"):
+                sys.modules.pop(name, None)
+    assert "score 0.998" in capsys.readouterr().out

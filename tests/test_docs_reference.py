@@ -139,7 +139,7 @@ class Recorder(TorchRLModule, ValueFunctionAPI):
         return {"h": torch.zeros(2)}
 
     def _forward(self, batch, **kwargs):
-        self.batches[self.training] = batch
+        self.batches["loss_mask" in batch] = batch
         logits = self.out[1:].expand(*batch["obs"][0].shape, 3)
         return {"action_dist_inputs": logits, "state_out": batch["state_in"]}
 

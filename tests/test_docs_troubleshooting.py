@@ -3,25 +3,28 @@
 The causes that have a code are also run by test_docs_codes.py.
 """
 
+import copy
+
 import docs_snippets as snippets
 import numpy as np
 import pytest
 import torch
 from docs_support import PAGES, old_policy, tiny
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, flatten
+from old_checkpoints import FILTER_SPACES, converted, old
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from recipes.central_critic import Signs
-from rl_support import BOX, THREE, NoiseEnv
+from rl_support import BOX, THREE, NoiseEnv, weights_of
 from torch import nn
 
 from migrate.codes import RULES
-from rlmodule_rnn import configure
+from rlmodule_rnn import Agent, configure
 from rlmodule_rnn.ported import PortedModule
 
 PAGE = PAGES["docs/troubleshooting.md"]
@@ -160,7 +163,7 @@ def test_policy_that_never_moves(healthy):
 @pytest.mark.usefixtures("local_ray")
 def test_kl_is_infinite_where_training_masks_more():
     def stale(logits, mask, module):
-        return finite_mask(logits, mask * torch.tensor([1, 1, not module.training]), module)
+        return finite_mask(logits, mask * torch.tensor([1, 1, module.seen[-1] is None]), module)
 
     assert one_update(mask=stale)[0] == np.inf
 
@@ -194,6 +197,29 @@ def test_last_observation_allows_nothing():
     with raises("probability tensor contains either `inf`, `nan` or element < 0"):
         one_update(NoiseEnv, mask=log_mask)
     assert one_update(NoiseEnv)[2]
+
+
+def test_same_action_without_the_filter():
+    folder = converted("2.9.3", "filter")
+    module = RLModule.from_checkpoint(str(folder / "default_policy"))
+    space = copy.deepcopy(FILTER_SPACES[0])
+    space.seed(0)
+    observations = [space.sample() for _ in range(40)]
+    raw = torch.tensor(np.stack([flatten(space, obs) for obs in observations])).float()
+    logits = module.forward_inference({"obs": raw})["action_dist_inputs"]
+    greedy = module.get_inference_action_dist_cls().from_logits(logits).to_deterministic().sample()
+    agent = Agent.from_checkpoint(folder)
+    assert len(greedy.unique(dim=0)) == 1 < len({tuple(agent.act(obs)) for obs in observations})
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_restoring_an_old_checkpoint_loads_nothing():
+    config = PPOConfig().environment("CartPole-v1").rl_module(model_config={"fcnet_hiddens": [8]})
+    algo = tiny(config).build_algo()
+    before = weights_of(algo).copy()
+    algo.restore(str(old("2.61.0", "filter")))
+    assert (algo.iteration, np.array_equal(weights_of(algo), before)) == (2, True)
+    algo.stop()
 
 
 class Wide(PortedModule):

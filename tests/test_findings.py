@@ -282,6 +282,12 @@ def test_todo_never_lands_inside_a_string_or_after_a_backslash(project):
     )
 
 
+def test_finding_points_to_its_recipe(project):
+    write(project, {"net.py": CASES["M201"]})
+    assert "docs/recipes/custom-loss.md" in run(".").out
+    assert migrate(".").json["findings"][0]["recipe"] == "docs/recipes/custom-loss.md"
+
+
 def test_finding_can_be_accepted(project):
     write(project, {"net.py": CASES["M201"]})
     assert migrate(".", "--ignore", "M2").status == 0

@@ -17,5 +17,5 @@ def explanation(rule: Rule) -> str:
         f"After:\n\n```python\n{rule.after}\n```",
     ]
     if rule.recipe:
-        parts.append(f"A recipe that runs: {rule.recipe_page}")
+        parts.append(f"The repository has a recipe that runs: {rule.recipe_page}")
     return "\n\n".join(parts)
