@@ -169,6 +169,19 @@ def test_agent_and_export_take_the_best_legal_action(tmp_path):
     assert session.run(["action"], inputs)[0].tolist() == best
 
 
+def test_noisy_heads_are_exported_with_their_mean_weights(tmp_path):
+    module, obs = module_of(dqn_config("Tower", hiddens=[5], noisy=True)), observations(3)
+    agent = Agent(module)
+    agent.export_onnx(tmp_path / "noisy.onnx")
+    assert len({agent.act(obs[0]) for _ in range(20)}) > 1
+    quiet = {key: x * ("sigma" not in key) for key, x in module.state_dict().items()}
+    module.load_state_dict(quiet)
+    inputs = {f"obs.{key}": x for key, x in stacked(obs).items()}
+    (found,) = onnxruntime.InferenceSession(tmp_path / "noisy.onnx").run(["logits"], inputs)
+    expected = module.forward_inference({"obs": tensors(obs)})[Q]
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
+
+
 def test_dqn_model_is_a_policy_under_ppo_as_it_was():
     spec = RLModuleSpec(q_port("Shopper"), Shop.observation_space, Shop.action_space)
     module = spec.build()

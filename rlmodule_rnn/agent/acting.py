@@ -16,6 +16,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from rlmodule_rnn.agent import loading, saved
 from rlmodule_rnn.agent.observations import ObservationReader
 from rlmodule_rnn.agent.seat import Seat
+from rlmodule_rnn.ported.layers import without_noise
 from rlmodule_rnn.spaces import nest_values
 
 PolicyChoice = str | Mapping[Any, str] | Callable[[Any], str] | None
@@ -146,7 +147,9 @@ class Agent:
             )
         step = self._policies.steps[self._known(self._policy_of(agent_id))]
         reader = ObservationReader(step.scaling.space)
-        write_onnx(step, Path(path), None if observations is None else reader.many(observations))
+        examples = None if observations is None else reader.many(observations)
+        with without_noise(step.module):
+            write_onnx(step, Path(path), examples)
 
     def _new_seat(self, agent_id: Any) -> Seat:
         name = self._known(self._policy_of(agent_id))
