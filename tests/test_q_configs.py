@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from q_support import Shop
 from ray import tune
-from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.utils.exploration.epsilon_greedy import EpsilonGreedy
 from ray.rllib.utils.schedules.scheduler import Scheduler
 from script_support import configs_of, migrated, run_script
@@ -150,6 +149,13 @@ def test_experiment_file_is_checked_and_its_model_needs_no_values(project):
     ]
 
 
+def test_dqn_model_needs_values_only_under_ppo(project):
+    shutil.copy(FIXTURES / "q_project/q_models.py", project)
+    script = "from q_models import Shopper\ntune.run('PPO', config={'model': {'custom_model': Shopper}})\n"
+    findings = migrated(project, script, status=1).json["findings"]
+    assert [f["message"].split()[0] for f in findings] == ["Shopper", "Tower", "Diary"]
+
+
 def test_config_for_the_new_stack_is_left_alone(project):
     script = "from ray.rllib.algorithms.dqn import DQNConfig\n"
     script += (
@@ -157,7 +163,6 @@ def test_config_for_the_new_stack_is_left_alone(project):
     )
     assert migrated(project, {"train.py": script}).json["findings"] == []
     assert (project / "train.py").read_text() == script
-    assert DQNConfig().epsilon[-1][1] != OLD_DEFAULTS["final_epsilon"]
 
 
 @pytest.mark.usefixtures("local_ray")

@@ -67,7 +67,7 @@ def test_heads_have_the_old_keys_and_give_the_old_q_values(name, hiddens, duelin
     # Without a layer of its own, or with state, no head had atoms.
     atoms = atoms if (hiddens or noisy) and name != "Diary" else 1
     heads = {"hiddens": hiddens, "dueling": dueling, "noisy": noisy, "num_atoms": atoms}
-    model = {"_disable_preprocessor_api": False, "fcnet_hiddens": [8, 7]}
+    model = {"fcnet_hiddens": [8, 7]}
     assert_same_q_values(name, model, heads | {"v_min": -1.0, "v_max": 4.0})
 
 
@@ -226,3 +226,19 @@ def spec_on(config, cls=BuiltInModel, **model):
 def test_what_cannot_be_right_is_refused(attempt, words):
     with pytest.raises(ValueError, match=words):
         attempt()
+
+
+class Forgetful(PortedModule):
+    def initial_state_list(self):
+        return []
+
+
+class Copycat(PortedModule):
+    def forward(self, input_dict, state, seq_lens):
+        return input_dict["prev_actions"], state
+
+
+def test_only_ports_that_read_earlier_steps_give_up_prioritized_replay():
+    classes = [q_port("Tower"), q_port("Shopper"), Forgetful, q_port("Diary"), Copycat]
+    buffers = [configure(spec_on(DQNConfig(), cls)).replay_buffer_config for cls in classes]
+    assert ["Prioritized" in str(b["type"]) for b in buffers] == [True] * 3 + [False] * 2

@@ -8,7 +8,7 @@ from typing import Any
 
 from migrate.checkpoint.pickles import Opaque
 from migrate.checkpoint.values import Decoder, Unsupported, fields
-from migrate.configs.runs import HEAD_SETTINGS, q_heads_in
+from migrate.configs.q_heads import HEAD_SETTINGS, q_heads_in
 from migrate.configs.table import MODEL_SWITCHES
 from migrate.errors import MigrateError
 

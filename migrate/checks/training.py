@@ -14,6 +14,7 @@ from migrate.analysis.models import Models, is_dqn_model
 from migrate.analysis.names import RENAME_PREFIX, RLMODULE_NAMES
 from migrate.codes import Finding
 from migrate.configs.runs import Run
+from migrate.configs.trace.rllib import ANY
 from migrate.project.classes import UNKNOWN, Class, attributes_of_self, parameters
 from migrate.project.scopes import Function
 
@@ -60,7 +61,7 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
                 message = f"{owner.name}.{old} is now {name}"
                 yield Finding(path, owner.node.lineno, codes.RENAMED, message)
     # A base class may leave the value function to its subclasses.
-    if not any(_has_values(c) or is_dqn_model(c) for c in [cls, *cls.descendants()]):
+    if not any(map(_has_values, [cls, *cls.descendants()])):
         name = "compute_values" if direct_owner(cls, "_forward") else "value_function"
         stub = cls.methods.get(name)
         message = f"{cls.name} has no {name} that returns a value"
@@ -69,8 +70,11 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
 
 def is_only_under_dqn(cls: Class, runs: Mapping[Any, Sequence[Run]]) -> bool:
     """Then nothing asks it for values."""
-    uses = [run for heir in (cls, *cls.descendants()) for run in runs.get(heir.node, ())]
-    return bool(uses) and all(run.q_heads is not None for run in uses)
+    family = [cls, *cls.descendants()]
+    uses = [run for member in family for run in runs.get(member.node, ())]
+    if known := [run for run in uses if run.q_heads is not None or run.algorithm != ANY]:
+        return all(run.q_heads is not None for run in known)
+    return any(map(is_dqn_model, family))
 
 
 def _returns(method: Function) -> list[ast.expr]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from migrate.configs import table as known
 from migrate.configs.families import Family
 from migrate.configs.files.read import DataFile, child, pairs, plain
+from migrate.configs.q_heads import DQN_SETTINGS, HEAD_SETTINGS, first_choice, q_heads_in
 from migrate.configs.survey import Survey
 from migrate.configs.trace.record import Handover
 from migrate.configs.trace.rllib import ANY
@@ -33,10 +34,6 @@ from migrate.project.source import Source
 _SETTINGS = {"observation_filter": str, "normalize_actions": bool, "clip_actions": bool}
 #: On the old stack, where the `model` dict did not say.
 _SHARES_LAYERS = {"PPO": False}
-#: The settings of DQN that shape its heads.
-HEAD_SETTINGS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
-#: A config that has one of these is DQN's, whatever its algorithm is called.
-_OF_DQN = ("hiddens", "dueling", "double_q")
 
 
 @dataclass
@@ -70,21 +67,6 @@ def find_runs(
     for cls, run in found:
         runs.setdefault(cls.node if cls else None, []).append(run)
     return runs
-
-
-def q_heads_in(config: Mapping[str, Any], algorithm: str | None) -> dict[str, Any] | None:
-    """What a config of plain values says of DQN's heads. None if it is not DQN's."""
-    given = {key: _first(value) for key, value in config.items() if value is not ...}
-    if algorithm == "SIMPLEQ":
-        return {"hiddens": [], "dueling": False}
-    is_dqn = algorithm in {*known.Q_LEARNING, "APEX", "APEXDQN"}
-    if not (is_dqn or (algorithm in (None, ANY) and any(key in given for key in _OF_DQN))):
-        return None
-    heads = {key: given[key] for key in HEAD_SETTINGS if key in given}
-    exploration = given.get("exploration_config")
-    if isinstance(exploration, dict) and exploration.get("type") == "ParameterNoise":
-        heads["layer_norm"] = True
-    return heads
 
 
 def plain_data(values: Values) -> Any:
@@ -167,7 +149,7 @@ def _run(
         *known.MODEL_SWITCHES,
         "vf_share_layers",
         *HEAD_SETTINGS,
-        *_OF_DQN,
+        *DQN_SETTINGS,
         "exploration_config",
     )
     given = {key: plain_data(_latest(config, key)) for key in keys}
@@ -187,26 +169,20 @@ def _in_file(survey: Survey, file: DataFile) -> Iterator[tuple[Class | None, Run
         ):
             run = Run(file.path, file.line_of(config.node), {}, {})
             run.unknown = [key for key, value in model.items() if value is ...]
-            run.model_config = {k: _first(v) for k, v in model.items() if v is not ...}
+            run.model_config = {k: first_choice(v) for k, v in model.items() if v is not ...}
             if isinstance(given.get("env_config"), dict):
-                run.env_config = _first(given["env_config"])
+                run.env_config = first_choice(given["env_config"])
             _complete(run, given, config.algorithm or ANY)
-            _set_env(survey, run, (Constant(_first(env)),))
+            _set_env(survey, run, (Constant(first_choice(env)),))
             yield cls, run
-
-
-def _first(value: Any) -> Any:
-    """With the first point of each grid search."""
-    if not isinstance(value, dict):
-        return value
-    if isinstance(points := value.get("grid_search"), list) and points:
-        return _first(points[0])
-    return {key: _first(item) for key, item in value.items()}
 
 
 def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
     run.settings = {k: given[k] for k, kind in _SETTINGS.items() if isinstance(given.get(k), kind)}
-    run.algorithm, run.q_heads = algorithm, q_heads_in(given, algorithm)
+    run.algorithm, run.q_heads = (
+        algorithm,
+        q_heads_in(given, None if algorithm == ANY else algorithm),
+    )
     run.model_config.pop("custom_model", None)
     run.model_config |= {key: True for key in known.MODEL_SWITCHES if given.get(key) is True}
     if isinstance(given.get("vf_share_layers"), bool):

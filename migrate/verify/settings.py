@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from migrate.configs.runs import q_heads_in
+from migrate.configs.q_heads import q_heads_in
 from migrate.configs.table import algorithm_named
 from migrate.errors import MigrateError
 from migrate.project.data import read_mapping, read_tool_table

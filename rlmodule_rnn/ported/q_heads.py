@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -83,7 +84,9 @@ class QHeads:
         try:
             yield
         except RuntimeError as error:
-            if not self.hiddens or str(self.width) not in str(error):
+            if not (
+                self.hiddens and re.search(rf"(size|shape).*(?<!\d){self.width}(?!\d)", str(error))
+            ):
                 raise
             raise ValueError(
                 f"Under DQN with `hiddens={self.hiddens}`, {name} is built with `num_outputs="

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -77,7 +78,8 @@ def at_once(
     heads = model._boundary.q_heads
     if heads is None:
         return _call(model, inputs, with_values, read, lazily)
-    with heads.explaining_width(type(model).__name__):
+    # A failure on longer sequences has other causes, and the boundary handles it.
+    with heads.explaining_width(type(model).__name__) if inputs.shape[1] == 1 else nullcontext():
         own = _call(model, inputs, False, read, lazily)
         q_values, extras = heads.q_values(model, own.logits.flatten(0, 1))
     q_values, extras = map_leaves(lambda x: x.unflatten(0, inputs.shape), (q_values, extras))
