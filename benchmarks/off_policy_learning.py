@@ -36,6 +36,7 @@ from rlmodule_rnn import Agent, configure, recurrent_q_spec, recurrent_sac_spec,
 
 #: Env steps between two updates, and in an iteration.
 ENVS, ITERATION = 8, 1000
+PAST = {"prev_action": True}
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,13 @@ def cue() -> CueAndMask:
 
 
 ROWS = [
-    Row("DQN", "cue and mask", cue, 6),
-    Row("DQN", "late echo", LateEcho, 6, {"burn_in_len": 4, "gamma": 0.5}),
-    Row("SAC", "cue and mask", cue, 6),
-    Row("SAC", "point back", lambda: PointBack({"length": 6}), 8),
-    Row("SAC", "blind pendulum", blind_pendulum, 30, {"tau": 0.02}, {"prev_action": True}),
-    Row("BC", "late echo", LateEcho, 3),
-    Row("MARWIL", "cue and mask", cue, 5, {"moving_average_sqd_adv_norm_start": 0.1}),
+    Row("DQN", "cue and mask", cue, 3),
+    Row("DQN", "late echo", LateEcho, 4, {"burn_in_len": 4, "gamma": 0.5}),
+    Row("SAC", "cue and mask", cue, 3),
+    Row("SAC", "point back", lambda: PointBack({"length": 6}), 4),
+    Row("SAC", "blind pendulum", blind_pendulum, 16, {"tau": 0.05, "gamma": 0.95}, PAST),
+    Row("BC", "late echo", LateEcho, 2),
+    Row("MARWIL", "cue and mask", cue, 4, {"moving_average_sqd_adv_norm_start": 0.1}),
 ]
 
 
@@ -105,7 +106,8 @@ def final_return(row: Row, core: str, seed: int) -> float:
             algo.train()
         agent = Agent(algo)
         algo.stop()
-    return mean_return(agent, row.env(), episodes=100)
+    is_short = row.env is not blind_pendulum
+    return mean_return(agent, row.env(), episodes=200 if is_short else 20)
 
 
 def main() -> None:
