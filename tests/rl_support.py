@@ -253,38 +253,6 @@ def many_agents_config(algorithm, specs, order, obs_space=BOX, action_space=THRE
     )
 
 
-class CueAndMask(gymnasium.Env):
-    """A cue shows at first. Three steps later, one of four actions is right: the legal one of the
-    cue's pair. Return 1 needs memory and the mask; without memory, the best is 0.5."""
-
-    observation_space = spaces.Dict(action_mask=spaces.MultiBinary(4), cue=spaces.Discrete(3))
-    action_space = spaces.Discrete(4)
-
-    def __init__(self, config=None):
-        pass
-
-    def observe(self):
-        self.mask = np.zeros(4, np.int8)
-        self.mask[self.np_random.integers(2, size=2) + np.array([0, 2])] = 1
-        return {"action_mask": self.mask.copy(), "cue": self.cue if self.t == 0 else 2}
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.t, self.cue = 0, int(self.np_random.integers(2))
-        return self.observe(), {}
-
-    def step(self, action):
-        assert self.mask[action], "illegal action"
-        self.t += 1
-        return (
-            self.observe(),
-            float(self.t == 4 and action // 2 == self.cue),
-            self.t == 4,
-            False,
-            {},
-        )
-
-
 def built(obs_space=BOX, action_space=THREE, inference_only=False, kind=recurrent_spec, **options):
     spec = kind(**{"hidden_size": 8, **options})
     spec.observation_space, spec.action_space = obs_space, action_space

@@ -53,7 +53,9 @@ def configs_of(name="train.py"):
     with contextlib.ExitStack() as stack:
         stack.enter_context(
             mock.patch.object(
-                Algorithm, "__init__", lambda self, config, env=None: note(type(self), config, env)
+                Algorithm,
+                "__init__",
+                lambda self, config, env=None, **_: note(type(self), config, env),
             )
         )
         for entry_point in ("run", "Tuner"):

@@ -6,8 +6,9 @@ import gymnasium
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
+from memory_tasks import CueAndMask
 from ray.rllib.algorithms.ppo import PPOConfig
-from rl_support import BOX, THREE, CueAndMask, built, ported_spec
+from rl_support import BOX, THREE, built, ported_spec
 from support import FIXTURES, ROOT, migrate, run, snapshot, write
 
 from migrate.codes import RULES

@@ -11,12 +11,12 @@ import pytest
 import torch
 from custom_core import LeakyIntegrator
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from memory_tasks import CueAndMask
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from rl_support import (
     BOX,
-    CueAndMask,
     batch_for,
     on_learners,
     small_config,
