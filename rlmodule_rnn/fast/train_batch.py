@@ -147,7 +147,9 @@ class BuildTrainBatch(StandIn):
                 raise Unsupported(f"a connector has added {name!r} to the batch")
         if not {Columns.LOSS_MASK, Columns.TERMINATEDS, Columns.TRUNCATEDS} <= batch.keys():
             raise Unsupported("the episodes have no bootstrap steps")
-        by_module = defaultdict(list)
+        # In the order of the first column, as in RLlib.
+        named = (key[2] for key in next(iter(batch.values())) if key[2:])
+        by_module: dict[Any, list[Any]] = defaultdict(list, {name: [] for name in named})
         for own in _agent_episodes(episodes):
             by_module[DEFAULT_MODULE_ID if own.module_id is None else own.module_id].append(own)
         result = {
