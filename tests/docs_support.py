@@ -13,6 +13,8 @@ PAGES = {
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 }
 _BLOCK = re.compile(r"(<!-- generated: .*?<!-- end -->)|^```(\w*)\n(.*?)^```", re.S | re.M)
+#: Measured numbers, Ray's version, and line numbers, which depend on the version of ruff.
+_MAY_DIFFER = re.compile(r"\b\d+(?:\.\d+)+\b|(?<=largest error )\S+|(?<=\.py:)\d+")
 
 
 @dataclass
@@ -44,15 +46,12 @@ def commands(block):
 
 
 def assert_output_is(shown, real):
-    """A line "..." stands for any lines. Measured decimals and Ray's version may differ."""
+    """A line "..." stands for any lines."""
 
     def pattern(line):
-        parts = re.split(r"(?<![\w.])(?:\d+(?:\.\d+)+|\de-\d+)(?![\w])|(?<=error )0\b", line)
-        return (
-            r"(?:.*\n)*?"
-            if line.strip() == "..."
-            else r"[\d.e-]+".join(map(re.escape, parts)) + "\n"
-        )
+        if line.strip() == "...":
+            return r"(?:.*\n)*?"
+        return r"[\d.e-]+".join(map(re.escape, _MAY_DIFFER.split(line))) + "\n"
 
     expected = "".join(map(pattern, shown.strip("\n").splitlines()))
     assert re.fullmatch(expected, real.strip("\n") + "\n"), f"The real output is:\n{real}"

@@ -1,5 +1,6 @@
 """Follows the upgrade guide word for word."""
 
+import ast
 import os
 import re
 import sys
@@ -41,7 +42,8 @@ def test_guide(project, capsys):
         elif header.startswith("# New "):
             (project / header.removeprefix("# New ")).write_text(code)
         elif block.language == "python":
-            assert code in (project / header.removeprefix("# ")).read_text()
+            written = (project / header.removeprefix("# ")).read_text()
+            assert ast.unparse(ast.parse(code)) in ast.unparse(ast.parse(written))
         else:
             for words, shown in commands(block):
                 if words[0] == "migrate":
