@@ -127,9 +127,9 @@ def log_mask(logits, mask, module):
     return logits + torch.log(mask)
 
 
-def one_update(env=Lenient, lr=1e-4, **faults):
+def one_update(env=Lenient, lr=1e-4, cls=Plain, **faults):
     """The learner's KL and module, and whether the layers under the logits moved."""
-    spec = RLModuleSpec(Plain, model_config={"max_seq_len": 7, **faults})
+    spec = RLModuleSpec(cls, model_config={"max_seq_len": 7, **faults})
     config = PPOConfig().environment(env, env_config={"spaces": (MASKED, THREE)})
     algo = tiny(config).training(lr=lr, num_epochs=2).rl_module(rl_module_spec=spec).build_algo()
     try:
@@ -158,6 +158,20 @@ def test_policy_that_never_moves(healthy):
     kl, _, moved = one_update(mask=log_mask)
     assert (np.isfinite(kl), moved) == (True, False)
     assert (np.isfinite(healthy[0]), healthy[2]) == (True, True)
+
+
+@pytest.mark.usefixtures("local_ray")
+@pytest.mark.parametrize("container", [list, nn.ModuleList])
+def test_layers_in_a_plain_list_never_move(container):
+    class Listed(Plain):
+        def setup(self):
+            super().setup()
+            self.layers = container([nn.Linear(3, 3)])
+            self.first = self.layers[0].weight.detach().clone()
+
+    _, algo, _ = one_update(cls=Listed, mask=lambda logits, mask, module: module.layers[0](logits))
+    module = algo.learner_group._learner.module["default_policy"]
+    assert torch.equal(module.layers[0].weight, module.first) == (container is list)
 
 
 @pytest.mark.usefixtures("local_ray")
