@@ -482,6 +482,7 @@ def with_spec(config, spec):
         (lambda: config_for("DQN", training={"num_atoms": 51}), "num_atoms=1"),
         (lambda: config_for("DQN", training={"noisy": True}), "noisy=False"),
         (lambda: for_many(config_for("DQN")), "multi-agent replay"),
+        (lambda: for_many(config_for("SAC", core="none")).learners(num_learners=2), "mix up"),
         (lambda: config_for("SAC", training={"target_entropy": -1}), "between 0 and 1.10"),
         (lambda: config_for("SAC", training={"target_entropy": 1.2}), "cannot be reached"),
         (lambda: config_for("SAC", BOX, WIDE).environment(normalize_actions=False), "rescales"),

@@ -62,3 +62,19 @@ def test_dropout_is_off_in_rollouts_and_on_in_training(inference_only):
     assert not varies(module.forward_inference)
     assert not varies(module.forward_exploration)
     assert inference_only or varies(module.eval().forward_train)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("step", [1, -1])
+def test_several_learners_run_the_modules_in_one_order(step, fast):
+    names = ["policy0", "policy1"]
+    config = many_agents("together", spec(), spec()).learners(num_learners=2)
+    # Whichever agent this process happens to take first, one of the two mappings is against it.
+    config.multi_agent(policy_mapping_fn=lambda agent, *_, **__: names[::step][agent == "a"])
+    runner = runner_for(config, fast)
+    learner = config.learners(num_learners=0).learner_class(
+        config=config, module_spec=config.get_multi_rl_module_spec(spaces=runner.get_spaces())
+    )
+    learner.build()
+    batch = learner._make_batch_if_necessary(TrainingData(episodes=runner.sample()))
+    assert list(batch.policy_batches) == names

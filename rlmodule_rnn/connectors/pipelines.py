@@ -19,6 +19,7 @@ from rlmodule_rnn._ray.value_targets import NEED_MENDING, MendValueTargets
 from rlmodule_rnn.connectors.filters import NormalizeObservations
 from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining
 from rlmodule_rnn.connectors.mask_check import CheckMasks
+from rlmodule_rnn.connectors.module_order import OrderModules
 from rlmodule_rnn.connectors.pieces import NumberSteps, SeparatePieces
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.connectors.turns import NoteStates, RefuseTurns, RestoreStates
@@ -110,5 +111,7 @@ class TrainingConnectors(_Factory):
             yield NumberSteps()
         if self.needs.multi_agent:
             yield RestoreStates()
+        if self.needs.multi_agent and self.needs.several_learners:
+            yield OrderModules()
         if self.needs.estimates_advantages and NEED_MENDING:
             yield MendValueTargets()

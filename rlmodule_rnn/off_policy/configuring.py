@@ -26,6 +26,11 @@ _FOR_MANY = "MultiAgent"
 def prepare_replay(config: Any, sequence_lengths: Sequence[Any]) -> None:
     """`sequence_lengths` has the `max_seq_len` of each module that reads earlier steps."""
     is_sac = isinstance(config, SACConfig)
+    if config.is_multi_agent and config.num_learners > 1:
+        raise ValueError(
+            "With many agents, RLlib's replay gives each learner other modules, whose gradients "
+            "they would mix up. Use `num_learners=0` or 1."
+        )
     if sequence_lengths:
         _refuse_unfit_for_sequences(config, sequence_lengths)
         _set_sequence_length(config, sequence_lengths[0])
