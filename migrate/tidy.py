@@ -12,6 +12,7 @@ from pathlib import Path
 from migrate.project.index import Project
 
 _TODO = b"# TODO(migrate"
+_PRAGMA = b"# noqa: E501  "
 
 
 @cache
@@ -84,7 +85,7 @@ def _with_pragmas(path: Path, data: bytes) -> bytes:
     lines = data.splitlines(keepends=True)
     for index, line in enumerate(lines):
         if line not in kept and line.find(b"#") == line.find(_TODO):
-            lines[index] = line.replace(_TODO, b"# noqa: E501  " + _TODO, 1)
+            lines[index] = line.replace(_TODO, _PRAGMA + _TODO, 1)
     return b"".join(lines)
 
 
@@ -97,11 +98,11 @@ def _with_excuses(path: Path, data: bytes) -> bytes:
             broken.setdefault(violation["location"]["row"] - 1, set()).add(violation["code"])
     lines = data.splitlines(keepends=True)
     for index, rules in broken.items():
-        code = lines[index].rstrip(b"\r\n")
-        if b"# noqa: E501  " + _TODO in code:
-            listed = ", ".join(sorted({"E501", *rules})).encode()
-            lines[index] = lines[index].replace(b"# noqa: E501", b"# noqa: " + listed)
-        elif _TODO in code and b"# noqa" not in code:
-            excuse = f"  # noqa: {', '.join(sorted(rules))}".encode()
-            lines[index] = code + excuse + lines[index][len(code) :]
+        line = lines[index]
+        if _PRAGMA + _TODO in line:
+            line, rules = line.replace(_PRAGMA, b""), {"E501", *rules}
+        if b"# noqa" not in line:
+            # In front, where every ruff leaves the whole comment out of the line's length.
+            excuse = f"# noqa: {', '.join(sorted(rules))}  ".encode()
+            lines[index] = line.replace(_TODO, excuse + _TODO, 1)
     return b"".join(lines)
