@@ -10,11 +10,16 @@ import time
 from types import SimpleNamespace
 from unittest import mock
 
+os.environ["OMP_NUM_THREADS"] = "1"  # Before NumPy reads it.
+
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from support import FIXTURES, migrate
 
-os.environ["OMP_NUM_THREADS"] = "1"
+if np.__version__.startswith("1."):
+    # The stored checkpoints were pickled under NumPy 2.
+    sys.modules["numpy._core.numeric"] = np.core.numeric
 settings.register_profile(
     "seeded",
     derandomize=True,
