@@ -56,7 +56,7 @@ def cue() -> CueAndMask:
 
 ROWS = [
     Row("DQN", "cue and mask", cue, 3),
-    Row("DQN", "late echo", LateEcho, 4, {"burn_in_len": 4, "gamma": 0.5}),
+    Row("DQN", "late echo", LateEcho, 8, {"burn_in_len": 4, "gamma": 0.5}),
     Row("SAC", "cue and mask", cue, 3),
     Row("SAC", "point back", lambda: PointBack({"length": 6}), 4),
     Row("SAC", "blind pendulum", blind_pendulum, 16, {"tau": 0.05, "gamma": 0.95}, PAST),

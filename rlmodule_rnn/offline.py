@@ -115,12 +115,12 @@ def prepare_offline(config: Any, sequence_lengths: Sequence[Any]) -> bool:
         # The critic gets no gradient.
         ddp_kwargs = {"find_unused_parameters": True, **config.torch_ddp_kwargs}
         config.framework(torch_ddp_kwargs=ddp_kwargs)
-    if not (config.input_read_episodes or config.input_read_sample_batches):
+    if not config.input_read_episodes:
         if sequence_lengths:
             raise ValueError(
-                "RLlib reads a table's rows as episodes of one step, which have no past to learn "
-                "from. Record with `output_write_episodes=True` and "
-                '`batch_mode="complete_episodes"`, and set `input_read_episodes=True`.'
+                "RLlib reads each row of a table, or each old SampleBatch, as one episode, so the "
+                "module would learn from the wrong past. Record with `output_write_episodes=True` "
+                'and `batch_mode="complete_episodes"`, and set `input_read_episodes=True`.'
             )
         return False
     if getattr(config, "prelearner_use_recorded_module_states", False):

@@ -4,7 +4,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
-from rl_support import BOX, THREE, many_agents_config, ported_spec, train_and_check
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from rl_support import BOX, THREE, ManyAgents, many_agents_config, ported_spec, train_and_check
 
 from rlmodule_rnn import configure, recurrent_spec
 
@@ -70,3 +71,27 @@ def test_turns_that_begin_later_are_refused_at_their_first_step():
     config = many_agents_config("PPO", [spec()], "together at first").learners(num_learners=2)
     with pytest.raises(ValueError, match="num_learners"):
         MultiAgentEnvRunner(config=configure(config)).sample(num_timesteps=10)
+
+
+class SuddenEnd(ManyAgents):
+    """The last step pays everyone 100, and shows nobody anything."""
+
+    def step(self, actions):
+        obs, rewards, terminateds, *rest = super().step(actions)
+        if terminateds["__all__"]:
+            obs, rewards = {}, dict.fromkeys(self.seen, 100.0)
+        return obs, rewards, terminateds, *rest
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_final_rewards_survive_a_cut_at_every_step(fast):
+    config = many_agents_config("PPO", [spec(normalize_observations=True)], "round", MASKED)
+    config.environment(SuddenEnd).env_runners(num_envs_per_env_runner=1)
+    runner = (configure(config, fast=fast).env_runner_cls or MultiAgentEnvRunner)(config=config)
+    ended = []
+    while len(ended) < 2:
+        (chunk,) = runner.sample(num_timesteps=1)
+        assert type(chunk) is MultiAgentEpisode
+        ended += [chunk] * chunk.is_done
+    for chunk in ended:
+        assert [own.get_rewards(-1) > 90 for own in chunk.agent_episodes.values()] == [True] * 3

@@ -16,6 +16,7 @@ from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.minibatch_utils import ShardEpisodesIterator
 from rl_support import BOX, THREE, ManyAgents, NoiseEnv, built, on_learners, weights_of
@@ -25,7 +26,7 @@ from rlmodule_rnn.connectors.history import HISTORY
 from rlmodule_rnn.cores import CORES
 from rlmodule_rnn.distributions import SquashedGaussian
 from rlmodule_rnn.nests import map_leaves
-from rlmodule_rnn.off_policy.replay import SequenceEpisodeReplayBuffer
+from rlmodule_rnn.off_policy.replay import MENDED, SequenceEpisodeReplayBuffer
 
 POLICY = "default_policy"
 FROM_TWO = Discrete(3, start=2)
@@ -311,10 +312,50 @@ def test_replay_trains_every_step_from_its_own_state(lengths, length, burn_in, f
         if own.t_started:
             state = own.get_extra_model_outputs("state_out", -1, neg_index_as_lookback=True)
             assert state == steps[0] - 1
-        if own.t_started != first or not first:
+        if len(own) > burn_in or not own.t_started:
             assert list(weights) == [t >= burn_in or not own.t_started for t in range(len(own))]
         trained.update(steps[weights > 0])
-    assert len(trained) >= 0.9 * sum(lengths)
+    assert len(trained) >= 0.9 * (sum(lengths) - len(lengths) * burn_in * bool(first))
+
+
+def numbered(count, **kwargs):
+    steps = list(np.arange(count + 1.0))
+    return SingleAgentEpisode(
+        observations=steps, actions=[0] * count, rewards=steps[1:], len_lookback_buffer=0, **kwargs
+    )
+
+
+def test_the_ends_of_a_long_episode_are_replayed_about_as_often_as_its_middle():
+    buffer, counts = SequenceEpisodeReplayBuffer(seed=0), np.zeros(30)
+    buffer.add(numbered(30, terminated=True).to_numpy())
+    for own in buffer.sample(8000, batch_length_T=10, sample_episodes=True):
+        counts[own.t_started : own.t] += 1
+        own.set_rewards(new_data=-1.0, at_indices=0)  # As a user's connector may.
+    assert 0.3 < counts.min() / counts.mean() < counts.max() / counts.mean() < 1.6
+    assert buffer.episodes[0].get_rewards().min() == 1
+
+
+@pytest.mark.parametrize("name", MENDED)
+def test_n_step_returns_reach_the_last_action(name):
+    buffer, found = MENDED[name](capacity=9, seed=0), set()
+    for _ in range(4):  # The first ones are dropped again.
+        episode = numbered(4, terminated=True)
+        if name.startswith("MultiAgent"):
+            episode = MultiAgentEpisode(agent_to_module_mapping_fn=lambda *_, **__: POLICY)
+            episode.add_env_reset(observations={"a": 0.0})
+            for t in (1.0, 2.0, 3.0, 4.0):
+                ends = {"__all__": t == 4}
+                episode.add_env_step({"a": t}, {"a": 0}, {"a": t}, terminateds=ends)
+        buffer.add([episode.to_numpy()])
+    for step in buffer.sample(60, n_step=3, gamma=0.5, beta=0.4, sample_episodes=True):
+        count = step.get_extra_model_outputs("n_step", 0)
+        found.add((*step.get_observations(), step.get_rewards(0), count, step.is_terminated))
+    assert found == {
+        (0, 3, 1 + 2 / 2 + 3 / 4, 3, False),
+        (1, 4, 2 + 3 / 2 + 4 / 4, 3, True),
+        (2, 4, 3 + 4 / 2, 2, True),
+        (3, 4, 4, 1, True),
+    }
 
 
 @given(st.lists(st.floats(-3, 3, width=32), min_size=4, max_size=4))
@@ -394,7 +435,7 @@ def test_trains_and_acts_as_its_runner_does(algorithm, spaces, core, tmp_path):
         ({"max_seq_len": 1}, {}),
         # No episode is longer than the burn-in.
         ({"max_seq_len": 20}, {"burn_in_len": 15}),
-        ({"core": "none"}, {"n_step": 3}),
+        ({"core": "none"}, {"n_step": 7}),
     ],
 )
 def test_dqn_trains_where_rllib_would_crash_or_hang(options, training):
@@ -411,7 +452,8 @@ def for_many(config, **options):
 @needs_ray
 @pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
 def test_many_agents_train_with_masks(algorithm):
-    trains(configure(for_many(config_for(algorithm, core="none")))).stop()
+    config = config_for(algorithm, training={"n_step": 1 + (algorithm == "SAC")}, core="none")
+    trains(configure(configure(for_many(config, order="round")))).stop()
 
 
 class Listening(DQNTorchLearner):

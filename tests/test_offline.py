@@ -117,6 +117,7 @@ def test_each_step_is_trained_once_after_enough_of_its_past(lengths, length, bur
     ("settings", "options", "words"),
     [
         ({"input_read_episodes": False}, {}, "output_write_episodes=True"),
+        ({"input_read_episodes": False, "input_read_sample_batches": True}, {}, "SampleBatch"),
         ({"prelearner_use_recorded_module_states": True}, {}, "other weights"),
         ({"prelearner_buffer_class": dict}, {}, "whole episodes"),
         ({"burnin_len": 20}, {}, "raise `max_seq_len`"),

@@ -82,8 +82,8 @@ def test_r2d2_trains_on_as_many_steps_with_the_burn_in_before_them():
         once = upgrade_config(old, "R2D2")
     for config in (once, upgrade_config(once), upgrade_config(once.to_dict(), R2D2)):
         assert config.get_rl_module_spec().model_config["max_seq_len"] == 20
-        assert (config.burn_in_len, config.total_train_batch_size, config.gamma) == (5, 5, 0.997)
-        assert config.training_intensity == 150 / 20
+        assert (config.burn_in_len, config.total_train_batch_size, config.gamma) == (5, 100, 0.997)
+        assert config.training_intensity == 150
         assert config.num_steps_sampled_before_learning_starts == 3
     with pytest.raises(ValueError, match="upgrade_config"):
         R2D2Config().validate()

@@ -12,6 +12,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.columns import Columns
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._ray.cuts import keep_last_observations
 
 _STATES = "rlmodule_rnn_states"
 
@@ -24,6 +25,7 @@ TWO_LEARNERS = (
 class NoteStates(ConnectorV2):
     def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
         for episode in episodes:
+            keep_last_observations(episode)
             for agent in episode.get_agents_that_stepped():
                 own = episode.agent_episodes[agent]
                 if len(own) and Columns.STATE_OUT in own.extra_model_outputs:
@@ -56,6 +58,7 @@ class RefuseTurns(ConnectorV2):
 
     def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
         for episode in episodes:
+            keep_last_observations(episode)
             if any(
                 not own.is_done and own.t != episode.env_t
                 for own in episode.agent_episodes.values()

@@ -15,7 +15,7 @@ from rlmodule_rnn.off_policy.learners import (
     RecurrentSACLearner,
     refuse_unfit_actions,
 )
-from rlmodule_rnn.off_policy.replay import SequenceEpisodeReplayBuffer, is_sequence_buffer
+from rlmodule_rnn.off_policy.replay import MENDED, is_sequence_buffer
 
 logger = logging.getLogger("rlmodule_rnn")
 
@@ -89,18 +89,20 @@ def _choose_buffer(config: Any, has_memory: bool) -> None:
                 f'`replay_buffer_config={{"type": "{_UNIFORM}", "capacity": ...}}`.'
             )
         return
-    chosen: dict[str, Any] = {"type": _FOR_MANY + name if config.is_multi_agent else name}
-    if not config.is_multi_agent and (has_memory or name == _UNIFORM):
-        if name == _PRIORITIZED:
-            logger.info("Sequences are replayed uniformly: RLlib prioritizes only single steps.")
-        chosen = {"type": SequenceEpisodeReplayBuffer, "seed": config.seed}
+    if has_memory and name == _PRIORITIZED:
+        logger.info("Sequences are replayed uniformly: RLlib prioritizes only single steps.")
+        name = _UNIFORM
+    name = _FOR_MANY + name if config.is_multi_agent else name
+    chosen: dict[str, Any] = {"type": name}
+    if name == _UNIFORM or config.n_step != 1:
+        chosen = {"type": MENDED[name], "seed": config.seed}
     config.replay_buffer_config = {**given, **chosen}
 
 
 def _stock_name(kind: Any) -> str:
     """That of the buffer's form for one agent, or nothing where the buffer is the user's."""
-    if is_sequence_buffer(kind):
-        return _UNIFORM
+    if kind in MENDED.values() and isinstance(kind, type):
+        kind = kind.__bases__[-1]
     path = f"{kind.__module__}.{kind.__name__}" if isinstance(kind, type) else kind
     package, _, name = path.rpartition(".")
     return name.removeprefix(_FOR_MANY) if package.partition(".")[0] in ("", "ray") else ""

@@ -1,6 +1,6 @@
-"""Replays sequences that begin with the state which their first step had.
+"""RLlib's replay buffers, mended for sequences and for the ends of episodes.
 
-Algorithm checkpoints name the buffer by its module path.
+Algorithm checkpoints name these classes by their module path.
 """
 
 from __future__ import annotations
@@ -9,27 +9,64 @@ from typing import Any
 
 import numpy as np
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
-from ray.rllib.utils.replay_buffers.episode_replay_buffer import EpisodeReplayBuffer
+from ray.rllib.utils import replay_buffers as stock
 
-from rlmodule_rnn._ray.buffer_class import PassesForItsParentsName
+from rlmodule_rnn._ray.replay import PassesForItsParentsName, sources
 from rlmodule_rnn.connectors.history import HISTORY
+from rlmodule_rnn.nests import map_leaves
 
 
-class SequenceEpisodeReplayBuffer(EpisodeReplayBuffer, metaclass=PassesForItsParentsName):
-    """Draws steps as RLlib does, and replays as much before each as its sequence has room for.
+class _ToTheEnd(metaclass=PassesForItsParentsName):
+    """Shortens an n-step return where its episode ends.
 
-    Burn-in steps get the weight 0. A sequence from an episode's start has the exact state and
-    needs none. RLlib would never train on those first steps, and hang on short episodes.
+    RLlib draws again, so it never trains on the last actions, and hangs on short episodes.
     """
 
     def __init__(self, *args: Any, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.rng = np.random.default_rng(seed)
 
+    def sample(self, *args: Any, n_step: Any = 1, gamma: float = 0.99, **kwargs: Any) -> Any:
+        steps = super().sample(*args, n_step=1, gamma=gamma, **kwargs)  # type: ignore[misc]
+        if n_step in (None, 1):
+            return steps
+        for step, episode in zip(steps, sources(self, steps), strict=True):
+            count = self.rng.integers(*n_step) if isinstance(n_step, (list, tuple)) else n_step
+            start, stop = step.t_started, min(step.t_started + int(count), len(episode))
+            rewards = episode.get_rewards(slice(start, stop))
+            step.set_rewards(new_data=np.polyval(rewards[::-1], gamma), at_indices=0)
+            step.set_observations(new_data=episode.get_observations(stop), at_indices=1)
+            step.is_terminated = stop == len(episode) and episode.is_terminated
+            step.is_truncated = stop == len(episode) and episode.is_truncated
+            step.extra_model_outputs["n_step"] = InfiniteLookbackBuffer([stop - start])
+        return steps
+
+
+class NStepPrioritizedEpisodeReplayBuffer(_ToTheEnd, stock.PrioritizedEpisodeReplayBuffer):
+    pass
+
+
+class NStepMultiAgentEpisodeReplayBuffer(_ToTheEnd, stock.MultiAgentEpisodeReplayBuffer):
+    pass
+
+
+class NStepMultiAgentPrioritizedEpisodeReplayBuffer(
+    _ToTheEnd, stock.MultiAgentPrioritizedEpisodeReplayBuffer
+):
+    pass
+
+
+class SequenceEpisodeReplayBuffer(_ToTheEnd, stock.EpisodeReplayBuffer):
+    """Draws steps as RLlib does, and replays a full sequence around each.
+
+    Burn-in steps get the weight 0. A sequence from an episode's start has the exact state and
+    needs none. RLlib would never train on those first steps, and hang on short episodes.
+    """
+
     def sample(
         self,
         num_items: int | None = None,
-        *,
+        *args: Any,
         batch_length_T: int | None = None,
         min_batch_length_T: int = 0,
         **kwargs: Any,
@@ -43,24 +80,31 @@ class SequenceEpisodeReplayBuffer(EpisodeReplayBuffer, metaclass=PassesForItsPar
             # Only sequences keep what the module stored. RLlib counts one step more for each.
             num_items = 2 * (num_items or self.batch_size_B)
         drawn = super().sample(num_items, batch_length_T=length - burn_in, **kwargs)
-        return [self._filled(piece, length, burn_in) for piece in drawn]
+        return [
+            self._around(piece.t_started - episode.t_started, episode, length, burn_in)
+            for piece, episode in zip(drawn, sources(self, drawn), strict=True)
+        ]
 
-    def _filled(self, piece: Any, length: int, burn_in: int) -> Any:
-        """A longer look-back would do, but RLlib cuts that of a Dict to its number of keys."""
-        places = self.episode_id_to_index
-        episode = self.episodes[places[piece.id_] - places[self.episodes[0].id_]]
-        stop = piece.t - episode.t_started
-        start = max(stop - length, 0)
-        added = stop - start - len(piece)
-        if not added:
-            return piece
-        sequence = episode.slice(slice(start, stop), len_lookback_buffer=1)
-        weights = np.ones(stop - start)
+    def _around(self, step: int, episode: Any, length: int, burn_in: int) -> Any:
+        # Sequences that began at their step would hardly ever hold an episode's first ones.
+        stop = step + 1 + int(self.rng.integers(length - burn_in))
+        stop = min(max(stop, length), len(episode))
+        sequence = episode.slice(slice(max(stop - length, 0), stop), len_lookback_buffer=1)
+        for column in (sequence.observations, sequence.actions, sequence.rewards):
+            if sequence.is_numpy:  # Or a connector's edits would reach the stored episode.
+                column.data = map_leaves(np.array, column.data)
+        weights = np.ones(len(sequence))
         if sequence.t_started > 0:
-            weights[: min(burn_in, added)] = 0
-        for key, column in (("weights", weights), ("n_step", np.ones(stop - start, int))):
+            weights[: min(burn_in, len(sequence) - 1)] = 0
+        for key, column in (("weights", weights), ("n_step", np.ones(len(sequence), int))):
             sequence.extra_model_outputs[key] = InfiniteLookbackBuffer(column)
         return sequence
+
+
+#: The name of RLlib's buffer -> its subclass here.
+MENDED: dict[str, type] = {
+    buffer.__bases__[-1].__name__: buffer for buffer in _ToTheEnd.__subclasses__()
+}
 
 
 def is_sequence_buffer(kind: Any) -> bool:

@@ -69,7 +69,7 @@ def upgrade_config(
             "memory or masks, with `recurrent_sac_spec`, and remove `model`."
         )
     if isinstance(upgraded, r2d2.R2D2Config):
-        r2d2.count_sequences(upgraded)
+        r2d2.add_burn_in(upgraded)
     return configure(upgraded)
 
 

@@ -33,8 +33,8 @@ class R2D2Config(DQNConfig):
         for key, value in (_DEFAULTS | _OWN).items():
             setattr(self, key, value)
         self.replay_buffer_config = {"type": "EpisodeReplayBuffer", "capacity": 100_000}
-        #: False once `upgrade_config` has made the sizes count sequences, as DQN's do.
-        self.sizes_count_steps = True
+        #: True once `upgrade_config` has added the burn-in to `max_seq_len`.
+        self.is_upgraded = False
 
     def training(self, **kwargs: Any) -> Any:
         for key in _OWN.keys() & kwargs.keys():
@@ -43,7 +43,7 @@ class R2D2Config(DQNConfig):
 
     def validate(self) -> None:
         super().validate()
-        if self.sizes_count_steps:
+        if not self.is_upgraded:
             raise ValueError(
                 "R2D2's settings are those of the old stack. Pass the config through "
                 "`rlmodule_rnn.upgrade.upgrade_config`."
@@ -61,30 +61,24 @@ def register() -> None:
     register_trainable("R2D2", R2D2)
 
 
-def count_sequences(config: Any) -> None:
-    """R2D2 counted steps, and put the burn-in before `max_seq_len` where DQN puts it inside."""
-    if not config.sizes_count_steps:
+def add_burn_in(config: Any) -> None:
+    """R2D2 put the burn-in before `max_seq_len`, where DQN puts it inside."""
+    if config.is_upgraded:
         return
     specs = _ray.module_specs(config)
     models = [config.model_config | (spec.model_config or {}) for spec in specs]
     lengths = [model.get("max_seq_len", 20) for model in models]
-    if has_search(
-        [lengths, config.burn_in_len, config.train_batch_size, config.training_intensity]
-    ):
+    if has_search([lengths, config.burn_in_len]):
         raise ValueError(
-            "R2D2's sequence length, burn-in, batch size and training intensity are converted "
-            "together, so none can be a search space. Search over them on a DQNConfig."
+            "R2D2's sequence length and burn-in are added up, so neither can be a search space. "
+            "Search over them on a DQNConfig."
         )
     for spec, length in zip(specs, lengths, strict=True):
         spec.model_config = {
             **(spec.model_config or {}),
             "max_seq_len": length + config.burn_in_len,
         }
-    steps = config.train_batch_size
-    config.train_batch_size = max(round(steps / (max(lengths, default=20) + config.burn_in_len)), 1)
-    if config.training_intensity:
-        config.training_intensity *= config.train_batch_size / steps
-    config.sizes_count_steps = False
+    config.is_upgraded = True
     if lost := [key for key in ("use_h_function", "zero_init_states") if getattr(config, key)]:
         warnings.warn(
             f"R2D2 runs as RLlib's DQN, without {' and '.join(lost)}: targets are not rescaled, "
