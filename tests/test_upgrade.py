@@ -15,6 +15,7 @@ from ray.rllib.algorithms.registry import ALGORITHMS_CLASS_TO_NAME
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.policy.torch_mixins import LearningRateSchedule
 from ray.rllib.utils.schedules.scheduler import Scheduler
+from ray.util.debug import reset_log_once
 
 from migrate.configs import table
 from rlmodule_rnn.ported import BuiltInModel, PortedModule
@@ -45,6 +46,7 @@ def test_methods_keywords_and_algorithms_are_those_of_the_installed_ray():
     for method in table.BUILDER_METHODS.keys() - table.RENAMED_METHODS.keys():
         assert inspect.isfunction(getattr(AlgorithmConfig, method))
     for method in table.RENAMED_METHODS:
+        reset_log_once(method)  # Older Rays raise only the first time.
         with pytest.raises(ValueError, match="deprecated"):
             getattr(PPOConfig(), method)()
     taken = {
@@ -139,7 +141,7 @@ def policy(config=None, cls=None):
         ({"num_sgd_iter": 1, "num_epochs": 2}, PPO, "in both places"),
         ({"model": {"custom_model": "typo"}}, PPO, "No model is registered as 'typo'"),
         ({"model": {"custom_model": dict}}, PPO, "Run `migrate`"),
-        ({"model": {"custom_model": tune.sample_from(print)}}, PPO, "tune.choice"),
+        ({"model": {"custom_model": tune.sample_from(lambda _: "net")}}, PPO, "tune.choice"),
         ({"model": {"custom_action_dist": "mine"}}, PPO, "M202"),
         ({"model": {"dim": 42}}, "SAC", "DefaultModelConfig"),
         ({"model": {"dim": 42}, "_model_config": {"a": 1}}, PPO, "Keep one"),
