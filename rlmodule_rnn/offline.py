@@ -13,6 +13,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.offline.offline_prelearner import OfflinePreLearner
@@ -44,12 +45,10 @@ class RecurrentPreLearner(OfflinePreLearner):
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         prefix = f"{DEFAULT_MODULE_ID}/"
-        columns = {key.removeprefix(prefix): x for key, x in super().__call__(batch).items()}
-        if nested := [key for key, x in columns.items() if isinstance(x, tuple)]:
-            raise ValueError(
-                f"RLlib's offline data cannot hold the Tuple in {nested[0]!r}. Make it a Dict."
-            )
-        columns = {key: np.asarray(x) for key, x in columns.items()}
+        _refuse_tuples(self.observation_space, self.action_space)
+        columns = {
+            key.removeprefix(prefix): np.asarray(x) for key, x in super().__call__(batch).items()
+        }
         numbers = columns.pop(STEP_NUMBER)
         if numbers.ndim == 2:
             columns = self._with_overlap(columns, numbers)
@@ -82,6 +81,14 @@ class RecurrentPreLearner(OfflinePreLearner):
         return result | {Columns.LOSS_MASK: is_trained, Columns.SEQ_LENS: (sources >= 0).sum(1)}
 
 
+def _refuse_tuples(*given: Any) -> None:
+    for space in given:
+        if isinstance(space, spaces.Tuple):
+            raise ValueError(f"RLlib's offline data cannot hold a {space}. Make it a Dict.")
+        if isinstance(space, spaces.Dict):
+            _refuse_tuples(*space.values())
+
+
 def _sequences(
     episodes: Sequence[np.ndarray], length: int, burn_in: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -104,6 +111,7 @@ def prepare_offline(config: Any, sequence_lengths: Sequence[Any]) -> bool:
 
     `sequence_lengths` has the `max_seq_len` of each module that reads earlier steps.
     """
+    _refuse_tuples(config.observation_space, config.action_space)
     if config.bc_logstd_coeff:
         raise ValueError("RLlib's new loss crashes on `bc_logstd_coeff`. Remove the setting.")
     if config.beta and config.lambda_ != 1:

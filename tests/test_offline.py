@@ -5,6 +5,7 @@ import msgpack_numpy
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 from memory_tasks import CueAndMask, LateEcho, mean_return, record
@@ -13,6 +14,7 @@ from ray.rllib.algorithms.marwil import MARWILConfig
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.offline.offline_prelearner import OfflinePreLearner
 from ray.rllib.utils import unflatten_dict
+from rl_support import BOX, NoiseEnv
 
 from rlmodule_rnn import Agent, configure, recurrent_spec
 from rlmodule_rnn.connectors.history import HISTORY
@@ -35,11 +37,11 @@ def config_for(kind, folder="nowhere", **options):
     )
 
 
-def read(config, rows):
+def read(config, rows, spaces=SPACES):
     """The module, and the batch that RLlib's data workers would make for it."""
-    spec = config.get_multi_rl_module_spec(spaces={POLICY: SPACES})
+    spec = config.get_multi_rl_module_spec(spaces={POLICY: spaces})
     reader = (config.prelearner_class or OfflinePreLearner)(
-        config=config, spaces=SPACES, module_spec=spec, module_state=spec.build().get_state()
+        config=config, spaces=spaces, module_spec=spec, module_state=spec.build().get_state()
     )
     batch = unflatten_dict(reader({"item": rows}))[POLICY]
     return spec.build()[POLICY], map_leaves(torch.as_tensor, batch)
@@ -78,6 +80,45 @@ def test_marwil_gets_each_step_once_with_its_past_and_its_whole_return(core, tmp
     columns = batch["obs"]["cue"], batch["actions"], *history, batch["value_targets"]
     found = torch.stack([x.float() for x in columns], -1)[batch["loss_mask"].bool()]
     np.testing.assert_allclose(sorted(found.tolist()), sorted(expected), atol=1e-5)
+
+
+def played(spaces):
+    env, episode = NoiseEnv({"spaces": spaces}), SingleAgentEpisode()
+    episode.add_env_reset(env.reset(seed=0)[0])
+    env.action_space.seed(0)
+    while not episode.is_done:
+        obs, reward, terminated, truncated, _ = env.step(action := env.action_space.sample())
+        episode.add_env_step(obs, action, reward, terminated=terminated, truncated=truncated)
+    return [msgpack.packb(episode.to_numpy().get_state(), default=msgpack_numpy.encode)]
+
+
+@pytest.mark.filterwarnings("ignore:Recorded episodes")
+@pytest.mark.parametrize("kind", [BCConfig, MARWILConfig])
+@pytest.mark.parametrize(
+    "spaces",
+    [
+        (Box(0, 255, (8, 8, 3), np.uint8), Box(-1, 1, (2, 2))),
+        (Discrete(3, start=1), MultiDiscrete([2, 3])),
+        (Dict(a=Dict(b=MultiBinary(2)), c=BOX), Dict(d=Discrete(2, start=1), e=BOX)),
+    ],
+)
+def test_any_space_gives_a_loss(kind, spaces):
+    config = configure(config_for(kind, max_seq_len=4, prev_action=True))
+    config.environment(observation_space=spaces[0], action_space=spaces[1])
+    _, batch = read(config, played(spaces), spaces)
+    learner, batch = config.build_learner(spaces={POLICY: spaces}), {POLICY: batch}
+    losses = learner.compute_losses(fwd_out=learner.module.forward_train(batch), batch=batch)
+    assert 0 < abs(float(losses[POLICY].detach())) < 100
+
+
+def test_a_tuple_is_refused():
+    spaces = Tuple([BOX, BOX]), Discrete(2)
+    config = configure(config_for(BCConfig))
+    config.environment(observation_space=spaces[0], action_space=spaces[1])
+    with pytest.raises(ValueError, match="Make it a Dict"):
+        read(config, played(spaces), spaces)
+    with pytest.raises(ValueError, match="Make it a Dict"):
+        configure(config)
 
 
 def test_an_episode_that_fits_is_one_sequence_from_the_initial_state(tmp_path, recwarn):

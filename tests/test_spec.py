@@ -206,3 +206,6 @@ def test_stored_checkpoint_still_gives_its_outputs():
             if module.is_stateful():
                 columns[key] = module.state_layout.pack(columns[key])
         torch.testing.assert_close(module.forward_train(batch), expected)
+    for name, (batch, expected) in torch.load(folder / "rollouts.pt").items():
+        module = RLModule.from_checkpoint(folder / name)
+        torch.testing.assert_close(module.forward_inference(batch), expected)
