@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -58,6 +58,11 @@ def _entropy(log_probs: Tensor) -> Tensor:
 
 def _kl(ours: Tensor, theirs: Tensor) -> Tensor:
     return (ours.exp() * (ours - theirs)).sum(-1)
+
+
+@cache
+def _lowest(dtype: np.dtype) -> np.ndarray:
+    return np.array(np.finfo(dtype).min, dtype)
 
 
 class _Categoricals:
@@ -119,7 +124,7 @@ class _Categorical:
         """The logits as a matrix, less each row's largest."""
         if self._array is None:
             logits = self.inputs.numpy()
-            logits = np.maximum(logits.reshape(-1, logits.shape[-1]), np.finfo(logits.dtype).min)
+            logits = np.maximum(logits.reshape(-1, logits.shape[-1]), _lowest(logits.dtype))
             self._array = logits - np.maximum.reduce(logits, 1, keepdims=True)
         return self._array
 
@@ -144,8 +149,9 @@ class _Categorical:
         # Zero padding is outside a space whose `start` is not zero.
         if self._is_small and is_plain_array(value):
             rows = self._rows()
-            chosen = value.numpy().reshape(len(rows)).astype(np.int64) - self.start
-            picked = rows[np.arange(len(rows)), np.minimum(np.maximum(chosen, 0), size - 1)]
+            chosen = value.numpy().reshape(len(rows)).astype(np.int64, copy=False)
+            chosen = chosen - self.start if self.start else chosen
+            picked = rows[np.arange(len(rows)), np.arange(size).take(chosen, mode="clip")]
             picked -= np.log(np.add.reduce(np.exp(rows), 1))
             return torch.from_numpy(np.maximum(picked, _MIN_LOG_PROB).reshape(batch_shape))
         index = (value.long().reshape(*batch_shape, 1) - self.start).clamp(0, size - 1)

@@ -60,8 +60,14 @@ def unstack(nest: Any, count: int) -> list[Any]:
 
 def put_rows(nest: Any, rows: list[int], row: Any) -> None:
     """Write `row`, a nest without the first axis, into each of these rows."""
-    for array, value in zip(tree.flatten(nest), tree.flatten(row), strict=True):
-        array[rows] = value
+    if type(nest) is np.ndarray:
+        nest[rows] = row
+    elif type(nest) is dict and nest.keys() == row.keys():
+        for key, part in nest.items():
+            put_rows(part, rows, row[key])
+    else:
+        for array, value in zip(tree.flatten(nest), tree.flatten(row), strict=True):
+            array[rows] = value
 
 
 def with_precision(nest: Any, dtype: torch.dtype) -> Any:

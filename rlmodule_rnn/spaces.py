@@ -49,6 +49,10 @@ def nest_values(space: spaces.Space, leaves: Iterable[Any]) -> Any:
 
 def leading_shape(space: spaces.Space, value: Any) -> tuple[int, ...]:
     """The batch and time axes that `value` has in front of the shape of `space`."""
+    if type(space) in _LEAVES:
+        shape, rank = tuple(value.shape), len(space.shape or ())
+        if len(shape) > rank and shape[len(shape) - rank :] == space.shape:
+            return shape[: len(shape) - rank]
     found = {}
     for leaf, tensor in zip(leaf_spaces(space), leaf_values(space, value), strict=True):
         shape, own = tuple(tensor.shape), leaf.shape

@@ -47,6 +47,13 @@ def test_time_and_rows(name, rows, steps, layers, data):
     torch.testing.assert_close(core(disturbed, state)[0][0, :real], whole[0][0, :real])
 
 
+@pytest.mark.parametrize("name", CORES)
+def test_the_librarys_cores_start_from_float_zeros(name):
+    """A module's initial state relies on it."""
+    for x in tree.flatten(CORES[name](5, 6, 2).initial_state()):
+        torch.testing.assert_close(x, torch.zeros(x.shape), rtol=0, atol=0)
+
+
 def influence(core, steps):
     """How much each step's input moves the last output."""
     torch.manual_seed(0)

@@ -1,5 +1,7 @@
 """From the same seed, the fast env runners return the very episodes that RLlib's do."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tree
@@ -52,6 +54,18 @@ def test_same_episodes_metrics_and_state(name, caplog):
     notices = [r.message for r in caplog.records if r.name == "rlmodule_rnn"]
     assert [notice for notice in notices if "the sampling loop" not in notice] == []
     assert not (notices and name in IN_LOCKSTEP)
+
+
+def test_rays_counter_gets_every_env_step():
+    counters = []
+
+    def count(runner):
+        counters.append(mock.Mock())
+        runner._metrics_num_try_env_step = counters[-1]
+
+    assert_samples_alike(lambda: one_agent(spec(), MASKED), [{}, {}], count)
+    ours, rllibs = ([call.kwargs["value"] for call in c.inc.call_args_list] for c in counters)
+    assert (len(ours), sum(ours)) == (2, sum(rllibs))
 
 
 @settings(max_examples=12)

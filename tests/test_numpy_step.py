@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+import tree
 from fast_support import MASKED, NESTED, NESTED_ACTIONS
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given, settings
@@ -60,6 +61,7 @@ def test_step(spaces, core, activation, size, layers, shared):
     untouched = copy.deepcopy(batch)
     torch.testing.assert_close(*both_ways(module, batch), rtol=1e-4, atol=1e-5)
     torch.testing.assert_close(batch, untouched, rtol=0, atol=0)
+    assert all(x.is_contiguous() for x in tree.flatten(module.forward_inference(batch)))
 
 
 def test_the_step_calls_no_layer_of_torch(monkeypatch):

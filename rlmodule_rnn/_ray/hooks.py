@@ -9,7 +9,9 @@ from __future__ import annotations
 import dataclasses
 import math
 import pydoc
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -112,6 +114,22 @@ class RunnerHooks:
 
     def _sample(self: Any, *args: Any, **kwargs: Any) -> Any:
         return self.around_sampling(partial(_stock(super())._sample, *args, **kwargs), kwargs)
+
+    @contextmanager
+    def counting_at_the_end(self: Any) -> Iterator[None]:
+        """Sums what goes to Ray's Prometheus counters, each call of which is slow."""
+        sums: Counter[Any] = Counter()
+
+        def add(metric: Any, num_steps: int) -> None:
+            sums[metric] += num_steps
+
+        self._log_env_steps = add
+        try:
+            yield
+        finally:
+            del self._log_env_steps
+            for metric, steps in sums.items():
+                self._log_env_steps(metric=metric, num_steps=steps)
 
     def _try_env_step(self: Any, *args: Any, **kwargs: Any) -> Any:
         self.before_env_step()

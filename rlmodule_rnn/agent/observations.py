@@ -67,7 +67,7 @@ class ObservationReader:
             if not batch_axes and given.shape[1:] == space.shape:
                 wanted += " (for a batch, use `act_batch`)"
             raise self._misfit(f"has the shape {given.shape}", wanted)
-        if given.dtype.kind == "f" and np.isnan(given).any():
+        if given.dtype.kind == "f" and np.count_nonzero(np.isnan(given)):
             raise self._misfit("holds NaN", "numbers")
         # Always a copy: envs reuse their arrays, and models edit their inputs.
         array = given.astype(space.dtype, order="C")
@@ -75,7 +75,7 @@ class ObservationReader:
             raise self._misfit(f"holds {given[array != given].flat[0]}", f"{space.dtype} values")
         if self.choices is not None:
             outside = (array < self.choices[0]) | (array > self.choices[1])
-            if outside.any():
+            if np.count_nonzero(outside):
                 raise self._misfit(f"holds {array[outside].flat[0]}", f"a value of {space}")
         return array
 

@@ -50,7 +50,8 @@ class Lockstep:
         runner, ended = self.runner, []
         while True:
             runner.reset_if_needed(self.explore, force_reset)
-            steps, taken = self._run(wanted)
+            with runner.counting_at_the_end():
+                steps, taken = self._run(wanted)
             just_ended, running = into_episodes(runner, steps, as_numpy)
             ended += just_ended
             if taken >= wanted:

@@ -36,7 +36,7 @@ def _row_numbers(rows: int, step: int, shuffle: bool) -> Iterator[torch.Tensor]:
 
 def _rows_of(batch: SampleBatch, rows: torch.Tensor) -> SampleBatch:
     columns: dict[str, Any] = map_leaves(
-        lambda x: x.index_select(0, rows.to(x.device)), dict(batch)
+        lambda x: x.index_select(0, rows if x.is_cpu else rows.to(x.device)), dict(batch)
     )
     if Columns.SEQ_LENS in columns:
         # As modules are used to getting them.

@@ -29,7 +29,7 @@ from rlmodule_rnn.nests import map_leaves, stack, unstack
 
 def _to_numpy(x: Any) -> np.ndarray:
     """A copy in the types that RLlib stores."""
-    array = x.detach().cpu().numpy() if isinstance(x, torch.Tensor) else np.asarray(x)
+    array = x.numpy(force=True) if isinstance(x, torch.Tensor) else np.asarray(x)
     if array.dtype.kind == "f":
         return array.astype(np.float32)
     return array.astype(np.int32) if array.dtype == np.int64 else array.copy()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
@@ -38,13 +39,19 @@ class NumpyStep:
         logits = self.head(features[0])
         if self.mask:
             logits = self.mask(logits, batch[Columns.OBS][self.mask_key])
-        logits = logits[:, None] if has_time else logits
-        outputs: dict[str, Any] = {Columns.ACTION_DIST_INPUTS: torch.from_numpy(logits)}
+        outputs: dict[str, Any] = {
+            Columns.ACTION_DIST_INPUTS: _tensor(logits[:, None] if has_time else logits)
+        }
         if self.layout:
-            packed = self.layout.pack(states)
-            outputs[Columns.STATE_OUT] = {key: torch.from_numpy(x) for key, x in packed.items()}
+            outputs[Columns.STATE_OUT] = {
+                k: _tensor(x) for k, x in self.layout.pack(states).items()
+            }
         return outputs
 
 
-def _array(x: Tensor) -> Any:
-    return (x.float() if x.is_floating_point() else x).numpy()
+def _tensor(x: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(x))  # Products come out in column order.
+
+
+def _array(x: Tensor) -> np.ndarray:
+    return (x if x.dtype is torch.float32 or not x.is_floating_point() else x.float()).numpy()

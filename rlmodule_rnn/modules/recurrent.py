@@ -91,6 +91,8 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
     def get_initial_state(self) -> dict[str, Any]:
         if not self.state_layout:
             return {}
+        if all(trunk.starts_from_zeros for trunk in self.running_trunks().values()):
+            return self.state_layout.zeros()  # RLlib asks whenever an episode starts.
         row = self.state_layout.pack(map_leaves(lambda x: x[None], self._initial_states()))
         return {key: x[0] for key, x in row.items()}
 

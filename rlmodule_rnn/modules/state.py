@@ -6,9 +6,7 @@ longer than the cores do.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -18,28 +16,26 @@ import torch
 import tree
 from torch import Tensor
 
-from rlmodule_rnn.nests import map_leaves
-
 _FLOATS = "memory"
 
 
-@dataclass(frozen=True)
 class _Slot:
     """Where one array of a core's state is kept."""
 
-    path: tuple[Any, ...]
-    shape: tuple[int, ...]
-    #: None for what is no float, or empty, and so keeps an entry of its own.
-    columns: slice | None
+    def __init__(self, path: tuple[Any, ...], initial: Tensor, start: int) -> None:
+        self.path, self.key, self.shape = path, ".".join(map(str, path)), (-1, *initial.shape)
+        #: 0 for what is no float, or empty, and so keeps an entry of its own.
+        self.width = initial.numel() if initial.is_floating_point() else 0
+        self.place = slice(None), slice(start, start + self.width)
 
-    @property
-    def key(self) -> str:
-        return ".".join(map(str, self.path))
 
-    def read(self, state: Mapping[str, Any]) -> Any:
-        if self.columns is None:
-            return state[self.key]
-        return state[_FLOATS][:, self.columns].reshape(-1, *self.shape)
+def _read(nest: Any, state: Mapping[str, Any]) -> Any:
+    """The arrays in place of a nest's slots."""
+    if type(nest) is _Slot:
+        return state[_FLOATS][nest.place].reshape(nest.shape) if nest.width else state[nest.key]
+    if type(nest) is dict:
+        return {key: _read(part, state) for key, part in nest.items()}
+    return tree.map_structure(lambda slot: _read(slot, state), nest)
 
 
 class StateLayout:
@@ -49,11 +45,13 @@ class StateLayout:
         self._slots: list[_Slot] = []
         self._width = 0
         for path, x in tree.flatten_with_path(initial):
-            size = x.numel() if x.is_floating_point() else 0
-            columns = slice(self._width, self._width + size) if size else None
-            self._slots.append(_Slot(path, tuple(x.shape), columns))
-            self._width += size
+            self._slots.append(_Slot(path, x, start=self._width))
+            self._width += self._slots[-1].width
         self._nest = tree.unflatten_as(initial, self._slots)
+
+    def zeros(self) -> dict[str, Tensor]:
+        """One row, for cores whose states are all floats."""
+        return {_FLOATS: torch.zeros(self._width)}
 
     def __bool__(self) -> bool:
         return bool(self._slots)
@@ -66,17 +64,17 @@ class StateLayout:
                 f"The state must hold {_FLOATS!r} of shape [B, {self._width}]: the dict from "
                 "`get_initial_state()` with a batch axis, then each step's `state_out`."
             )
-        return map_leaves(lambda slot: slot.read(state), self._nest)
+        return _read(self._nest, state)
 
     def pack(self, states: Mapping[str, Any]) -> dict[str, Any]:
         packed: dict[str, Any] = {}
         floats = []
         for slot in self._slots:
             x: Any = reduce(getitem, slot.path, states)
-            if slot.columns is None:
-                packed[slot.key] = x
+            if slot.width:
+                floats.append(x.reshape(-1, slot.width))
             else:
-                floats.append(x.reshape(-1, math.prod(slot.shape)))
+                packed[slot.key] = x
         if floats and isinstance(floats[0], Tensor):
             # NumPy, in which RLlib stores it, has no bfloat16.
             packed[_FLOATS] = torch.cat([x.float() for x in floats], dim=1)

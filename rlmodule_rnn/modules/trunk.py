@@ -19,6 +19,7 @@ from rlmodule_rnn.options import Options
 
 #: Below this, packing costs as much as the padding does.
 _PACKS_FROM_WIDTH = 128
+_OWN_CORES = frozenset(CORES.values())
 
 
 class Trunk(nn.Module):
@@ -30,15 +31,13 @@ class Trunk(nn.Module):
         self.has_state = bool(tree.flatten(self.core.initial_state()))
         self._is_checked = False
 
+    @property
+    def starts_from_zeros(self) -> bool:
+        return type(self.core) in _OWN_CORES
+
     def initial_state(self) -> Any:
-        core = self.core
-        state = core.initial_state()
         # A user's core may hand out its own parameters or buffers.
-        return (
-            state
-            if type(core) in CORES.values()
-            else map_leaves(lambda x: x.detach().clone(), state)
-        )
+        return map_leaves(lambda x: x.detach().clone(), self.core.initial_state())
 
     def forward(
         self, values: Sequence[Tensor], state: Any, dtype: torch.dtype

@@ -52,13 +52,13 @@ def _arrays(state: Any) -> Any:
 
 
 def _affine(weight: Tensor, bias: Tensor) -> Twin:
-    matrix, offset = weight.detach().numpy().T, bias.detach().numpy()[None]
+    matrix, offset = weight.detach().numpy(), bias.detach().numpy()[None]
     most_rows = _SMALL_PRODUCT // max(matrix.size, 1)
 
     def affine(x: Array) -> Array:
         if len(x) > most_rows:
             return nn.functional.linear(torch.from_numpy(x), weight, bias).numpy()
-        y = x.dot(matrix)
+        y = matrix.dot(x.T).T  # BLAS is quicker with the larger operand as it is stored.
         y += offset
         return y
 
