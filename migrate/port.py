@@ -95,7 +95,7 @@ class _Draft:
         self.contents |= contents
         code = {path: data for path, data in contents.items() if path not in self.data_files}
         for path in contents.keys() - code.keys():
-            self.data_files[path] = read_data_file(path, contents[path]) or self.data_files[path]
+            self.data_files[path] = self.data_files[path].rewritten(contents[path])
         if code:
             self.survey = Survey(Models(self.project.with_contents(code), why_not_rewritable))
 
@@ -109,6 +109,26 @@ class _Draft:
 
     def key_finder(self) -> Callable[[str], bool]:
         return key_finder([source.text for source in self.project.sources(neighbours=True)])
+
+    def rename_in_data_files(self, enabled: Callable[[str], bool]) -> None:
+        """A key stays where, without it, the next run would overlook a step that is left."""
+        files, is_named, kept = self.data_files, self.key_finder(), set[str]()
+
+        def steps(file: DataFile | None) -> set[Finding]:
+            found = check_data_file(file, self.survey, is_named) if file else ()
+            return {f for f in found if enabled(f.code) and not is_accepted_in(file, f)}
+
+        def hides_a_step(path: Path, data: bytes) -> bool:
+            return not steps(files[path].rewritten(data)) <= steps(read_data_file(path, data))
+
+        while True:
+            contents = dict(
+                rewrite_data_files([*files.values()], self.survey.classes, is_named, enabled, kept)
+            )
+            hiding = [files[path] for path, data in contents.items() if hides_a_step(path, data)]
+            if not (more := {key for file in hiding for key in file.telling_keys} - kept):
+                return self.update(contents)
+            kept |= more
 
     def findings(self, earlier: list[Finding], enabled: Callable[[str], bool]) -> list[Finding]:
         problems = self.original.problems
@@ -166,8 +186,7 @@ def plan_migration(
         draft.survey, enabled, is_old, [f.text for f in data_files]
     )
     draft.update(scripts | tidier.tidied(scripts))
-    classes = draft.survey.classes
-    draft.update(dict(rewrite_data_files(data_files, classes, draft.key_finder(), enabled)))
+    draft.rename_in_data_files(enabled)
 
     earlier = [*found.findings, *_misnamed(found.misnamed), *ports.findings, *obstacles]
     findings = draft.findings(earlier, enabled)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 from script_support import HEADER, cells_of, configs_of, migrated, notebook
 from support import CLASS, IMPORTS, ROOT, edit, migrate, run, snapshot, write
 
@@ -109,6 +111,43 @@ def test_findings_in_yaml_get_a_todo_and_can_be_accepted(project):
     assert yaml.safe_load((project / "ppo.yaml").read_text()) == yaml.safe_load(text)
     edit(project / "ppo.yaml", "TODO(migrate M501)", "migrate: ignore[M501]")
     assert migrate("ppo.yaml").codes == ["M505"]
+
+
+MARKS = {
+    "sgd_minibatch_size": 64,
+    "num_sgd_iter": 3,
+    "num_envs_per_worker": 2,
+    "enable_rl_module_and_learner": False,
+}
+#: Words that mark no config by themselves, and those of them that leave a step.
+STEPS = {"horizon": 20, "num_gpus": 2, "model": {"fcnet_activation": "relu"}, "clip_rewards": True}
+PLAIN = {"lr": 0.1, "num_workers": 2, "gamma": 0.9, **STEPS}
+
+
+@given(
+    marks=st.sets(st.sampled_from(list(MARKS)), min_size=1),
+    plain=st.sets(st.sampled_from(list(PLAIN))),
+    name=st.sampled_from(["a.yaml", "a.json"]),
+)
+def test_renaming_hides_no_step(tmp_path_factory, marks, plain, name):
+    folder = tmp_path_factory.mktemp("configs")
+    config = {key: value for key, value in (MARKS | PLAIN).items() if key in marks | plain}
+    write(folder, {name: yaml.safe_dump(config) if name == "a.yaml" else json.dumps(config)})
+    first, second = (migrate(folder).json for _ in range(2))
+    assert (second["findings"], second["changed_files"]) == (first["findings"], [])
+    reported = " ".join(finding["message"] for finding in first["findings"])
+    assert {key for key in STEPS if key in reported} == plain & STEPS.keys()
+    if not plain & STEPS.keys():
+        assert not yaml.safe_load((folder / name).read_text()).keys() & {*[*MARKS][:3]}
+
+
+def test_the_only_mark_of_a_config_stays_in_every_file_until_its_step_is_done(project):
+    files = {"a.yaml": "num_sgd_iter: 3\nhorizon: 9\n", "b.yaml": "num_sgd_iter: 4\n"}
+    assert "M501" in migrated(project, files, status=1).codes
+    assert all("num_sgd_iter" in (project / name).read_text() for name in files)
+    edit(project / "a.yaml", "TODO(migrate M501)", "migrate: ignore[M501]")
+    assert migrate(".").status == 0
+    assert all("num_epochs" in (project / name).read_text() for name in files)
 
 
 @pytest.mark.parametrize(

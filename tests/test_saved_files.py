@@ -121,6 +121,7 @@ def test_cells_with_crlf_inside_keep_it(project):
     ("content", "line", "words"),
     [
         (b"ppo:\n\tnum_sgd_iter: 3\n", 2, "tab"),
+        ("ppo:\xa0\n  num_sgd_iter: 3\n".encode(), 1, "no-break space"),
         (b"num_sgd_iter: 3\r\n\x1a", 2, "control character"),
         ("num_sgd_iter: 3\n".encode("utf-16")[:-1], 1, "not valid utf-16"),
     ],
@@ -132,6 +133,21 @@ def test_broken_yaml_names_the_cause_in_every_command(project, content, line, wo
     for command in (["verify", "."], ["doctor", "."], ["checkpoint", "old", "new"]):
         result = run(*command, "--model-config", "ppo.yaml")
         assert (result.status, "ppo.yaml" in result.err, words in result.err) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "line", "words"),
+    [
+        ("a.json", '{\n// tuned\n"lr": 1,\n"num_sgd_iter": 3}}', 2, "JSON takes no comments"),
+        ("a.json", '{\n"num_sgd_iter": 3\n"lr": 1}', 3, "not valid JSON: Expecting ','"),
+        ("a.ipynb", notebook("import ray", "print 'custom_model'"), 1, "not valid Python"),
+        ("a.ipynb", notebook("import ray", "%time PPOTrainer(config)"), 1, "a magic"),
+    ],
+)
+def test_broken_json_and_cells_name_the_cause(project, name, content, line, words):
+    write(project, {name: content})
+    (finding,) = migrate(".").json["findings"]
+    assert (finding["code"], finding["line"], words in finding["message"]) == ("M404", line, True)
 
 
 SETTINGS = {

@@ -48,11 +48,11 @@ def check(survey: Survey) -> Iterator[Finding]:
     for source in survey.trace.given_up:
         yield Finding(source.path, 1, codes.OVER_LIMIT, "too deeply nested to follow its configs")
     for source in project.sources():
-        for cell, text in source.notebook.left_out if source.notebook else ():
+        for cell, kind, text in source.notebook.left_out if source.notebook else ():
             if source.notebook and (old := _OLD_CODE.search(text)):
                 line = source.notebook.first_line_of(cell)
                 if f"ignore[{codes.UNREAD_CODE}]" not in text:
-                    yield Finding(source.path, line, codes.UNREAD_CODE, f"it has `{old[0]}`")
+                    yield Finding(source.path, line, codes.UNREAD_CODE, f"{kind} has `{old[0]}`")
 
 
 def _is_distribution(name: str) -> bool:

@@ -28,6 +28,8 @@ YamlLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
 )
 
+#: As indentation or after a key, where pasting from a web page leaves one.
+_NO_BREAK_SPACE = re.compile(r"^ *(?:[\w-]+:)?\xa0", re.MULTILINE)
 _PARSERS: dict[str, Callable[[str], Any]] = {
     ".json": json.loads,
     ".toml": tomllib.loads,
@@ -42,8 +44,12 @@ def yaml_problem(error: Exception, text: str) -> tuple[int, str]:
         return line_at(text, error.position), f"it has the control character {error.character:#04x}"
     mark, cause = getattr(error, "problem_mark", None), str(getattr(error, "problem", error))
     index = mark.index if mark else 0
-    is_tab = text[index : index + 1] == "\t"
-    return line_at(text, index), "YAML takes no tab here; use spaces" if is_tab else cause
+    if text[index : index + 1] == "\t":
+        cause = "YAML takes no tab here; use spaces"
+    elif spaces := list(_NO_BREAK_SPACE.finditer(text, 0, index + 1)):
+        if line_at(text, index) - line_at(text, spaces[-1].start()) <= 1:
+            index, cause = spaces[-1].start(), "it has a no-break space; use an ordinary one"
+    return line_at(text, index), cause
 
 
 def read_mapping(path: Path) -> dict[str, Any]:

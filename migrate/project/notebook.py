@@ -43,8 +43,8 @@ class Notebook:
         self._magics: list[str] = []
         #: The code cells, by their place among all cells, counted from 1.
         self._cells: dict[int, _Cell] = {}
-        #: Text that is not in the script, with its cell: magics, and cells that are not Python.
-        self.left_out: list[tuple[int, str]] = []
+        #: What is not in the script: its cell, what it is, and its text.
+        self.left_out: list[tuple[int, str, str]] = []
         content = json.loads(text)
         if not isinstance(content, dict) or not isinstance(content.get("cells"), list):
             raise ValueError("it is not a notebook of format 4; open and save it with Jupyter")
@@ -65,7 +65,10 @@ class Notebook:
         known = len(self._magics)
         is_other_language = not header and text.lstrip().startswith("%%")
         code = None if is_other_language else self._masked(text[len(header) :])
-        self.left_out += [(number, x) for x in ([text] if code is None else self._magics[known:])]
+        if code is None:
+            self.left_out.append((number, "a cell that is not valid Python", text))
+        else:
+            self.left_out += [(number, "a magic", magic) for magic in self._magics[known:]]
         self._cells[number] = _Cell(span, header, code, newline)
 
     def _masked(self, code: str) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,11 +19,15 @@ from migrate.project.source import MAX_BYTES
 from migrate.project.text import Encoding, decode, line_at
 
 #: Only RLlib has these, so one of them marks a mapping of mostly known keys as its config.
-_TELLING = (known.OLD_KEYS - known.COMMON_WORDS) | known.SWITCHES | {"observation_filter"}
+_TELLING = (
+    (known.OLD_KEYS - known.COMMON_WORDS)
+    | known.SWITCHES
+    | {"observation_filter", *(name for name in known.RENAMED.values() if "env_runner" in name)}
+)
 _MODEL_WORDS = {"custom_model", "fcnet_hiddens", "conv_filters", "use_lstm", "use_attention"}
 #: With these, `num_workers` and `model` are RLlib's.
 _SUPPORTING = {"env_config", "rollout_fragment_length", "clip_param", "vf_loss_coeff", "framework"}
-_WORDS = {*_TELLING, *_MODEL_WORDS, *_SUPPORTING, "run", "stop", "num_workers", "num_env_runners"}
+_WORDS = {*_TELLING, *_MODEL_WORDS, *_SUPPORTING, "run", "stop", "num_workers"}
 _MENTION = re.compile(rf"\b({'|'.join(sorted(_WORDS))})[\"']?\s*:")
 #: Tune's records of past runs, which say what was run and not what to run.
 _RECORDS = re.compile(r"params\.json|result\.json|experiment_state-.*|rllib_checkpoint\.json")
@@ -92,6 +97,19 @@ class DataFile:
     roots: list[Node] = field(default_factory=list)
     #: The line and the reason, if it speaks of RLlib and cannot be parsed.
     problem: tuple[int, str] | None = None
+    #: The places among its mappings of those that were configs before a rewrite.
+    _known_configs: frozenset[int] = frozenset()
+
+    def rewritten(self, data: bytes) -> DataFile:
+        """With new names and comments, and the same configs even if no key marks them now."""
+        nodes = {config.node for config in self.configs}
+        places = frozenset(i for i, node in enumerate(self.walk(_USERS_OWN)) if node in nodes)
+        encoding, text = decode(data)
+        return DataFile(self.path, data, encoding, text, _parsed(self.path, text), None, places)
+
+    @property
+    def telling_keys(self) -> set[str]:
+        return {key for config in self.configs for key in pairs(config.node) if key in _TELLING}
 
     def encode(self, text: str) -> bytes:
         return self.encoding.encode(text)
@@ -115,14 +133,16 @@ class DataFile:
     def configs(self) -> list[Config]:
         found: list[Config] = []
         claimed: set[Node] = set()
-        for node in self.walk(_USERS_OWN):
+        mappings = list(self.walk(_USERS_OWN))
+        earlier = {mappings[i] for i in self._known_configs}
+        for node in mappings:
             config = child(node, "config")
             if child(node, "run") and (isinstance(config, MappingNode) or child(node, "env")):
                 config = config if isinstance(config, MappingNode) else MappingNode("", [])
                 one = Config(config, node)
-                if one.algorithm or _looks_like_a_config(config):
+                if one.algorithm or config in earlier or _looks_like_a_config(config):
                     found.append(one)
-            elif node not in claimed and _looks_like_a_config(node):
+            elif node not in claimed and (node in earlier or _looks_like_a_config(node)):
                 found.append(Config(node))
             claimed.update(mapping for one in found[-1:] for mapping in one.mappings)
         return found
@@ -165,11 +185,28 @@ def read_data_file(path: Path, data: bytes | None = None) -> DataFile | None:
         return file if _MENTION.search(text) else None
     if not (words := set(_MENTION.findall(file.text))):
         return None
-    # JSON allows tabs where YAML does not.
-    text = file.text.replace("\t", " ") if path.suffix == ".json" else file.text
     try:
-        file.roots = list(yaml.compose_all(text, _Loader))
+        file.roots = _parsed(path, file.text)
     except (yaml.YAMLError, RecursionError) as error:
         if words & (_TELLING | {"custom_model"}):
-            file.problem = yaml_problem(error, text)
+            is_json = path.suffix == ".json"
+            file.problem = (is_json and _json_problem(file.text)) or yaml_problem(error, file.text)
     return file
+
+
+def _parsed(path: Path, text: str) -> list[Node]:
+    # JSON allows tabs where YAML does not.
+    text = text.replace("\t", " ") if path.suffix == ".json" else text
+    return list(yaml.compose_all(text, _Loader))
+
+
+def _json_problem(text: str) -> tuple[int, str] | None:
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        is_comment = text.startswith(("//", "/*", "#"), error.pos)
+        cause = "JSON takes no comments" if is_comment else f"not valid JSON: {error.msg}"
+        return line_at(text, error.pos), cause
+    except RecursionError:
+        pass
+    return None

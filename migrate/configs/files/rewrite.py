@@ -52,8 +52,9 @@ def rewrite_data_files(
     classes: ModelClasses,
     is_named: Callable[[str], bool],
     enabled: Callable[[str], bool],
+    kept: set[str],
 ) -> Iterator[tuple[Path, bytes]]:
-    held = {key for file in files for key in _held_keys(file)}
+    held = kept | {key for file in files for key in _held_keys(file)}
 
     def is_free(key: str) -> bool:
         return key not in held and not is_named(key)
