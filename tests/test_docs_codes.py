@@ -18,8 +18,8 @@ def lay_out(project, code, snippet):
     if code == "M402":
         files["table.py"] += "#" * 3_000_000
     if code == "M403":
-        write(project.parent, {"shared/models/net.py": MODEL})
-        (project / "models").symlink_to("../shared/models")
+        write(project.parent, {"common/models/net.py": MODEL})
+        (project / "models").symlink_to("../common/models")
     for name in [name for name in files if name.endswith(".ipynb")]:
         files[name] = notebook("from ray.rllib.agents.ppo import PPOTrainer", files[name])
     write(project, files)

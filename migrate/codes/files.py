@@ -32,10 +32,10 @@ LINK_OUT = rule(
     "migrate does not follow links that lead out of PATH.",
     "Run migrate on the link's target if it holds models.",
     before="""
-    # models is a link to ../shared/models.
+    # models is a link to ../common/models.
     # Run: migrate .
     """,
-    after="# Run: migrate ../shared/models",
+    after="# Run: migrate ../common/models",
 )
 UNREAD_CODE = rule(
     "M404",
