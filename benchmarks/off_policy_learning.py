@@ -25,6 +25,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import ray
+from gymnasium.wrappers import TransformReward
 from memory_tasks import CueAndMask, LateEcho, PointBack, blind_pendulum, mean_return, record
 from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.dqn import DQNConfig
@@ -48,6 +49,8 @@ class Row:
     iterations: int
     training: dict = field(default_factory=dict)
     options: dict = field(default_factory=dict)
+    #: For training only. Returns are reported as the task gives them.
+    reward_scale: float = 1.0
 
 
 def cue() -> CueAndMask:
@@ -59,7 +62,7 @@ ROWS = [
     Row("DQN", "late echo", LateEcho, 8, {"burn_in_len": 4, "gamma": 0.5}),
     Row("SAC", "cue and mask", cue, 3),
     Row("SAC", "point back", lambda: PointBack({"length": 6}), 4),
-    Row("SAC", "blind pendulum", blind_pendulum, 16, {"tau": 0.05, "gamma": 0.95}, PAST),
+    Row("SAC", "blind pendulum", blind_pendulum, 30, {"tau": 0.02}, PAST, reward_scale=0.1),
     Row("BC", "late echo", LateEcho, 2),
     Row("MARWIL", "cue and mask", cue, 4, {"moving_average_sqd_adv_norm_start": 0.1}),
 ]
@@ -96,7 +99,7 @@ def offline(row: Row, options: dict, folder: str, seed: int) -> object:
 
 def final_return(row: Row, core: str, seed: int) -> float:
     options = {"core": core, "hidden_size": 32, "max_seq_len": 12, **row.options}
-    register_env("task", lambda _: row.env())
+    register_env("task", lambda _: TransformReward(row.env(), lambda r: r * row.reward_scale))
     with tempfile.TemporaryDirectory() as folder:
         is_online = row.algorithm in ("DQN", "SAC")
         config = online(row, options) if is_online else offline(row, options, folder, seed)
