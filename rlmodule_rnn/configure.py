@@ -179,6 +179,13 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
         )
     if config.is_multi_agent and config.num_learners > 1 and _starts_with_turns(config):
         raise ValueError(TWO_LEARNERS)
+    replays = isinstance(config, (DQNConfig, SACConfig))
+    if config.is_multi_agent and replays and not _ray.JOINS_CHUNKS_WITH_TURNS:
+        if config.batch_mode != "complete_episodes" and _starts_with_turns(config):
+            raise ValueError(
+                "This Ray's replay buffers crash on cut episodes in which agents take turns. Set "
+                '`batch_mode="complete_episodes"`, or use Ray 2.55 or later.'
+            )
 
 
 def _starts_with_turns(config: AlgorithmConfig) -> bool:

@@ -23,7 +23,14 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.utils.minibatch_utils import ShardEpisodesIterator
 from rl_support import BOX, THREE, ManyAgents, NoiseEnv, built, on_learners, weights_of
 
-from rlmodule_rnn import Agent, configure, recurrent_q_spec, recurrent_sac_spec, recurrent_spec
+from rlmodule_rnn import (
+    Agent,
+    _ray,
+    configure,
+    recurrent_q_spec,
+    recurrent_sac_spec,
+    recurrent_spec,
+)
 from rlmodule_rnn.cores import CORES
 from rlmodule_rnn.off_policy.replay import SequenceEpisodeReplayBuffer
 
@@ -110,7 +117,12 @@ def for_many(config, **options):
 @pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
 def test_many_agents_train_with_masks(algorithm):
     config = config_for(algorithm, training={"n_step": 1 + (algorithm == "SAC")}, core="none")
-    trains(configure(configure(for_many(config, order="round")))).stop()
+    for_many(config, order="round")
+    if not _ray.JOINS_CHUNKS_WITH_TURNS:
+        with pytest.raises(ValueError, match="complete_episodes"):
+            configure(config)
+        config.env_runners(batch_mode="complete_episodes")
+    trains(configure(configure(config))).stop()
 
 
 class Listening(DQNTorchLearner):

@@ -18,6 +18,7 @@ from ray.rllib.utils.schedules.scheduler import Scheduler
 from ray.util.debug import reset_log_once
 
 from migrate.configs import table
+from rlmodule_rnn import _ray
 from rlmodule_rnn.ported import BuiltInModel, PortedModule
 from rlmodule_rnn.upgrade import upgrade_config, upgrade_experiments
 
@@ -56,7 +57,8 @@ def test_methods_keywords_and_algorithms_are_those_of_the_installed_ray():
         for name, parameter in inspect.signature(getattr(cls, method)).parameters.items()
         if parameter.default != RETIRED
     }
-    assert taken & table.REJECTED_KEYWORDS == set()
+    lately_removed = {"logger_config", "logger_creator"} if _ray.RELEASE < (2, 61) else set()
+    assert taken & table.REJECTED_KEYWORDS <= lately_removed
     installed = {name.upper() for name in ALGORITHMS_CLASS_TO_NAME.values()}
     assert table.ALGORITHMS.keys() <= installed
     assert installed.isdisjoint(table.REMOVED_ALGORITHMS)

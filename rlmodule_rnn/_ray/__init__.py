@@ -25,6 +25,8 @@ from ray.tune.search.sample import Domain
 ConnectorFactory = Callable[..., Any]
 
 RELEASE = tuple(map(int, ray.__version__.split(".")[:2]))
+#: Before, a replay buffer loses count of a waiting agent's steps when it joins an episode's chunks.
+JOINS_CHUNKS_WITH_TURNS = RELEASE >= (2, 55)
 
 #: `evaluation_config` sets attributes by their private names.
 ENV_TO_MODULE_KEY = "_env_to_module_connector"
