@@ -136,7 +136,8 @@ class _Categorical:
         if not self._is_small:
             return _draw(self.log_probs) + self.start
         rows = self._rows()
-        noise = torch.from_numpy(np.empty_like(rows)).exponential_().numpy()
+        noise = np.empty_like(rows)
+        torch.from_numpy(noise).exponential_()
         return self._best(rows - np.log(np.maximum(noise, _MIN_NOISE)))
 
     def mode(self) -> Tensor:

@@ -47,6 +47,7 @@ class Derived(Generic[T]):
     def __init__(self, make: Callable[[Any], T]) -> None:
         self._make = make
         self._registries: list[dict[Any, Any]] = []
+        self._empty: list[dict[Any, Any]] = []
         self._attributes: list[dict[str, Any]] = []
         self._weights: list[Tensor] = []
         self._fingerprint: list[int] | None = None
@@ -65,10 +66,12 @@ class Derived(Generic[T]):
         ]
 
     def of(self, module: nn.Module) -> T:
-        if self._current() != self._fingerprint:
+        if any(self._empty) or self._current() != self._fingerprint:
             layers = list(module.modules())
             kinds = "_modules", "_parameters", "_forward_hooks", "_forward_pre_hooks"
-            self._registries = [vars(layer)[kind] for layer in layers for kind in kinds]
+            registries = [vars(layer)[kind] for layer in layers for kind in kinds]
+            self._registries = [registry for registry in registries if registry]
+            self._empty = [registry for registry in registries if not registry]
             self._attributes, self._weights = list(map(vars, layers)), list(module.parameters())
             # Alive, so that nothing else can get their IDs or addresses.
             self._kept = [*self._members(), *(weight.detach() for weight in self._weights)]

@@ -54,6 +54,8 @@ class Step:
         self.history = getattr(module, "history_length", HistoryLength())
         self._initial_state = tree.map_structure(_as_tensor, module.get_initial_state())
         self._has_state = bool(tree.flatten(self._initial_state))
+        #: Then acting, which runs in inference mode, saves itself the time axis.
+        self._takes_bare_steps = type(module).__module__.startswith("rlmodule_rnn.modules.")
         self._is_normalized = bool((module.model_config or {}).get("normalize_observations"))
         self._bounds = [self._bounds_of(leaf) for leaf in self.action_leaves]
         # Each by `explore`.
@@ -95,13 +97,15 @@ class Step:
             if "started" in memory:
                 memory["started"] = torch.ones_like(memory["started"])
 
-        timed = [x.unsqueeze(1) for x in obs] if self._has_state else obs
+        has_time = self._has_state and not (
+            self._takes_bare_steps and torch.is_inference_mode_enabled()
+        )
+        timed = [x.unsqueeze(1) for x in obs] if has_time else obs
         batch = {Columns.OBS: nest_values(self.module_space, timed)}
+        if extra:
+            batch |= tree.map_structure(lambda x: x.unsqueeze(1), extra) if has_time else extra
         if self._has_state:
-            batch |= tree.map_structure(lambda x: x.unsqueeze(1), extra) if extra else {}
             batch[Columns.STATE_IN] = memory["state"]
-        else:
-            batch |= extra
 
         outputs = self._forwards[explore](batch)
         logits = outputs.get(Columns.ACTION_DIST_INPUTS)
@@ -117,7 +121,9 @@ class Step:
 
     def _leaves(self, action: Any) -> list[Tensor]:
         pairs = zip(self.action_leaves, leaf_values(self.action_space, action), strict=True)
-        return [x.reshape(-1, *leaf.shape) for leaf, x in pairs]
+        return [
+            x if x.ndim == 1 and not leaf.shape else x.reshape(-1, *leaf.shape) for leaf, x in pairs
+        ]
 
     def remember(self, actions: list[Tensor], memory: Memory) -> Memory:
         if not self.history.actions:

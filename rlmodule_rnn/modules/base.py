@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -27,6 +27,7 @@ from rlmodule_rnn.modules import q_learning
 
 Batch = Mapping[str, Any]
 T = TypeVar("T", bound=nn.Module)
+_AS_IT_IS = nullcontext()
 
 
 class _DetachOnCopy(TorchFunctionMode):
@@ -117,7 +118,8 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
 
     def _rollout_step(self, batch: Batch, explore: bool, kwargs: Any) -> dict[str, Any]:
         self.check_rollout_batch(batch)
-        with torch.set_grad_enabled(False):  # It takes half the time of `no_grad`.
+        # It takes half the time of `no_grad`.
+        with torch.set_grad_enabled(False) if torch.is_grad_enabled() else _AS_IT_IS:
             outputs = dict(self._forward(batch, **kwargs))
         # RLlib stores every rollout output, for every step.
         outputs.pop(Columns.EMBEDDINGS, None)
