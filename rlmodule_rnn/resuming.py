@@ -22,10 +22,10 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn.agent import saved
+from rlmodule_rnn.checkpoints.settings import HEAD_SETTINGS
 from rlmodule_rnn.configure import configure
 from rlmodule_rnn.connectors.filters import state_holding, statistics_name
 from rlmodule_rnn.converted import Converted, converted_policies
-from rlmodule_rnn.ported.configuring import HEAD_SETTINGS
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from support import FIXTURES, migrate, write
 
 from migrate.checkpoint import job
-from migrate.checkpoint.policies import read_checkpoint
+from migrate.checkpoint.reading import read_checkpoint
 from rlmodule_rnn.ported import BuiltInModel
 
 SOURCE = FIXTURES / "old_checkpoints"

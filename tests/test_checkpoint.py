@@ -24,7 +24,7 @@ from old_checkpoints import (
 from ray.rllib.core.rl_module.rl_module import RLModule
 from support import ROOT, edit, migrate, run, snapshot, write
 
-from migrate.checkpoint.policies import read_checkpoint
+from migrate.checkpoint.reading import read_checkpoint
 from migrate.errors import MigrateError
 from migrate.verify import recording, tagged
 from rlmodule_rnn import Agent

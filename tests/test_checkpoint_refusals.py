@@ -14,10 +14,10 @@ from old_checkpoints import altered, copy_of, old
 from rl_support import built
 from support import run, write
 
-from migrate.checkpoint.pickles import read_pickle
-from migrate.checkpoint.policies import read_checkpoint
-from migrate.checkpoint.values import Decoder
+from migrate.checkpoint.reading import read_checkpoint
 from migrate.errors import MigrateError
+from rlmodule_rnn.checkpoints.pickles import read_pickle
+from rlmodule_rnn.checkpoints.values import Decoder
 
 
 class WritesAFile:

@@ -16,7 +16,7 @@ from support import MODEL, edit, migrate, run, write
 from test_checkpoint import assert_plays_as_recorded
 
 from migrate.checkpoint import job
-from migrate.checkpoint.policies import read_checkpoint
+from migrate.checkpoint.reading import read_checkpoint
 from migrate.testing import assert_matches_recording
 from migrate.verify.settings import load_settings
 from rlmodule_rnn import resume

@@ -22,7 +22,7 @@ class Attempt:
 
 def policy_settings(path: Path, flags: Mapping[str, Any], scratch: Path) -> dict[str, Job]:
     """The settings of each policy. Its spaces and weights are in a file under `checkpoint`."""
-    from migrate.checkpoint.policies import read_checkpoint  # With NumPy, so only on demand.
+    from migrate.checkpoint.reading import read_checkpoint  # With NumPy, so only on demand.
     from migrate.verify import recording, tagged
 
     policies = read_checkpoint(path, flags).policies

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
-from migrate.checkpoint.policies import Arrays, OldPolicy, read_checkpoint
+from migrate.checkpoint.reading import read_checkpoint
 from migrate.checkpoint.weights import load_strictly
 from migrate.verify import recording, tagged
 from migrate.verify.child import CannotCheck, is_out_of_memory
 from migrate.verify.legacy import envs
 from migrate.verify.loader import Loader, TrainingBlocked
+from rlmodule_rnn.checkpoints.policies import OldPolicy
 from rlmodule_rnn.connectors.filters import Moments
 from rlmodule_rnn.converted import Converted
 from rlmodule_rnn.ported import BuiltInModel
@@ -87,7 +87,7 @@ def convert(policy: OldPolicy, cls: type, spaces: tuple[Any, Any], folder: Path)
     model_config = tagged.untag(policy.model_config, gymnasium.spaces)
     module = RLModuleSpec(cls, obs_space, action_space, model_config=model_config).build()
     load_strictly(module, policy.weights)
-    optimizer, problems = _optimizer_by_name(module, policy), list(policy.problems)
+    optimizer, problems = policy.optimizer_by_name(module), list(policy.problems)
     if policy.optimizer and not optimizer:
         problems.append(
             "The optimizer did not cover the model's parameters in their order, so training will "
@@ -127,19 +127,3 @@ def _doubts_about_key_order(space: Any) -> list[str]:
         "`dict(zip(space.spaces, (obs[key] for key in sorted(obs))))`."
         for warning in caught
     ]
-
-
-def _optimizer_by_name(module: Any, policy: OldPolicy) -> dict[str, Arrays]:
-    """Its positions follow the old weights' order, less buffers and repeats of shared layers."""
-    own = module.state_dict(keep_vars=True)
-    names = {id(parameter): name for name, parameter in module.named_parameters()}
-    ordered = list(dict.fromkeys(names[i] for k in policy.weights if (i := id(own[k])) in names))
-    if len(ordered) != len(policy.optimizer):
-        return {}
-    by_name = {name: kept for name, kept in zip(ordered, policy.optimizer, strict=True) if kept}
-    fits = all(
-        np.shape(value) in ((), tuple(own[name].shape))
-        for name, kept in by_name.items()
-        for value in kept.values()
-    )
-    return by_name if fits else {}

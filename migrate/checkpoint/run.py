@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from migrate.checkpoint.files import MAX_SIZE
-from migrate.checkpoint.policies import OldPolicy, read_checkpoint
+from migrate.checkpoint.reading import read_checkpoint
 from migrate.errors import MigrateError
 from migrate.report import Report, shown
 from migrate.verify.isolate import run_job
+from rlmodule_rnn.checkpoints.files import MAX_SIZE
+from rlmodule_rnn.checkpoints.policies import OldPolicy
 
 #: What building a module may take beyond ten times its checkpoint, in GB.
 _SPARE_MEMORY = 2

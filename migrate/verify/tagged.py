@@ -8,7 +8,7 @@ import numpy as np
 
 from migrate.verify import recording
 
-#: Its value is the name of a class in `torch.nn`.
+#: As the reader of checkpoints writes it, which the old Python cannot import.
 ACTIVATION = "$activation"
 
 

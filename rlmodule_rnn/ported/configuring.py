@@ -15,14 +15,12 @@ from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn.checkpoints.settings import HEAD_SETTINGS, MODEL_SWITCHES
 from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
 
-_OLD_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 _LIBRARIES = ("ray.", "rlmodule_rnn.", "torch.")
 _OF_STATE = {"get_initial_state", "initial_state_list", "state_as_dict"}
 _OF_HISTORY = {"view_requirements", "prev_actions", "prev_rewards", "PREV_ACTIONS", "PREV_REWARDS"}
-#: The fields of `QHeads` that a DQNConfig has too.
-HEAD_SETTINGS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
 
 
 def prepare_ports(config: AlgorithmConfig, specs: Sequence[RLModuleSpec]) -> None:
@@ -60,13 +58,13 @@ def model_config_of(spec: RLModuleSpec) -> dict[str, Any]:
 
 
 def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> None:
-    for switch in _OLD_SWITCHES:
+    for switch in MODEL_SWITCHES:
         # Set on the config, from where the old stack copied them into the model dict.
         if getattr(config, switch, False):
             spec.model_config = model_config_of(spec) | {switch: True}
     given, defaults = config.model_config | model_config_of(spec), type(config)().model
     for key, value in config.model.items():
-        if key not in (*given, *_OLD_SWITCHES, "custom_model") and value != defaults.get(key):
+        if key not in (*given, *MODEL_SWITCHES, "custom_model") and value != defaults.get(key):
             raise ValueError(
                 f"`{key}` is set in `training(model=...)`, which the new stack ignores. Pass that "
                 "dict as the spec's `model_config` instead."

@@ -6,12 +6,14 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from migrate.checkpoint.pickles import Opaque
-from migrate.checkpoint.values import Decoder, Unsupported, fields
-from migrate.configs.q_heads import HEAD_SETTINGS, q_heads_in
-from migrate.configs.table import MODEL_SWITCHES
-from migrate.errors import MigrateError
+from rlmodule_rnn.checkpoints.errors import CheckpointError
+from rlmodule_rnn.checkpoints.pickles import Opaque
+from rlmodule_rnn.checkpoints.values import Decoder, Unsupported, fields
 
+#: Set on the config, from where the old stack copied them into the `model` dict.
+MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
+#: The settings of DQN that shape its heads.
+HEAD_SETTINGS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
 #: What RLlib puts under a key that it has retired.
 _DEPRECATED = -1
 _OPTIONS = ("custom_model_config", "custom_options")
@@ -57,13 +59,14 @@ def q_heads(
     # Before Ray 1.5 the policy's class was not saved.
     is_greedy = fields(config.get("exploration_config")).get("type") == "EpsilonGreedy"
     is_simple = is_greedy and "target_network_update_freq" in config and "hiddens" not in config
-    algorithm = "SIMPLEQ" if "SimpleQ" in policy_class or (is_simple and not policy_class) else None
     has_heads = any(key.startswith("value_module.") for key in weights)
-    if re.search(r"DQN|R2D2", policy_class) or has_heads:
-        algorithm = "DQN"
-    given = {key: decoder.plain(config[key]) for key in HEAD_SETTINGS if key in config}
-    heads = q_heads_in(given, algorithm)
-    if heads is not None and any(".LayerNorm_A_" in key for key in weights):
+    heads = {key: decoder.plain(config[key]) for key in HEAD_SETTINGS if key in config}
+    if not (re.search(r"DQN|R2D2", policy_class) or has_heads):
+        if "SimpleQ" in policy_class or (is_simple and not policy_class):
+            heads = {"hiddens": [], "dueling": False}
+        elif not heads.keys() & {"hiddens", "dueling"}:
+            return None
+    if any(".LayerNorm_A_" in key for key in weights):
         heads["layer_norm"] = True
     return heads
 
@@ -88,7 +91,7 @@ def _decoded(
                 raise Unsupported("the import path of a nested model")
         except Unsupported as what:
             if key not in given:
-                raise MigrateError(
+                raise CheckpointError(
                     f"{inner} is {what}, and no code is taken from a checkpoint. Give that key in "
                     "--model-config FILE: a plain value, or null to leave it to the class."
                 ) from None

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from migrate.checkpoint.pickles import Damaged, Members, Opaque
-from migrate.verify.tagged import ACTIVATION
+from rlmodule_rnn.checkpoints.pickles import Damaged, Members, Opaque
+
+#: The key of a dict that stands for a class of `torch.nn`, whose name is its value.
+ACTIVATION = "$activation"
 
 _MAX_PARTS = 200_000
 _MAX_DEPTH = 50

@@ -12,10 +12,9 @@ from typing import Any
 
 import msgpack
 
-from migrate.checkpoint.pickles import Damaged, read_pickle
-from migrate.checkpoint.values import Decoder, fields
-from migrate.errors import MigrateError
-from migrate.report import shown
+from rlmodule_rnn.checkpoints.errors import CheckpointError, shown
+from rlmodule_rnn.checkpoints.pickles import Damaged, read_pickle
+from rlmodule_rnn.checkpoints.values import Decoder, fields
 
 #: In GB, for one file.
 MAX_SIZE = 4.0
@@ -46,13 +45,13 @@ def blaming(file: Path) -> Iterator[None]:
     """Any shape of data can come out of a file, so any error in reading it is the file's."""
     try:
         yield
-    except MigrateError:
+    except CheckpointError:
         raise
     except OSError as error:
-        raise MigrateError(f"{shown(file)} cannot be read: {error.strerror or error}.") from None
+        raise CheckpointError(f"{shown(file)} cannot be read: {error.strerror or error}.") from None
     except Exception as error:
         cause = error if isinstance(error, Damaged) else "its contents are not laid out as RLlib's"
-        raise MigrateError(
+        raise CheckpointError(
             f"{shown(file)} is damaged, or not an RLlib checkpoint: {cause}. Copy it again from "
             "where it was saved, or use another checkpoint."
         ) from error
@@ -74,7 +73,7 @@ class Files:
                 raise Damaged("it is not a regular file")
             size = file.stat().st_size
             if size > self._max_size * 2**30:
-                raise MigrateError(
+                raise CheckpointError(
                     f"{shown(file)} has {size / 2**30:.3g} GB, over the limit of "
                     f"{self._max_size:g}. If it really is a checkpoint, and you have three times "
                     "that memory, raise `migrate checkpoint --max-size`."
@@ -90,14 +89,16 @@ class Files:
     def policies(self, path: Path, only: list[str]) -> dict[str, Stored]:
         """`path` is a checkpoint's folder, one policy's folder, or the main file of either."""
         if not path.exists():
-            raise MigrateError(f"{shown(path)} does not exist. Give the folder of a checkpoint.")
+            raise CheckpointError(f"{shown(path)} does not exist. Give the folder of a checkpoint.")
         if path.is_dir():
             singles = [p for p in path.glob("checkpoint-*") if _SINGLE_FILE.fullmatch(p.name)]
         else:
             is_part = path.stem in ("policy_state", "algorithm_state", "rllib_checkpoint")
             path, singles = (path.parent, []) if is_part else (path, [path])
         if len(singles) > 1:
-            raise MigrateError(f"{shown(path)} holds several checkpoints. Name one of the files.")
+            raise CheckpointError(
+                f"{shown(path)} holds several checkpoints. Name one of the files."
+            )
         if singles:
             with blaming(singles[0]):
                 found = self._single_file(singles[0])
@@ -108,7 +109,7 @@ class Files:
         is_one = _named(path, "policy_state") is not None
         folders = [path] if is_one else sorted(p for p in path.glob("policies/*") if p.is_dir())
         if not folders:
-            raise MigrateError(_why_no_checkpoint(path))
+            raise CheckpointError(_why_no_checkpoint(path))
         in_algorithm = not is_one or path.parent.name == "policies"
         main = (
             _named(path.parents[1] if is_one else path, "algorithm_state") if in_algorithm else None
@@ -123,7 +124,7 @@ class Files:
             else []
         )
         if lost and not only:
-            raise MigrateError(
+            raise CheckpointError(
                 f"{shown(path)} lacks the folder policies/{lost[0][:100]}. Copy the whole "
                 "checkpoint, or name those that are there with --policy."
             )
@@ -132,7 +133,7 @@ class Files:
             folder = folders[names.index(name)]
             file = _named(folder, "policy_state")
             if file is None:
-                raise MigrateError(f"{shown(folder)} lacks policy_state.pkl. Copy it again.")
+                raise CheckpointError(f"{shown(folder)} lacks policy_state.pkl. Copy it again.")
             state = self.read(file)
             found[name] = Stored(
                 file,
@@ -190,7 +191,7 @@ class Files:
 
 def _chosen(names: list[str], only: list[str], path: Path) -> list[str]:
     if unknown := [name for name in only if name not in names]:
-        raise MigrateError(f"{shown(path)} has no policy {unknown[0]!r}, only {names}.")
+        raise CheckpointError(f"{shown(path)} has no policy {unknown[0]!r}, only {names}.")
     return [name for name in names if not only or name in only]
 
 

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from migrate.checkpoint import settings
-from migrate.checkpoint.files import MAX_SIZE, Files, Stored, blaming
-from migrate.checkpoint.pickles import Damaged, Opaque
-from migrate.checkpoint.values import Decoder, Unsupported, fields
-from migrate.errors import MigrateError
-from migrate.report import shown
+from rlmodule_rnn.checkpoints import settings
+from rlmodule_rnn.checkpoints.errors import CheckpointError, shown
+from rlmodule_rnn.checkpoints.files import MAX_SIZE, Files, Stored, blaming
+from rlmodule_rnn.checkpoints.pickles import Damaged, Opaque
+from rlmodule_rnn.checkpoints.values import Decoder, Unsupported, fields
 
 _SPEC = ("policy_class", "observation_space", "action_space", "config")
 _OPTIMIZER = "_optimizer_variables"
@@ -55,6 +54,21 @@ class OldPolicy:
     problems: list[str]
     notes: list[str]
 
+    def optimizer_by_name(self, module: Any) -> dict[str, Arrays]:
+        """Its positions follow the old weights, less buffers and repeats of shared layers."""
+        own = module.state_dict(keep_vars=True)
+        names = {id(parameter): name for name, parameter in module.named_parameters()}
+        ordered = list(dict.fromkeys(names[i] for k in self.weights if (i := id(own[k])) in names))
+        if len(ordered) != len(self.optimizer):
+            return {}
+        by_name = {name: kept for name, kept in zip(ordered, self.optimizer, strict=True) if kept}
+        fits = all(
+            np.shape(value) in ((), tuple(own[name].shape))
+            for name, kept in by_name.items()
+            for value in kept.values()
+        )
+        return by_name if fits else {}
+
 
 @dataclass(frozen=True)
 class OldCheckpoint:
@@ -70,28 +84,33 @@ def read_checkpoint(
     given: Mapping[str, Any] | None = None,
     only: Sequence[str] = (),
     max_size: float = MAX_SIZE,
+    with_models: bool = True,
 ) -> OldCheckpoint:
-    """`given` is what `--model-config` says, and overrides the checkpoint's config."""
+    """`given` is what `--model-config` says, and overrides the checkpoint's config.
+
+    For modules that are built already, `with_models=False` leaves out all of each model's config
+    but its Q heads.
+    """
     files, policies, skipped = Files(max_size), {}, []
     for name, stored in files.policies(path, list(only)).items():
         with blaming(stored.file):
             try:
-                policy = _policy(stored, given or {})
+                policy = _policy(stored, given or {}, with_models)
             except Unsupported as what:
-                raise MigrateError(
+                raise CheckpointError(
                     f"The policy {name!r} in {shown(stored.file)} has {what}, which cannot be "
                     "converted. Unless the file is damaged, leave this policy out with --policy."
                 ) from None
-            except MigrateError as error:
-                raise MigrateError(f"Policy {name!r} in {shown(stored.file)}: {error}") from None
+            except CheckpointError as error:
+                raise CheckpointError(f"Policy {name!r} in {shown(stored.file)}: {error}") from None
         if policy is None:
             skipped.append(name)
         elif not re.fullmatch(r"[^/\\\0]{1,200}", name) or name in (".", ".."):
-            raise MigrateError(f"The policy id {name[:200]!r} cannot be the name of a folder.")
+            raise CheckpointError(f"The policy id {name[:200]!r} cannot be the name of a folder.")
         else:
             policies[name] = policy
     if not policies:
-        raise MigrateError(f"{shown(path)} has no policy with weights. Use another checkpoint.")
+        raise CheckpointError(f"{shown(path)} has no policy with weights. Use another checkpoint.")
     return OldCheckpoint(policies, skipped, files.size)
 
 
@@ -102,7 +121,7 @@ def _spec_of(spec: Any) -> dict[str, Any]:
     )
 
 
-def _policy(stored: Stored, given: Mapping[str, Any]) -> OldPolicy | None:
+def _policy(stored: Stored, given: Mapping[str, Any], with_model: bool) -> OldPolicy | None:
     decoder, spec, state = stored.decoder, _spec_of(stored.spec), fields(stored.state)
     config = settings.overlaid(stored.config, fields(spec.get("config")))
     config |= {key: value for key, value in given.items() if key != "model_config"}
@@ -118,11 +137,12 @@ def _policy(stored: Stored, given: Mapping[str, Any]) -> OldPolicy | None:
     if stored.file.stem == "policy_state" and not spec.get("config"):
         raise Damaged("it has weights, but no config")
     if (
-        stored.file.stem != "policy_state"
+        with_model
+        and stored.file.stem != "policy_state"
         and not stored.config_file
         and "model_config" not in given
     ):
-        raise MigrateError(
+        raise CheckpointError(
             "Ray 1 kept the config in params.pkl or params.json, one folder above the checkpoint, "
             "and they are not there. Put one back, or give the config with --model-config FILE "
             "(a file holding {} stands for RLlib's defaults)."
@@ -139,7 +159,9 @@ def _policy(stored: Stored, given: Mapping[str, Any]) -> OldPolicy | None:
         stored.env_steps or state.get("global_timestep"),
         state.get("current_kl_coeff"),
     )
-    model = settings.model_config(config, given.get("model_config", {}), decoder, weights)
+    model = {}
+    if with_model:
+        model = settings.model_config(config, given.get("model_config", {}), decoder, weights)
     heads = [settings.q_heads(kind, config, decoder, weights), model.pop("q_heads", None)]
     if heads != [None, None]:
         model["q_heads"] = (heads[0] or {}) | (heads[1] or {})
@@ -176,14 +198,14 @@ def _refuse_other_kinds(name: str, config: Mapping[Any, Any], weights: Any) -> N
         or (keys and framework in ("tf", "tf2", "tfe"))
         or any(key.endswith("/kernel") for key in keys)
     ):
-        raise MigrateError(
+        raise CheckpointError(
             "it is a TensorFlow policy, and the new stack runs only torch. Keep it on your old "
             "Ray, or train a torch policy on its recorded actions."
         )
     if keys and (
         config.get("_enable_rl_module_api") is True or config.get("_enable_new_api_stack") is True
     ):
-        raise MigrateError(
+        raise CheckpointError(
             "it was trained with an early form of the RLModule API, as PPO was by default in Ray "
             "2.6 and 2.7, and not with a ModelV2. Only ModelV2 policies can be converted."
         )
@@ -191,7 +213,7 @@ def _refuse_other_kinds(name: str, config: Mapping[Any, Any], weights: Any) -> N
     if (found := _OTHER_HEADS.search(name)) or (
         not name and any(k.startswith(heads) for k in keys)
     ):
-        raise MigrateError(
+        raise CheckpointError(
             f"it is a policy of {found[0] if found else 'SAC or DDPG'}, whose heads a port does "
             "not have. Policies of PPO, APPO, IMPALA, DQN and their kin can be converted. For SAC "
             "with memory or masks, train `rlmodule_rnn.recurrent_sac_spec` anew."
@@ -205,7 +227,7 @@ def _weights(saved: Mapping[Any, Any], decoder: Decoder) -> Arrays:
             raise Damaged("its weights are not arrays with names")
         weights[key] = decoder.array(value)
         if np.isnan(weights[key]).any():
-            raise MigrateError(
+            raise CheckpointError(
                 f"the weight {key[:200]} holds NaN: training had diverged, or the file is damaged. "
                 "Use an earlier checkpoint."
             )
@@ -253,14 +275,14 @@ def _statistics(
         filters.append(of_worker)
     if not filters:
         if config.get("observation_filter", "NoFilter") != "NoFilter" and of_worker is None:
-            raise MigrateError(
+            raise CheckpointError(
                 "it was trained with an observation filter, whose statistics are in the "
                 "algorithm_state.pkl of the whole checkpoint. Give that checkpoint's folder."
             )
         return None
     found = max((_moments(fields(own), decoder) for own in filters), key=lambda m: m["count"])
     if found["count"] < 2:
-        raise MigrateError(
+        raise CheckpointError(
             "its observation filter has no statistics: it was saved before training, or with "
             "`synchronize_filters=False`. Use another checkpoint."
         )
