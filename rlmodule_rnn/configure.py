@@ -170,7 +170,10 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
             "`episode_lookback_horizon=0` drops the state wherever an episode is cut. Remove the "
             "setting, or make it 1 or more."
         )
-    count = len(_ray.module_specs(config))
+    scripted = (
+        spec for spec in _ray.module_specs(config) if hasattr(spec.module_class, "is_scripted")
+    )
+    count = len(_ray.module_specs(config)) - len(list(scripted))
     kinds = [len(_specs_of(config, kind)) for kind in (PortedModule, RecurrentModule)]
     if config.observation_filter != "NoFilter" and count not in kinds:
         raise ValueError(

@@ -60,7 +60,8 @@ def resume(config: AlgorithmConfig, path: str | os.PathLike[str]) -> Algorithm:
     algo = configure(config).build_algo()
     try:
         _check_fit(algo, policies)
-        _load(algo, policies)
+        weights = {name: policy.weights for name, policy in policies.items()}
+        load(algo, weights, {name: policy.rest for name, policy in policies.items()})
     except BaseException:
         algo.stop()
         raise
@@ -174,7 +175,7 @@ def _layout(space: Any) -> Any:
     return space.shape, np.ravel(getattr(space, "nvec", getattr(space, "n", []))).tolist()
 
 
-def _on_learners(algo: Any, function: Any) -> list[Any]:
+def on_learners(algo: Any, function: Any) -> list[Any]:
     return [result.get() for result in algo.learner_group.foreach_learner(function)]
 
 
@@ -183,7 +184,7 @@ def _arguments(learner: Any) -> dict[str, dict[str, Any]]:
 
 
 def _check_fit(algo: Any, policies: dict[str, _Policy]) -> None:
-    built, weights = _on_learners(algo, _arguments)[0], algo.learner_group.get_weights()
+    built, weights = on_learners(algo, _arguments)[0], algo.learner_group.get_weights()
     for name, policy in policies.items():
         for key in ("observation_space", "action_space"):
             now, then = (
@@ -221,24 +222,27 @@ def _differ(first: Any, second: Any) -> bool:
     return False
 
 
-def _load(algo: Any, policies: dict[str, _Policy]) -> None:
-    rests = {name: policy.rest for name, policy in policies.items()}
+def load(algo: Any, weights: dict[str, Any], rests: dict[str, Converted]) -> None:
     env_steps = max(rest.env_steps for rest in rests.values())
-    weights = {name: policy.weights for name, policy in policies.items()}
     algo.set_state(
         {
             "learner_group": {"learner": {"rl_module": weights}},
             "training_iteration": max(rest.iteration for rest in rests.values()),
         }
     )
-    for name in _on_learners(algo, partial(_load_learner, rests=rests, env_steps=env_steps))[0]:
+    for name in on_learners(algo, partial(load_progress, rests=rests))[0]:
         warnings.warn(
             f"The policy {name!r} had another kind of optimizer, so this one starts anew.",
             stacklevel=3,
         )
+    on_learners(algo, partial(_ray.advance_schedules, env_steps=env_steps))
+    counted = algo.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0)
     earlier = MetricsLogger()  # The total takes only what runners report.
     earlier.log_value(
-        NUM_ENV_STEPS_SAMPLED_LIFETIME, env_steps, reduce="lifetime_sum", with_throughput=True
+        NUM_ENV_STEPS_SAMPLED_LIFETIME,
+        env_steps - counted,
+        reduce="lifetime_sum",
+        with_throughput=True,
     )
     algo.metrics.aggregate([earlier.reduce()], key=ENV_RUNNER_RESULTS)
 
@@ -260,7 +264,7 @@ def _load(algo: Any, policies: dict[str, _Policy]) -> None:
         algo.env_to_module_connector.set_state(connectors)
 
 
-def _load_learner(learner: Any, rests: dict[str, Converted], env_steps: int) -> list[str]:
+def load_progress(learner: Any, rests: dict[str, Converted]) -> list[str]:
     """Returns the modules whose optimizer state was of no use."""
     unused = []
     for name, rest in rests.items():
@@ -284,5 +288,4 @@ def _load_learner(learner: Any, rests: dict[str, Converted], env_steps: int) -> 
         coefficients = getattr(learner, "curr_kl_coeffs_per_module", None)
         if coefficients is not None and rest.kl_coeff and learner.config.kl_coeff:
             coefficients[name].data.fill_(rest.kl_coeff)
-    _ray.advance_schedules(learner, env_steps)
     return unused

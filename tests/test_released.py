@@ -74,7 +74,7 @@ def test_generated_script_trains(project, name):
     for result in results:
         assert result["num_env_steps_sampled_lifetime"] > 0
         losses = [stats.get("total_loss") for stats in result["learners"].values()]
-        assert np.isfinite([loss for loss in losses if loss is not None][0])
+        assert np.isfinite(next(loss for loss in losses if loss is not None))
     for algo in filter(None, [script.get("algo"), *script.get("algos", ())]):
         algo.stop()
 

@@ -1,6 +1,6 @@
 """Every private or version-dependent use of Ray, each with its reason.
 
-Those of the fast path are in `hooks.py` and `buffers.py`.
+Those of the fast path are in `hooks.py` and `buffers.py`, and those of `upgrade` in `running.py`.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleConfig, RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
-from ray.tune.registry import ENV_CREATOR, _global_registry
+from ray.tune.registry import ENV_CREATOR, RLLIB_MODEL, _global_registry
 from ray.tune.search.sample import Domain
 
 ConnectorFactory = Callable[..., Any]
@@ -48,6 +48,16 @@ def search_choices(value: Any) -> list[Any] | None:
     if isinstance(value, dict):
         return value.get("grid_search")
     return getattr(value, "categories", []) if isinstance(value, Domain) else None
+
+
+def stock(parent: Any) -> Any:
+    """`super()` in a mixin, whose parent a type checker cannot know."""
+    return parent
+
+
+def explicit_spec(config: Any) -> Any:
+    """The spec as the user set it, for one module or many."""
+    return config._rl_module_spec
 
 
 def module_specs(config: Any) -> list[RLModuleSpec]:
@@ -113,12 +123,25 @@ def set_lookback(episode: Any, key: str, value: Any) -> None:
     buffer.lookback = 1
 
 
+def registered_env(name: str) -> Any:
+    """The creator that `register_env` was given, if any. The registry has no getter."""
+    is_known = _global_registry.contains(ENV_CREATOR, name)
+    return _global_registry.get(ENV_CREATOR, name) if is_known else None
+
+
+def share_model(name: str, cls: type) -> None:
+    """With Tune's trials and remote runners, through the registry that the old catalog used."""
+    _global_registry.register(RLLIB_MODEL, name, cls)
+
+
+def shared_model(name: str) -> Any:
+    is_known = _global_registry.contains(RLLIB_MODEL, name)
+    return _global_registry.get(RLLIB_MODEL, name) if is_known else None
+
+
 def make_env(config: Any) -> Any:
-    """The config's env, or None if only an env runner can make it. The registry has no getter."""
-    creator = config.env
-    if isinstance(creator, str):
-        is_known = _global_registry.contains(ENV_CREATOR, creator)
-        creator = _global_registry.get(ENV_CREATOR, creator) if is_known else None
+    """The config's env, or None if only an env runner can make it."""
+    creator = registered_env(config.env) if isinstance(config.env, str) else config.env
     return creator(EnvContext(config.env_config, worker_index=0)) if creator else None
 
 

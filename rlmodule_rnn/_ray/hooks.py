@@ -113,7 +113,7 @@ class RunnerHooks:
         self._increase_sampled_metrics(steps, len(ended))
 
     def _sample(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return self.around_sampling(partial(_stock(super())._sample, *args, **kwargs), kwargs)
+        return self.around_sampling(partial(_ray.stock(super())._sample, *args, **kwargs), kwargs)
 
     @contextmanager
     def counting_at_the_end(self: Any) -> Iterator[None]:
@@ -133,19 +133,14 @@ class RunnerHooks:
 
     def _try_env_step(self: Any, *args: Any, **kwargs: Any) -> Any:
         self.before_env_step()
-        return _stock(super())._try_env_step(*args, **kwargs)
+        return _ray.stock(super())._try_env_step(*args, **kwargs)
 
     def _make_on_episode_callback(self: Any, which: str, *args: Any, **kwargs: Any) -> None:
         if which not in self.unheard_events:
-            _stock(super())._make_on_episode_callback(which, *args, **kwargs)
+            _ray.stock(super())._make_on_episode_callback(which, *args, **kwargs)
         if which == "on_episode_end" and self.watches_endings:
             index, episodes = args
             self.episode_ended(episodes[index])
-
-
-def _stock(parent: Any) -> Any:
-    """`super()` in a mixin, whose parent a type checker cannot know."""
-    return parent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -193,7 +188,7 @@ class LearnerHooks:
         return None
 
     def _make_batch_if_necessary(self, training_data: Any, *args: Any, **kwargs: Any) -> Any:
-        stock = _stock(super())
+        stock = _ray.stock(super())
         # IMPALA's learner thread comes here too, but with a batch.
         if not (self.is_fast and training_data.episodes and self._learner_connector):
             return stock._make_batch_if_necessary(training_data, *args, **kwargs)
@@ -205,7 +200,7 @@ class LearnerHooks:
             self._learner_connector = pipeline
 
     def _create_iterator_if_necessary(self, *args: Any, **kwargs: Any) -> Any:
-        cutter = _stock(super())._create_iterator_if_necessary(*args, **kwargs)
+        cutter = _ray.stock(super())._create_iterator_if_necessary(*args, **kwargs)
         if not self.is_fast or type(cutter).__name__ != "MiniBatchCyclicIterator":
             return cutter
         plan = _plan_of(cutter)
@@ -213,4 +208,4 @@ class LearnerHooks:
 
     def _compute_off_policyness(self, *args: Any, **kwargs: Any) -> None:
         if self.is_reported:
-            _stock(super())._compute_off_policyness(*args, **kwargs)
+            _ray.stock(super())._compute_off_policyness(*args, **kwargs)

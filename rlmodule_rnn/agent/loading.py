@@ -24,8 +24,6 @@ from rlmodule_rnn.converted import Converted, converted_policies
 from rlmodule_rnn.modules.base import independent_copy
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 
-_MODULES = Path("learner_group", "learner", "rl_module")
-
 
 @dataclass(frozen=True)
 class Policies:
@@ -43,11 +41,14 @@ def from_module(module: Any) -> Policies:
 def from_folder(path: Path) -> Policies:
     if folders := converted_policies(path):
         return Policies({name: _converted(folder) for name, folder in folders.items()})
-    if (path / _MODULES).is_dir():
+    if (path / saved.MODULES).is_dir():
         return _algorithm(path)
     # A module's folder lacks the filters and settings of the algorithm around it.
     for inner, only in ((path, None), (path.parent, path.name)):
-        if inner.parts[-3:] == _MODULES.parts and (inner.parents[2] / saved.ARGUMENTS).is_file():
+        if (
+            inner.parts[-3:] == saved.MODULES.parts
+            and (inner.parents[2] / saved.ARGUMENTS).is_file()
+        ):
             return _algorithm(inner.parents[2], only)
     if saved.is_old_stack(path):
         raise saved.old_stack_error(path)
@@ -57,11 +58,11 @@ def from_folder(path: Path) -> Policies:
             f"{path} is not the folder of an algorithm, module or converted checkpoint."
             + (f" Pass one of those in it, such as {inside[-1]}." if inside else "")
         )
-    folders = _module_folders(path) or {DEFAULT_MODULE_ID: path}
+    folders = module_folders(path) or {DEFAULT_MODULE_ID: path}
     return Policies({name: _bare(saved.module_in(folder)) for name, folder in folders.items()})
 
 
-def _module_folders(path: Path) -> dict[str, Path]:
+def module_folders(path: Path) -> dict[str, Path]:
     return {file.parent.name: file.parent for file in sorted(path.glob(f"*/{saved.ARGUMENTS}"))}
 
 
@@ -95,9 +96,12 @@ def _converted(folder: Path) -> Step:
 
 def _algorithm(path: Path, only: str | None = None) -> Policies:
     config = saved.constructor_in(path)[1][0]
-    folders = _module_folders(path / _MODULES)
-    multi_agent = set(config["policies"]) != {DEFAULT_MODULE_ID}
+    folders = module_folders(path / saved.MODULES)
+    # An upgraded config says so by its class, where all agents share `default_policy`.
+    is_shared = getattr(config["class"], "is_multi_agent", None) is True
+    multi_agent = is_shared or set(config["policies"]) != {DEFAULT_MODULE_ID}
     modules = {n: saved.module_in(folder) for n, folder in folders.items() if only in (None, n)}
+    modules = {name: m for name, m in modules.items() if not hasattr(m, "is_scripted")}
     factories = list(_ray.saved_connector_factories(config))
     # Rewards were clipped only if the config went through `configure`.
     limit = getattr(getattr(factories[0], "needs", None), "clip_rewards", None)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 ARGUMENTS = "class_and_ctor_args.pkl"
+MODULES = Path("learner_group", "learner", "rl_module")
 
 
 class Missing:
@@ -33,7 +34,7 @@ def _module_or_missing(name: str) -> Any:
         return Missing()
 
 
-class _Lenient(pickle.Unpickler):
+class LenientUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name == "subimport" and "cloudpickle" in module:
             return _module_or_missing  # What an env in the training script imports.
@@ -84,7 +85,7 @@ def constructor_in(folder: Path) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """The class that was saved in `folder`, and its arguments."""
     try:
         with (folder / ARGUMENTS).open("rb") as file:
-            saved = _Lenient(file).load()
+            saved = LenientUnpickler(file).load()
         return saved["class"], *saved["ctor_args_and_kwargs"]
     except Exception as error:
         raise _unreadable(folder, error) from error

@@ -9,6 +9,7 @@ from typing import Any
 from gymnasium import spaces
 from torch import Tensor
 
+from rlmodule_rnn import _ray
 from rlmodule_rnn.ported.construction import call_with_options
 from rlmodule_rnn.ported.defaults import is_import_path, refuse_preprocessor, with_defaults
 from rlmodule_rnn.ported.memory import wrapper_for
@@ -49,6 +50,7 @@ class BuiltInModel(PortedModule):
 def register_custom_model(model_name: str, model_class: type) -> None:
     """Name a class for the `custom_model` of `get_model_v2` and `upgrade_config`."""
     _registered[model_name] = model_class
+    _ray.share_model(model_name, model_class)
 
 
 def class_named(custom_model: Any) -> Any:
@@ -56,8 +58,10 @@ def class_named(custom_model: Any) -> Any:
     if is_import_path(custom_model):
         return pkgutil.resolve_name(custom_model)
     if isinstance(custom_model, str) and custom_model not in _registered:
+        if shared := _ray.shared_model(custom_model):
+            return shared
         raise ValueError(
-            f"No model is registered as {custom_model!r} in this process; known are "
+            f"No model is registered as {custom_model!r} here; known are "
             f"{sorted(_registered)}. Give the class itself as `custom_model`, or call "
             "`register_custom_model` from rlmodule_rnn.ported beside it."
         )

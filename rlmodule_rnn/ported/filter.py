@@ -38,7 +38,9 @@ class OldMeanStdFilter(RunningFilter):
 
     def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
         for episode in self.single_agent_episode_iterator(episodes):
-            preprocessor = self._preprocessors[episode.agent_id]
+            preprocessor = (
+                self._preprocessors.get(episode.agent_id) or self._preprocessors[episode.module_id]
+            )
             flat = preprocessor.transform(episode.get_observations(-1))
             scaled = self.standardise(
                 statistics_name(episode.module_id), flat, kwargs.get("explore")

@@ -262,8 +262,10 @@ class ComplexInputNetwork(_Network):
         if num_outputs:
             self.logits_layer = _head(self.post_fc_stack.num_outputs, num_outputs)
             self.value_layer = _head(self.post_fc_stack.num_outputs, 1)
+        elif model_config.get("use_lstm") or model_config.get("use_attention"):
+            self.num_outputs = self.post_fc_stack.num_outputs
         else:
-            self.num_outputs = width
+            self.num_outputs = width  # As on the old stack, although `post_fc_stack` may change it.
 
     def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
         parts = []

@@ -127,7 +127,7 @@ def _call(model: Any, inputs: Sequences, with_values: bool, read: Any, lazily: b
     return Outputs(
         logits.reshape(rows, steps, -1),
         values_of(value_function, name, (rows, steps)) if with_values else None,
-        _shaped_like(inputs.state, state_out, name),
+        shaped_like(inputs.state, state_out, name),
         {key: _by_step(x, f"{name}'s output {key!r}", rows, steps) for key, x in extras.items()},
         embeddings,
     )
@@ -163,7 +163,7 @@ def _by_step(output: Any, what: str, rows: int, steps: int) -> Any:
     return tree.map_structure(unfolded, output)
 
 
-def _shaped_like(state_in: list[Tensor], state_out: list[Any], name: str) -> list[Tensor]:
+def shaped_like(state_in: list[Tensor], state_out: list[Any], name: str) -> list[Tensor]:
     """Give the new state the old one's shapes; many models return `[1, B, H]` for `[B, 1, H]`."""
     if not state_in:
         return []

@@ -7,16 +7,26 @@ from typing import Any
 
 import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.utils import force_list
 from ray.tune.registry import get_trainable_cls
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn.configure import configure
 from rlmodule_rnn.ported.defaults import copy_containers
 from rlmodule_rnn.upgrade import r2d2
-from rlmodule_rnn.upgrade.models import set_specs, split_policies, take_model
+from rlmodule_rnn.upgrade.algorithms import algorithm_named, upgrade_algorithm
+from rlmodule_rnn.upgrade.building import refuse_plain_algorithm, settings_for_the_adapter
+from rlmodule_rnn.upgrade.discounts import with_discounts_by_module
+from rlmodule_rnn.upgrade.models import (
+    set_specs,
+    split_policies,
+    take_model,
+    without_scripted,
+)
 from rlmodule_rnn.upgrade.q_learning import keep_old_exploration
 from rlmodule_rnn.upgrade.settings import translated
-from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, has_search, same
+from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, family_of, has_search, same
+from rlmodule_rnn.upgrade.versions import WRITTEN_FOR, checked_version
 
 _SWITCHES = ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
 _OLD_ATTRIBUTES = (
@@ -30,13 +40,17 @@ _OLD_ATTRIBUTES = (
 
 
 def upgrade_config(
-    config: AlgorithmConfig | Mapping[str, Any], algorithm: str | type | None = None
+    config: AlgorithmConfig | Mapping[str, Any],
+    algorithm: str | type | None = None,
+    *,
+    written_for: str = "",
 ) -> AlgorithmConfig:
     """A new-stack config with the settings that `config` had on the old stack.
 
     Old names are translated, `model` becomes a spec, and `configure` is applied. A setting with no
     equivalent raises an error. A dict needs its `algorithm`, by class or by name. `config` itself
-    is not changed, and Tune's search spaces in it are kept.
+    is not changed, and Tune's search spaces in it are kept. `written_for` is the version of Ray
+    that the code ran on, such as "1.13", for the few things that differed between versions.
     """
     if isinstance(config, AlgorithmConfig):
         upgraded, given = _take_apart(config)
@@ -45,11 +59,16 @@ def upgrade_config(
     else:
         raise TypeError(f"`upgrade_config` takes a dict or an AlgorithmConfig, not {config!r}.")
     _refuse_custom_policy(upgraded.algo_class)
-    name, defaults = _family(upgraded), type(upgraded)()
+    name, defaults = family_of(upgraded), type(upgraded)()
     settings = translated(given, name, defaults)
     model, gpus = take_model(settings, defaults.model), settings.pop("num_gpus", None)
     settings |= dict.fromkeys(_SWITCHES, True) | {"framework": "torch"}
     upgraded.update_from_dict(settings)
+    setattr(
+        upgraded, WRITTEN_FOR, checked_version(written_for) or getattr(upgraded, WRITTEN_FOR, "")
+    )
+    upgraded.algo_class = upgrade_algorithm(upgraded.algo_class)
+    _guard_adapted_settings(upgraded)
     _assign_gpus(upgraded, gpus, is_default=same(gpus, defaults.num_gpus))
     keep_old_exploration(upgraded)
 
@@ -68,16 +87,23 @@ def upgrade_config(
             "network with `rl_module(model_config=DefaultModelConfig(...))` or, for SAC with "
             "memory or masks, with `recurrent_sac_spec`, and remove `model`."
         )
+    upgraded.policies_to_train = without_scripted(upgraded, upgraded.policies_to_train)
     if isinstance(upgraded, r2d2.R2D2Config):
         r2d2.add_burn_in(upgraded)
-    return configure(upgraded)
+    return with_discounts_by_module(configure(upgraded))
 
 
 def trainable_named(name: Any) -> Any:
     """Tune's class of that name. Anything but a name stands for itself."""
     if name == "R2D2":
         r2d2.register()
-    return get_trainable_cls(name) if isinstance(name, str) else name
+    return (algorithm_named(name) or get_trainable_cls(name)) if isinstance(name, str) else name
+
+
+def _guard_adapted_settings(config: AlgorithmConfig) -> None:
+    hooks = force_list(config.callbacks_on_algorithm_init)
+    if settings_for_the_adapter(config) and refuse_plain_algorithm not in hooks:
+        config.callbacks_on_algorithm_init = [*hooks, refuse_plain_algorithm]
 
 
 def _take_apart(config: AlgorithmConfig) -> tuple[AlgorithmConfig, dict[str, Any]]:
@@ -115,12 +141,6 @@ def _refuse_custom_policy(algorithm: Any) -> None:
                 f"{cls.__name__} has a Policy of its own, which the new stack would not run. Port "
                 "it as `migrate explain M506` says, and remove `get_default_policy_class`."
             )
-
-
-def _family(config: AlgorithmConfig) -> str:
-    """The name of RLlib's algorithm that the config is, or is derived from."""
-    own = next(cls for cls in type(config).__mro__ if cls.__module__.startswith("ray."))
-    return own.__name__.removesuffix("Config")
 
 
 def _assign_gpus(config: AlgorithmConfig, gpus: Any, is_default: bool) -> None:

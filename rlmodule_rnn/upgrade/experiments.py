@@ -9,6 +9,7 @@ from typing import Any
 
 from ray.rllib.algorithms.algorithm import Algorithm
 
+from rlmodule_rnn.upgrade.algorithms import upgrade_algorithm
 from rlmodule_rnn.upgrade.config import trainable_named, upgrade_config
 from rlmodule_rnn.upgrade.table import TABLE
 
@@ -20,7 +21,9 @@ _CHECKPOINT_OPTIONS = {
 }
 
 
-def upgrade_experiments(experiments: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+def upgrade_experiments(
+    experiments: Mapping[str, Mapping[str, Any]], *, written_for: str = ""
+) -> dict[str, dict[str, Any]]:
     """For `tune.run_experiments`: upgrades each config, stop condition and checkpoint option."""
     if not isinstance(experiments, Mapping) or not all(
         isinstance(one, Mapping) and "run" in one for one in experiments.values()
@@ -29,19 +32,20 @@ def upgrade_experiments(experiments: Mapping[str, Mapping[str, Any]]) -> dict[st
             "`upgrade_experiments` takes {name: {'run': ..., 'config': ...}}. For a single config "
             "or a `tune.Experiment`, use `upgrade_config`."
         )
-    return {name: _upgraded(dict(one)) for name, one in experiments.items()}
+    return {name: _upgraded(dict(one), written_for) for name, one in experiments.items()}
 
 
-def _upgraded(experiment: dict[str, Any]) -> dict[str, Any]:
+def _upgraded(experiment: dict[str, Any], written_for: str) -> dict[str, Any]:
     run = experiment["run"]
     cls = trainable_named(run)
     is_rllib = isinstance(cls, type) and issubclass(cls, Algorithm)
-    rename = _result_key if is_rllib else str
     if is_rllib:
+        experiment["run"] = upgrade_algorithm(cls)
         env = {"env": experiment.pop("env")} if "env" in experiment else {}
         experiment["config"] = upgrade_config(
-            {**experiment.get("config", {}), **env}, cls
+            {**experiment.get("config", {}), **env}, cls, written_for=written_for
         ).to_dict()
+    rename = _result_key if is_rllib else str
     if isinstance(stop := experiment.get("stop"), Mapping):
         experiment["stop"] = {rename(key): limit for key, limit in stop.items()}
 
@@ -60,6 +64,8 @@ def _upgraded(experiment: dict[str, Any]) -> dict[str, Any]:
 
 def _result_key(old: str) -> str:
     key = old.removeprefix("evaluation/")
+    if re.match(TABLE["results_adapted"], key):
+        return old
     prefix = old.removesuffix(key)
     for pattern, replacement in TABLE["results"]:
         key = re.sub(pattern, replacement, key)

@@ -11,13 +11,30 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
-from rlmodule_rnn._ray import search_choices
+from rlmodule_rnn._ray import explicit_spec, search_choices
 from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
+from rlmodule_rnn.upgrade.scripted import (
+    ScriptedModule,
+    is_scripted,
+    learning_method,
+    scripted_spec,
+)
 from rlmodule_rnn.upgrade.settings import translated
-from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, for_each_choice, has_search, same
+from rlmodule_rnn.upgrade.table import (
+    ATTRIBUTES,
+    TABLE,
+    family_of,
+    for_each_choice,
+    has_search,
+    same,
+)
 
 Model = dict[str, Any]
+#: A policy's own model, or the spec of a scripted one.
+Own = Any
+#: The attribute of a config that holds its own `model` dict, where its policies have theirs.
+SHARED_MODEL = "shared_model"
 
 
 def take_model(settings: dict[str, Any], defaults: Mapping[str, Any]) -> Any:
@@ -33,16 +50,22 @@ def take_model(settings: dict[str, Any], defaults: Mapping[str, Any]) -> Any:
     return for_each_choice(settings.pop("model", None), "model", chosen)
 
 
-def split_policies(config: AlgorithmConfig, algorithm: str, shared: Any) -> dict[str, Model]:
+def split_policies(config: AlgorithmConfig, algorithm: str, shared: Any) -> dict[str, Own]:
     """Move each policy's settings to where the new stack reads them, and return their models."""
     if not isinstance(config.policies, dict):
         config.multi_agent(policies=config.policies)
-    defaults, models, policies, by_policy = type(config)(), {}, {}, {}
+    models: dict[str, Own] = {}
+    defaults, policies, by_policy = type(config)(), {}, {}
     inherited = {} if search_choices(shared) is not None else defaults.model | shared
     for name, given in config.policies.items():
         spec = given if isinstance(given, PolicySpec) else PolicySpec(*given)
-        _refuse_custom_policy(name, spec.policy_class)
+        policies[name] = PolicySpec(None, spec.observation_space, spec.action_space)
         own = spec.config.to_dict() if isinstance(spec.config, AlgorithmConfig) else spec.config
+        if is_scripted(spec.policy_class):
+            _refuse_to_train(config, name, spec.policy_class)
+            models[name] = scripted_spec(spec.policy_class, own or {}, inherited)
+            continue
+        refuse_custom_policy(name, spec.policy_class)
         settings = by_policy[name] = translated(own or {}, algorithm, config)
         models[name] = take_model(settings, inherited)
         if has_search(models[name]):
@@ -50,24 +73,75 @@ def split_policies(config: AlgorithmConfig, algorithm: str, shared: Any) -> dict
                 f"The model of policy {name!r} holds a search space, which Tune cannot see inside "
                 "a spec. Search over whole `MultiRLModuleSpec`s as `rl_module_spec` instead."
             )
-        own_keys = (key for key in TABLE["per_module"] if key in settings)
-        if overrides := {k: settings[k] for k in own_keys if not same(settings[k], config.get(k))}:
-            config.rl_module(algorithm_config_overrides_per_module={name: overrides})
-        policies[name] = PolicySpec(None, spec.observation_space, spec.action_space)
-    for key in TABLE["shared_by_modules"]:
+    for key in TABLE["shared_by_modules"] if by_policy else ():
         _share(config, key, by_policy)
+    for name, settings in by_policy.items():
+        if overrides := own_settings(config, settings):
+            config.rl_module(algorithm_config_overrides_per_module={name: overrides})
     config.multi_agent(policies=policies)
     return models
 
 
-def _refuse_custom_policy(name: str, policy_class: Any) -> None:
-    module = getattr(policy_class, "__module__", "")
-    is_default = module.startswith(("ray.rllib.algorithms.", "ray.rllib.policy.policy_template"))
-    if policy_class is not None and not is_default:
+def _discounts_of(config: AlgorithmConfig) -> list[str]:
+    return TABLE["discounts_per_module"].get(family_of(config), [])
+
+
+def own_settings(config: AlgorithmConfig, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a policy's settings that its module has for itself."""
+    given = {"lambda" if key == "lambda_" else key: value for key, value in settings.items()}
+    keys = (key for key in (*TABLE["per_module"], *_discounts_of(config)) if key in given)
+    return {key: given[key] for key in keys if not same(given[key], config.get(key))}
+
+
+def _refuse_to_train(config: AlgorithmConfig, name: str, policy_class: type) -> None:
+    chosen = config.policies_to_train
+    is_trained = chosen is None or (chosen(name, None) if callable(chosen) else name in chosen)
+    if is_trained and (method := learning_method(policy_class)):
         raise ValueError(
-            f"Policy {name!r} has the class {policy_class}, and the new stack runs no Policy. Move "
-            "its loss to a Learner and its actions to an RLModule, and pass None for the class."
+            f"Policy {name!r} learns in `{policy_class.__name__}.{method}`, which the new stack "
+            "never calls. Move that to a Learner, or leave the policy out of `policies_to_train`."
         )
+
+
+def without_scripted(config: AlgorithmConfig, chosen: Any) -> Any:
+    """`policies_to_train`, less the modules that have nothing to learn."""
+    specs = getattr(explicit_spec(config), "rl_module_specs", {})
+    scripted = {name for name, spec in specs.items() if spec.module_class is ScriptedModule}
+    if not scripted:
+        return chosen
+    if chosen is None or callable(chosen):
+        return lambda name, batch=None: name not in scripted and (not chosen or chosen(name, batch))
+    return [name for name in chosen if name not in scripted]
+
+
+def refuse_custom_policy(name: str, policy_class: Any) -> None:
+    if policy_class is not None and not is_stock_policy(policy_class):
+        raise ValueError(
+            f"Policy {name!r} has the class {policy_class}, and the new stack runs no Policy that "
+            "learns. Move its loss to a Learner and its actions to an RLModule, and pass None for "
+            "the class."
+        )
+
+
+def is_stock_policy(policy_class: Any) -> bool:
+    """Scripts also pass `type(algorithm.get_policy())`, for one more of the same."""
+    stock = (
+        "ray.rllib.algorithms.",
+        "ray.rllib.policy.policy_template",
+        "rlmodule_rnn.upgrade.handles.",
+    )
+    return getattr(policy_class, "__module__", "").startswith(stock)
+
+
+def shared_model(config: AlgorithmConfig) -> Model:
+    """The config's own `model` dict, without the changes of any policy."""
+    spec = explicit_spec(config)
+    if isinstance(spec, MultiRLModuleSpec):
+        return config.model_config | getattr(config, SHARED_MODEL, {})
+    own = getattr(spec, "model_config", None)
+    is_custom = getattr(spec, "module_class", None) not in (None, BuiltInModel)
+    custom = {"custom_model": spec.module_class} if is_custom else {}
+    return config.model_config | custom | (own if isinstance(own, dict) else {})
 
 
 def _share(config: AlgorithmConfig, key: str, settings: dict[str, dict[str, Any]]) -> None:
@@ -76,6 +150,8 @@ def _share(config: AlgorithmConfig, key: str, settings: dict[str, dict[str, Any]
     values = {name: own.get(key, own.get(attribute, shared)) for name, own in settings.items()}
     first, *others = values.values()
     if not all(same(first, other) for other in others):
+        if key in _discounts_of(config):
+            return
         raise ValueError(
             f"The policies differ in `{key}` ({values}), and the new stack has one value for all "
             "modules. Set it on the config itself, and remove it from the policies."
@@ -84,11 +160,16 @@ def _share(config: AlgorithmConfig, key: str, settings: dict[str, dict[str, Any]
         setattr(config, attribute, first)
 
 
-def set_specs(config: AlgorithmConfig, shared: Any, own: dict[str, Model]) -> None:
+def set_specs(config: AlgorithmConfig, shared: Any, own: dict[str, Own]) -> None:
     def spec_for(model: Model) -> Any:
         if not any(own.values()):
-            return _spec(model)
-        specs = {name: _spec(_merged(name, model, mine)) for name, mine in own.items()}
+            return spec_of(model)
+        specs = {
+            name: mine if isinstance(mine, RLModuleSpec) else spec_of(_merged(name, model, mine))
+            for name, mine in own.items()
+        }
+        if search_choices(shared) is None and not has_search(shared.get("custom_model")):
+            setattr(config, SHARED_MODEL, model)
         return MultiRLModuleSpec(rl_module_specs=specs)
 
     if search_choices(shared) is not None:
@@ -123,7 +204,7 @@ def _merged(name: str, shared: Model, own: Model) -> Model:
     return shared | own
 
 
-def _spec(model: Model) -> RLModuleSpec:
+def spec_of(model: Model) -> RLModuleSpec:
     if model.get("custom_action_dist"):
         raise ValueError(
             "The new stack ignores `custom_action_dist`. Port the distribution as "

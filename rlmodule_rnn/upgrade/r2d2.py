@@ -5,10 +5,11 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from ray.rllib.algorithms.dqn import DQN, DQNConfig
+from ray.rllib.algorithms.dqn import DQNConfig
 from ray.tune.registry import register_trainable
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn.upgrade.algorithms import DQN
 from rlmodule_rnn.upgrade.table import has_search
 
 #: Ray 2's, where they differed from DQN's.

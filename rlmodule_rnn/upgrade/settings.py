@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from rlmodule_rnn.upgrade.callbacks import FunctionCallbacks
 from rlmodule_rnn.upgrade.q_learning import translate_off_policy
 from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, UNSET, for_each_choice, same
 
@@ -38,11 +39,8 @@ def translated(given: Mapping[str, Any], algorithm: str, defaults: Any) -> dict[
         settings["observation_filter"] = "MeanStdFilter"  # The same, behind a lock.
     _drop_unsupported(settings, algorithm, defaults)
     translate_off_policy(settings, algorithm, defaults)
-    if isinstance(settings.get("callbacks"), dict):
-        raise ValueError(
-            "`callbacks` is a dict of functions, which RLlib no longer takes. Write a subclass of "
-            "`RLlibCallback`, or use `config.callbacks(on_episode_end=...)`."
-        )
+    if isinstance(functions := settings.get("callbacks"), dict):
+        settings["callbacks"] = type("Callbacks", (FunctionCallbacks,), {"functions": functions})
     if isinstance(overrides := settings.get("evaluation_config"), dict):
         settings["evaluation_config"] = translated(overrides, algorithm, defaults)
     return settings
@@ -67,9 +65,14 @@ def _drop_unsupported(settings: dict[str, Any], algorithm: str, defaults: Any) -
         applies = algorithm in entry.get("only", [algorithm])
         if key not in settings or not applies or algorithm in entry.get("translated", ()):
             continue
+        if entry.get("adapted"):
+            continue
         value = settings.pop(key)
         harmless = [None, getattr(defaults, ATTRIBUTES.get(key, key), None), UNSET]
         if any(same(value, other) for other in (*harmless, *entry.get("harmless", ()))):
+            continue
+        if algorithm in entry.get("ignored_by", ()):
+            warnings.warn(f"Dropping `{key}`, which the old {algorithm} never read.", stacklevel=4)
             continue
         message = f"The new stack has no `{key}={value!r}`. {entry['advice']} Then remove it."
         if not entry.get("cosmetic"):

@@ -57,3 +57,15 @@ def for_each_choice(value: Any, name: str, convert: Callable[[Any], Any]) -> Any
         )
     search = tune.grid_search if isinstance(value, dict) else tune.choice
     return search([convert(choice) for choice in choices])
+
+
+def setting(config: Any, key: str) -> Any:
+    """None for one that the config lacks or holds as retired."""
+    value = vars(config).get(key)
+    return None if same(value, UNSET) else value
+
+
+def family_of(config: Any) -> str:
+    """The name of RLlib's algorithm that the config is, or is derived from."""
+    own = next(cls for cls in type(config).__mro__ if cls.__module__.startswith("ray."))
+    return own.__name__.removesuffix("Config")

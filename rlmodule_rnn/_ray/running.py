@@ -1,0 +1,82 @@
+"""The private parts of running algorithms, env runners and learners, for `upgrade`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import ray
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.policy.policy import PolicySpec
+from ray.train._internal.checkpoint_manager import _TrainingResult
+
+#: What `Trainable.save` returns, and the only thing besides a path that `restore` takes.
+TrainingResult = _TrainingResult
+
+
+def rollout_connectors(runner: Any) -> list[Any]:
+    return runner._env_to_module.connectors
+
+
+def action_connectors(runner: Any) -> list[Any]:
+    return runner._module_to_env.connectors
+
+
+def learner_connectors(learner: Any) -> Any:
+    return learner._learner_connector
+
+
+def callbacks_of(runner: Any) -> list[Any]:
+    return runner._callbacks
+
+
+def set_callbacks(runner: Any, objects: list[Any]) -> None:
+    runner._callbacks = objects
+
+
+def remote_runners(group: Any) -> list[Any]:
+    """The actor handles, which the group keeps to itself."""
+    return list(group._worker_manager.actors().values())
+
+
+def local_learner(algorithm: Any) -> Any:
+    return algorithm.learner_group._learner if algorithm.learner_group.is_local else None
+
+
+def is_trial(algorithm: Any) -> bool:
+    return algorithm._storage is not None
+
+
+@contextmanager
+def unfrozen(config: Any) -> Iterator[Any]:
+    """RLlib does the same to add a module."""
+    was_frozen, config._is_frozen = config._is_frozen, False
+    try:
+        yield config
+    finally:
+        config._is_frozen = was_frozen
+
+
+def update_future_runners(group: Any, config: Any) -> None:
+    """A runner that is added later is built from the config that the group holds."""
+    with unfrozen(group._remote_config) as theirs:
+        for key in ("policies", "policy_mapping_fn", "policies_to_train", "_rl_module_spec"):
+            setattr(theirs, key, getattr(config, key))
+    group._remote_config_obj_ref = ray.put(theirs)
+
+
+def add_module_that_does_not_learn(algorithm: Any, name: str, spec: Any) -> None:
+    """A learner builds an optimizer for any module that is added, with weights or without."""
+
+    def on_learner(learner: Any) -> Any:
+        with mock.patch.object(learner, "configure_optimizers_for_module"):
+            return learner.add_module(module_id=name, module_spec=spec)
+
+    specs: MultiRLModuleSpec = next(iter(algorithm.learner_group.foreach_learner(on_learner))).get()
+    algorithm.add_module(name, spec, add_to_learners=False)
+    for config in (algorithm.config, algorithm.learner_group.config):
+        with unfrozen(config):
+            config.policies[name] = PolicySpec()
+            config.rl_module(rl_module_spec=specs)

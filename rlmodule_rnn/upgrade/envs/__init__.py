@@ -1,0 +1,1 @@
+"""Lets the new env runners step any env that the old stack took."""

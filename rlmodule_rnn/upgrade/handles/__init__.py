@@ -1,0 +1,1 @@
+"""The objects that old code holds: episodes, policies and workers."""

@@ -1,0 +1,133 @@
+"""Env runners that step adapters in place of envs, and call callbacks the old way.
+
+Algorithm checkpoints name these classes by their paths.
+"""
+
+from __future__ import annotations
+
+import copy
+from functools import partial
+from typing import Any
+
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from rlmodule_rnn._ray import running
+from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
+from rlmodule_rnn.upgrade.callbacks import RunnerCallbacks
+from rlmodule_rnn.upgrade.envs.adapters import ManyAgents, OneAgent, WholeInfos
+from rlmodule_rnn.upgrade.envs.making import make_env
+from rlmodule_rnn.upgrade.handles.workers import RolloutWorker
+
+
+def _mapped(policies: dict[Any, str], agent_id: Any, episode: Any) -> str:
+    return policies[agent_id]
+
+
+class _FollowMapping(RLlibCallback):
+    """The adapter has asked `policy_mapping_fn` before RLlib sees an agent."""
+
+    def on_episode_created(
+        self, *, episode: Any, env_runner: Any, env_index: int, **_: Any
+    ) -> None:
+        own = env_runner.worker.adapters[env_index].next_episode()
+        # Only the dict, since the episode takes its function along to the learner.
+        episode.agent_to_module_mapping_fn = partial(_mapped, own._agent_to_policy)
+
+
+class _Maker:
+    """Stands for the env in a config. gymnasium copies what it registers, and this stays itself."""
+
+    def __init__(self, runner: Any) -> None:
+        self._runner, self._env = runner, runner.config.env
+
+    def __call__(self, context: Any) -> Any:
+        runner, adapters = self._runner, self._runner.worker.adapters
+        kind = ManyAgents if runner.config.is_multi_agent else OneAgent
+        context = runner.env_context(len(adapters))
+        adapters.append(kind(runner.worker, make_env(self._env, runner.config, context), context))
+        return adapters[-1]
+
+    def __deepcopy__(self, memo: Any) -> _Maker:
+        return self
+
+
+class OldRunner:
+    """Goes before an env runner among the bases."""
+
+    config: Any
+    env: Any
+
+    def __init__(self: Any, *, config: Any, **kwargs: Any) -> None:
+        self.worker = RolloutWorker(self)
+        super().__init__(config=config, **kwargs)  # type: ignore[call-arg]
+        callbacks = self._old_callbacks()
+        for connector in running.action_connectors(self):
+            if isinstance(connector, NormalizeAndClipActions):
+                connector.normalize_actions = connector.clip_actions = False  # The adapter does it.
+        for name in self.worker.modules:
+            self.policy_created(name)
+        if self.config.is_multi_agent:
+            running.set_callbacks(self, [_FollowMapping(), callbacks])
+
+    def _old_callbacks(self) -> RunnerCallbacks:
+        if "callbacks" not in vars(self):
+            self.callbacks = RunnerCallbacks(running.callbacks_of(self), self.worker)
+            running.set_callbacks(self, [self.callbacks])
+        return self.callbacks
+
+    def policy_created(self, name: str) -> None:
+        if self.callbacks.listens_to("on_create_policy"):
+            self.callbacks.call(
+                "on_create_policy", policy_id=name, policy=self.worker.policy_map[name]
+            )
+
+    def env_context(self: Any, vector_index: int) -> EnvContext:
+        """Each env had a copy of its own."""
+        given = copy.deepcopy(dict(self.config.env_config))
+        return EnvContext(given, self.worker_index or 0, vector_index, num_workers=self.num_workers)
+
+    def make_env(self: Any) -> None:
+        callbacks, config = self._old_callbacks(), self.config
+        env, checks = config.env, config.disable_env_checking
+        if not env:
+            return super().make_env()  # type: ignore[misc]
+        self.worker.adapters = []
+        # The check would step the env with random actions, by names that are not its agents'.
+        config.env, config.disable_env_checking = _Maker(self), True
+        try:
+            super().make_env()  # type: ignore[misc]
+        finally:
+            config.env, config.disable_env_checking = env, checks
+        if not config.is_multi_agent:
+            self.env = WholeInfos(self.env.env, self.worker.adapters)
+        for adapter in self.worker.adapters:
+            callbacks.call(
+                "on_sub_environment_created",
+                sub_environment=adapter.env,
+                env_context=adapter.context,
+                env_index=adapter.context.vector_index,
+            )
+
+
+class OldEnvRunner(OldRunner, SingleAgentEnvRunner):
+    pass
+
+
+class OldMultiAgentEnvRunner(OldRunner, MultiAgentEnvRunner):
+    pass
+
+
+class OldFastEnvRunner(OldRunner, FastEnvRunner):
+    pass
+
+
+class OldFastMultiAgentEnvRunner(OldRunner, FastMultiAgentEnvRunner):
+    pass
+
+
+#: An env runner -> the one that stands for it.
+OLD_RUNNERS = {cls.__bases__[-1]: cls for cls in OldRunner.__subclasses__()}

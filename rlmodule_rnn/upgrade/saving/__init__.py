@@ -1,0 +1,1 @@
+"""Saves and restores as the old stack did, and opens its checkpoints too."""
