@@ -120,6 +120,9 @@ def port(
     ] = None,
     ignore: Annotated[list[str] | None, Option(metavar="CODES", help="All but these.")] = None,
     exclude: Exclude = None,
+    show_all: Annotated[
+        bool, Option("--all", help="List each finding and file, however many there are.")
+    ] = False,
     _version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -173,7 +176,7 @@ def port(
             migration = migration.with_lines_before()
         if diff:
             report.diffs(migration.edits)
-        report.migration(migration, written=writes)
+        report.migration(migration, writes, show_all)
         left = any(finding.rule.level is Level.MANUAL for finding in migration.findings)
         left |= check and bool(migration.edits)
 

@@ -21,6 +21,7 @@ _RAY_MOVES = [
     (r"\.Trainer\b", ".Algorithm"),
     (r"\.(Partial)?TrainerConfig", r".\1AlgorithmConfig"),
     (r"^ray\.rllib\.algorithms\.(dqn\.)?(r2d2\.)*(R2D2(Config)?)\b", r"rlmodule_rnn.upgrade.\3"),
+    (r"^ray\.rllib\.algorithms\.(pg\.)+(PG(Config)?)\b", r"rlmodule_rnn.upgrade.\2"),
     (r"^ray\.rllib\.utils\.(torch|tf)_ops\b", r"ray.rllib.utils.\1_utils"),
     (r"^ray\.rllib\.utils\.types\b", "ray.rllib.utils.typing"),
     (r"^ray\.rllib\.utils\.space_utils\b", "ray.rllib.utils.spaces.space_utils"),
@@ -63,7 +64,20 @@ _RAY_MOVES = [
         "ray.rllib.examples.env.repeat_initial_obs_env.RepeatInitialObsEnv",
     ),
     (r"^ray\.rllib\.examples\.env\b", "ray.rllib.examples.envs.classes"),
+    (
+        r"(\.envs\.classes)\.(two_step_game|bandit_envs_\w+|pettingzoo_(chess|connect4))\b",
+        r"\1.multi_agent.\2",
+    ),
+    (r"^ray\.rllib\.examples\.(models|policy)\b", r"ray.rllib.examples._old_api_stack.\1"),
+    (r"\.make_multiagent\b", ".make_multi_agent"),
+    (r"\.convert_to_non_torch_type\b", ".convert_to_numpy"),
+    (r"^ray\.rllib\.utils\.torch_utils(\.convert_to_numpy)", r"ray.rllib.utils.numpy\1"),
+    (r"^ray\.rllib\.execution\.common(\.\w+_(TIMER|TS|UPDATES))\b", r"ray.rllib.utils.metrics\1"),
     (r"^ray\.tune\.suggest\b", "ray.tune.search"),
+    (
+        r"^ray\.(tune\.integration|air\.callbacks)\.(comet|mlflow|wandb)\b",
+        r"ray.air.integrations.\2",
+    ),
 ]
 
 #: Removed from NumPy -> what to write. A bare name is a builtin; `.name` is still NumPy's.

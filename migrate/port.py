@@ -19,14 +19,15 @@ from migrate.configs.files.rewrite import key_finder, rewrite_data_files
 from migrate.configs.scripts import rewrite_scripts
 from migrate.configs.survey import Survey
 from migrate.line_map import line_map
-from migrate.port_classes import ClassResult, Progress, loaded, port_classes
-from migrate.project.discover import discover, enclosing_package
+from migrate.port_classes import ClassResult, FaultyOutput, Progress, loaded, port_classes
+from migrate.project.discover import Discovered, discover, enclosing_package
 from migrate.project.index import Project
 from migrate.project.source import Source, read_source
 from migrate.project.store import Change
 from migrate.project.text import decode
 from migrate.rewrite.emitter import why_not_rewritable
 from migrate.rewrite.todos import is_accepted_in, with_todos
+from migrate.scripts.dependencies.files import Dependencies
 from migrate.tidy import Tidier
 
 
@@ -113,6 +114,8 @@ class _Draft:
     def rename_in_data_files(self, enabled: Callable[[str], bool]) -> None:
         """A key stays where, without it, the next run would overlook a step that is left."""
         files, is_named, kept = self.data_files, self.key_finder(), set[str]()
+        if self.survey.is_adapted:  # Then results have their old keys.
+            kept |= {key.value for file in files.values() for key, _ in file.stop_conditions}
 
         def steps(file: DataFile | None) -> set[Finding]:
             found = check_data_file(file, self.survey, is_named) if file else ()
@@ -171,7 +174,21 @@ def plan_migration(
     progress: Progress = lambda items, label: items,
 ) -> Migration:
     found = discover(paths, exclude)
-    project = Project(found.code, _neighbours(paths))
+    while True:
+        try:
+            return _plan(found, list(_neighbours(paths)), enabled, progress)
+        except FaultyOutput as error:
+            found.findings += error.findings
+
+
+def _plan(
+    found: Discovered, neighbours: list[Path], enabled: Callable[[str], bool], progress: Progress
+) -> Migration:
+    # A file that cannot be rewritten is read like one outside the migrated path.
+    left = [finding.path for finding in found.findings if finding.code == codes.FILE_LEFT]
+    project = Project(
+        [path for path in found.code if path not in left], dict.fromkeys([*left, *neighbours])
+    )
     for path in progress(list(project.files), "Reading"):
         project.source(path)
     ports = port_classes(project, enabled, progress)
@@ -182,13 +199,23 @@ def plan_migration(
 
     data_files = list(draft.data_files.values())
     is_old = bool(ports.ported) or any(file.shows_old_stack for file in data_files)
+    dependencies = Dependencies(found.dependency_files)
     scripts, obstacles = rewrite_scripts(
-        draft.survey, enabled, is_old, [f.text for f in data_files]
+        draft.survey, enabled, is_old, [f.text for f in data_files], dependencies.ray_version
     )
     draft.update(scripts | tidier.tidied(scripts))
     draft.rename_in_data_files(enabled)
 
     earlier = [*found.findings, *_misnamed(found.misnamed), *ports.findings, *obstacles]
+    listed: list[Change] = []
+    if enabled(codes.DEPENDENCIES) and any(
+        "rlmodule_rnn" in s.text for s in draft.project.sources()
+    ):
+        for path, outcome in dependencies.edited():
+            if isinstance(outcome, Finding):
+                earlier.append(outcome)
+            elif path not in draft.contents:
+                listed.append(Change(path, dependencies.before[path], outcome))
     findings = draft.findings(earlier, enabled)
     for _ in range(3):
         marked = draft.with_todos(findings)
@@ -200,7 +227,7 @@ def plan_migration(
         draft.update(tidied)
         findings = draft.findings(earlier, enabled)
 
-    migration = Migration(len(project.files), findings=findings)
+    migration = Migration(len(found.code), findings=findings)
     # `verify` needs the legacy version of every file that a port runs, changed or not.
     kept = {source.path for source in imported_sources(project, (c.source for c in ports.ported))}
     for path in sorted(kept | draft.contents.keys()):
@@ -209,6 +236,8 @@ def plan_migration(
         if path in kept or after != before:
             names = tuple(cls.qualname for cls in ports.ported if cls.source.path == path)
             migration.changes.append(Change(path, before, after, names))
+    by_path = {change.path: change for change in (*migration.changes, *listed)}
+    migration.changes = [by_path[path] for path in sorted(by_path)]
     migration.classes = ports.results(draft.survey.models)
     return migration
 

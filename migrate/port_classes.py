@@ -10,19 +10,19 @@ from typing import Any
 from migrate import codes
 from migrate.analysis.class_plan import classes_to_rewrite, plan_class
 from migrate.analysis.forms import form_of
-from migrate.analysis.import_plan import imports_gym, plan_imports
+from migrate.analysis.import_plan import plan_imports
 from migrate.analysis.models import Models, Status
 from migrate.analysis.reach import imported_sources
 from migrate.analysis.swaps import Swaps
 from migrate.checks.undefined import undefined_references
 from migrate.codes import Finding
-from migrate.errors import MigrateError
 from migrate.project.classes import Class
 from migrate.project.index import Project
 from migrate.project.source import Source
 from migrate.rewrite.direct.family import FAULT
 from migrate.rewrite.direct.simplify import simplify
 from migrate.rewrite.emitter import rewrite, why_not_rewritable
+from migrate.scripts.envs import gym_for
 
 #: Wraps a list to show progress under a label.
 Progress = Callable[[Sequence[Any], str], Iterable[Any]]
@@ -78,8 +78,7 @@ def port_classes(project: Project, enabled: Callable[[str], bool], progress: Pro
     findings: list[Finding] = []
     contents = dict(_rewrite_all(models, sources, enabled, progress, findings))
     after = project.with_contents(contents)
-    for path in contents:
-        check_output(project, after, path)
+    check_output(project, after, contents)
     models_after = Models(after, why_not_rewritable) if contents else models
     general = Ports(contents, models_after, ported, findings, {})
     return _simplified(project, general) if ported and enabled(codes.DIRECT_FORM) else general
@@ -91,10 +90,9 @@ def _simplified(original: Project, general: Ports) -> Ports:
     simplified = simplify(general.models, [cls for cls in classes if _key(cls) in names])
     after = general.models.project.with_contents(simplified.contents)
     try:
-        for path in simplified.contents:
-            check_output(original, after, path)
-    except MigrateError:
-        reason = f"The old methods stay because {FAULT} (in {path.name})."
+        check_output(original, after, simplified.contents)
+    except FaultyOutput as error:
+        reason = f"The old methods stay because {FAULT} (in {error.findings[0].path.name})."
         return replace(general, obstacles=dict.fromkeys(names, (reason,)))
     models = Models(after, why_not_rewritable) if simplified.contents else general.models
     contents = general.contents | simplified.contents
@@ -117,7 +115,7 @@ def _rewrite_all(
     for source in progress(sources, "Rewriting"):
         plans = [plan_class(models, cls) for cls in classes if cls.source is source]
         imports = plan_imports(swaps, source)
-        gym = enabled(codes.GYM) and imports_gym(source)
+        gym = gym_for(models.project, source) if enabled(codes.GYM) else None
         if plans or gym or not imports.is_empty:
             if obstacle := why_not_rewritable(source):
                 findings.append(obstacle)
@@ -131,18 +129,21 @@ def loaded(project: Project, path: Path) -> Source:
     return source
 
 
-def check_output(before: Project, after: Project, path: Path) -> None:
+class FaultyOutput(Exception):
+    def __init__(self, findings: list[Finding]) -> None:
+        self.findings = findings
+
+
+def check_output(before: Project, after: Project, paths: Iterable[Path]) -> None:
     """A fault of ours must never reach the user's files."""
-    source = after.source(path)
-    if source is None:
-        problem = after.problems[path].message
-    else:
-        known = {ref.parts[0] for ref in undefined_references(before, loaded(before, path))}
-        new = {ref.parts[0] for ref in undefined_references(after, source)} - known
-        if not new:
-            return
-        problem = f"{min(new)} would be undefined"
-    raise MigrateError(
-        f"Rewriting {path} went wrong ({problem}), so nothing was written. This is a fault in "
-        "migrate: please report it, and leave the file out with --exclude."
-    )
+    problems = ((path, _problem(before, after, path)) for path in paths)
+    if found := [Finding(path, 1, codes.FILE_LEFT, text) for path, text in problems if text]:
+        raise FaultyOutput(found)
+
+
+def _problem(before: Project, after: Project, path: Path) -> str | None:
+    if (source := after.source(path)) is None:
+        return after.problems[path].message
+    known = {ref.parts[0] for ref in undefined_references(before, loaded(before, path))}
+    new = {ref.parts[0] for ref in undefined_references(after, source)} - known
+    return f"{min(new)} would be undefined" if new else None

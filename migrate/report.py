@@ -9,9 +9,9 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +19,9 @@ from rich.console import Console
 from rich.progress import track
 from rich.text import Text
 
-from migrate.codes import RULES, Finding, Level, Rule
+from migrate.codes import Finding, Level, Rule
 from migrate.codes.explain import explanation
+from migrate.findings_text import Line, in_brief, in_full
 from migrate.project.notebook import Notebook
 from migrate.project.source import UnreadableSource, read_source
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from migrate.verify.run import Verdict
 
 JSON_FORMAT = 1
+#: With more, the report counts them by cause.
+MOST_FINDINGS_LISTED = 12
 
 _COLOURS = {
     "ported": "green",
@@ -122,24 +125,18 @@ class Report:
             sys.stdout.buffer.write(self.document["diff"].encode(errors="surrogateescape"))
             sys.stdout.flush()
 
-    def migration(self, migration: Migration, written: bool) -> None:
+    def migration(self, migration: Migration, written: bool, show_all: bool = False) -> None:
         self.document |= {
             "written": written,
             "files_read": migration.file_count,
             "changed_files": [shown(change.path) for change in migration.edits],
             "classes": [asdict(c) | _place(c.path, c.line) for c in migration.classes],
         }
-        for cls in migration.classes:
-            status = "would port" if cls.status == "ported" and not written else cls.status
-            remark = cls.code or (f"{cls.form} form" if cls.form else "")
-            self.line(f"{cls.name}  {_where(cls.path, cls.line)}  {remark}".rstrip(), status)
-            for obstacle in cls.obstacles:
-                self.detail(obstacle)
-        with_classes = {cls.path for cls in migration.classes if cls.status == "ported"}
-        for change in migration.edits:
-            if change.path not in with_classes:
-                self.line(shown(change.path), "changed" if written else "would change")
-        self.findings(migration.findings)
+        if not show_all and len(migration.findings) > MOST_FINDINGS_LISTED:
+            self.findings(migration.findings, in_brief)
+        else:
+            self._changes(migration, written)
+            self.findings(migration.findings, in_full)
         counts = Counter(cls.status for cls in migration.classes)
         manual = sum(finding.rule.level is Level.MANUAL for finding in migration.findings)
         self.line()
@@ -154,24 +151,28 @@ class Report:
         if migration.classes or migration.edits or manual:
             self.line(", ".join(summary) + ".")
 
-    def findings(self, findings: Sequence[Finding]) -> None:
-        # What goes wrong without an error comes first.
+    def _changes(self, migration: Migration, written: bool) -> None:
+        for cls in migration.classes:
+            status = "would port" if cls.status == "ported" and not written else cls.status
+            remark = cls.code or (f"{cls.form} form" if cls.form else "")
+            self.line(f"{cls.name}  {_where(cls.path, cls.line)}  {remark}".rstrip(), status)
+            for obstacle in cls.obstacles:
+                self.detail(obstacle)
+        with_classes = {cls.path for cls in migration.classes if cls.status == "ported"}
+        for change in migration.edits:
+            if change.path not in with_classes:
+                self.line(shown(change.path), "changed" if written else "would change")
+
+    def findings(self, findings: Sequence[Finding], layout: Callable[..., Iterable[Line]]) -> None:
+        # In the JSON report, what goes wrong without an error comes first.
         findings = sorted(findings, key=lambda finding: not finding.rule.silent)
         self.document["findings"] = [
             {**asdict(f), **_place(f.path, f.line), "level": f.rule.level.value, "fix": f.rule.fix}
             | ({"recipe": f.rule.recipe_page} if f.rule.recipe else {})
             for f in findings
         ]
-        for code in sorted({f.code for f in findings}, key=lambda c: (not RULES[c].silent, c)):
-            group = [finding for finding in findings if finding.code == code]
-            rule = group[0].rule
-            self.line()
-            self.line(f"{code} {rule.title}", rule.level.value)
-            for finding in group:
-                self.line(f"  {_where(finding.path, finding.line)}: {code} {finding.message}")
-            self.line(f"  What to do: {rule.fix}")
-            recipe = f", and the recipe {rule.recipe_page}" if rule.recipe else ""
-            self.line(f"  Example: migrate explain {code}{recipe}")
+        for text, status in layout(findings, lambda f: _where(f.path, f.line)):
+            self.line(text, status)
 
     def verdicts(self, verdicts: Sequence[Verdict]) -> None:
         self.document["verified"] = [{**asdict(v), "path": shown(v.path)} for v in verdicts]
@@ -194,7 +195,7 @@ class Report:
             self.line(f"{one.name}  {shown(one.path)}  {' '.join(one.codes)}".rstrip(), one.status)
             for text in one.notes:
                 self.detail(text)
-        self.findings(findings)
+        self.findings(findings, partial(in_full, headings=False))
         concrete = sum(one.status != "abstract" for one in examined)
         healthy = sum(one.status == "healthy" for one in examined)
         self.line()

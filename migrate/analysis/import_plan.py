@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from migrate import codes
 from migrate.analysis import old_stack
+from migrate.analysis.annotations import in_annotations
 from migrate.analysis.swaps import Swaps, is_gone, new_home
 from migrate.moves import NUMPY_REMOVALS
 from migrate.project.index import Project, import_bindings
@@ -48,7 +49,9 @@ def plan_imports(swaps: Swaps, source: Source) -> ImportPlan:
     _name_replacements(swaps, source, plan, freed=_drop_obsolete(swaps, source, plan))
     if swaps.enabled(codes.NUMPY):
         _mend_numpy(swaps, source, plan)
-    first_use = min((ref.line for ref in references if ref in swaps.by_reference), default=None)
+    added = {new.alias for new in plan.add}
+    uses = (ref for ref in references if ref in swaps.by_reference or ref.parts[0] in added)
+    first_use = min((ref.line for ref in uses), default=None)
     plan.insert_at = insertion_line(source, first_use)
     return plan
 
@@ -69,6 +72,9 @@ def _drop_obsolete(swaps: Swaps, source: Source, plan: ImportPlan) -> dict[str, 
             continue
         ours = old_stack.replacement(external) if swaps.enabled(codes.PORT) else None
         target = (old_stack.RUNTIME, ours) if ours else new_home(external)
+        target = swaps.stand_in(source, external, binding.line) or target
+        if target is None and is_gone(external) and _is_in_quoted_annotation(source, binding):
+            target = "typing", "Any"
         if swaps.project.is_exported(source, binding):
             if target is None:
                 continue
@@ -76,6 +82,10 @@ def _drop_obsolete(swaps: Swaps, source: Source, plan: ImportPlan) -> dict[str, 
         plan.drop.update(filter(None, [_entry(binding)]))
         freed[binding.name] = target
     return freed
+
+
+def _is_in_quoted_annotation(source: Source, binding: Binding) -> bool:
+    return any(getattr(node, "value", None) == binding.name for node in in_annotations(source))
 
 
 def _is_obsolete(
@@ -94,7 +104,10 @@ def _is_obsolete(
         return True
     has_port = any(cls.source is source for cls in swaps.ports)
     ties_a_port = old and (has_port or swaps.is_relay(source, binding))
-    return (gone or touched or ties_a_port) and not swaps.still_used(source, binding)
+    has_stand_in = swaps.stand_in(source, external, binding.line) is not None
+    return (gone or touched or ties_a_port or has_stand_in) and not swaps.still_used(
+        source, binding
+    )
 
 
 def _name_replacements(
@@ -115,10 +128,26 @@ def _name_replacements(
             local = written  # Such as `TorchFC`: only the import changes.
         else:
             local = swap.name
-            while local in bound or freed.get(local, target) != target:
+            while (local in bound and not _is_imported(swaps, source, local, target)) or freed.get(
+                local, target
+            ) != target:
                 local = f"Ported{local}" if local[0].isupper() else f"ported_{local}"
             plan.replace[reference.line, written] = local
-        plan.add.add(Import(*target, local))
+        if local not in bound or local == written:
+            plan.add.add(Import(*target, local))
+
+
+def _is_imported(swaps: Swaps, source: Source, local: str, target: Target) -> bool:
+    """At the top of the file, and under a name that means nothing else in it."""
+    bindings = [b for scope in source.scope.walk() for b in scope.bindings.get(local, ())]
+    first_use = min(r.line for r in swaps.project.references(source) if r in swaps.by_reference)
+    return all(
+        binding.scope is source.scope
+        and not binding.conditional
+        and binding.line < first_use
+        and imported_name(swaps.project, source, binding) == ".".join(target)
+        for binding in bindings
+    )
 
 
 def _mend_numpy(swaps: Swaps, source: Source, plan: ImportPlan) -> None:
@@ -136,9 +165,11 @@ def _mend_numpy(swaps: Swaps, source: Source, plan: ImportPlan) -> None:
     for binding in import_bindings(source):
         entry = _entry(binding)
         if entry and getattr(binding.statement, "module", "") == "numpy":
-            if (new := NUMPY_REMOVALS.get(entry[1], "")).startswith("."):
+            if new := NUMPY_REMOVALS.get(entry[1], ""):
                 plan.drop.add(entry)
-                plan.add.add(Import("numpy", new[1:], binding.name))
+                module = "numpy" if new[0] == "." else "builtins"
+                if new != binding.name or swaps.project.is_exported(source, binding):
+                    plan.add.add(Import(module, new.lstrip("."), binding.name))
 
 
 def imports_gym(source: Source) -> bool:

@@ -53,7 +53,8 @@ def base_kinds(cls: Class) -> dict[Base, str]:
 
 def is_dqn_model(cls: Class) -> bool:
     """Whether it inherits DQN's heads."""
-    return "DQNTorchModel" in map(old_stack.last_part, cls.externals)
+    names = map(old_stack.last_part, cls.externals)
+    return not {"DQNTorchModel", "TorchParametricActionsModel"}.isdisjoint(names)
 
 
 class Models:

@@ -18,8 +18,11 @@ _MODELS = {
     "VisionNetwork": "VisionNetwork",
     "ComplexInputNetwork": "ComplexInputNetwork",
 }
+#: RLlib's example models, which have equivalents of these names.
+EXAMPLES = {"TorchActionMaskModel", "TorchParametricActionsModel", "TorchRNNModel"}
+_MODELS |= {name: name for name in EXAMPLES}
 #: These bring a value function, and `nn.Module`.
-NETWORKS = {"FullyConnectedNetwork", "VisionNetwork", "ComplexInputNetwork"}
+NETWORKS = {"FullyConnectedNetwork", "VisionNetwork", "ComplexInputNetwork", *EXAMPLES}
 MEMORY_MODELS = {"LSTMWrapper", "AttentionWrapper", "GTrXLNet"}
 
 #: The same to any caller, so they are replaced wherever they are used.
@@ -91,7 +94,7 @@ def base_kind(dotted: str) -> Base | None:
     if name == "ModelV2":
         return Base.NEUTRAL
     if name in _MODELS or name in MEMORY_MODELS or re.search(r"Model(V2)?$", name):
-        if _is_tensorflow(dotted) or name == "Model":
+        if _is_tensorflow(dotted) or name == "Model" or f"Torch{name}" in EXAMPLES:
             return Base.TENSORFLOW
         if name in MEMORY_MODELS:
             return Base.MEMORY
@@ -108,6 +111,8 @@ def replacement(dotted: str) -> str | None:
         return _CATALOG.get(name)
     if last_part(owner)[0].isupper():
         return None
+    if ".examples." in dotted and f"Torch{name}" in EXAMPLES:
+        return f"Torch{name}"  # A script that can choose TensorFlow's now trains with torch.
     if name in _MODELS:
         return _MODELS[name]
     in_old_module = is_old_stack(dotted) or owner == "ray.rllib.utils.framework"

@@ -6,16 +6,22 @@ import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 from migrate import codes
 from migrate.analysis import old_stack
+from migrate.analysis.annotations import in_annotations
 from migrate.analysis.models import Models, Status
 from migrate.analysis.reach import Reach
+from migrate.analysis.stand_ins import is_about_algorithms, is_scripted_policy, stand_in
 from migrate.moves import moved_to
 from migrate.project import installed
 from migrate.project.index import Symbol
 from migrate.project.scopes import Binding, Reference, dotted, spans
 from migrate.project.source import Source
+
+#: Scripts use these beside their policies, and ours give the same.
+_OF_SCRIPTS = {"MODEL_DEFAULTS", "Preprocessor", "get_preprocessor", "restore_original_dimensions"}
 
 
 @dataclass(frozen=True)
@@ -27,10 +33,24 @@ class Swap:
     name: str
 
 
+@dataclass(frozen=True)
+class Adapter:
+    """How a project is brought to `rlmodule_rnn.upgrade`."""
+
+    with_old_gym: bool
+    #: The files that keep RLlib's own algorithms, since a config in them is not upgraded.
+    plain: frozenset[Path]
+
+
 class Swaps:
     def __init__(
-        self, models: Models, sources: list[Source], enabled: Callable[[str], bool]
+        self,
+        models: Models,
+        sources: list[Source],
+        enabled: Callable[[str], bool],
+        adapter: Adapter | None = None,
     ) -> None:
+        self.adapter = adapter
         self.models, self.project = models, models.project
         self.enabled = enabled
         ports = models.inside(Status.PORTED)
@@ -60,6 +80,19 @@ class Swaps:
                 name = self._external(source, argument)
                 if name.startswith("ray.") and old_stack.base_kind(name):
                     yield from (reference, argument)
+            elif reference.call and reference.parts[-1] == "override":
+                name = self._external(source, argument)
+                is_decorator = f"@{'.'.join(reference.parts)}(" in source.text
+                if is_decorator and self.stand_in(source, name, reference.line):
+                    yield from (reference, argument)
+
+    def stand_in(self, source: Source, external: str, line: int) -> tuple[str, str] | None:
+        target = self.adapter and stand_in(external, self.adapter.with_old_gym)
+        if not (self.adapter and target):
+            return None
+        if is_about_algorithms(target):
+            return None if source.path in self.adapter.plain else target
+        return None if target[1] == "Policy" and self.is_untouched(source, line) else target
 
     def _external(self, source: Source, reference: Reference, length: int | None = None) -> str:
         parts = reference.parts[:length]
@@ -69,6 +102,10 @@ class Swaps:
         whole = self._external(source, reference)
         if not whole.startswith("ray."):
             return None
+        for length in range(len(reference.parts), 0, -1) if self.adapter else ():
+            external = self._external(source, reference, length)
+            if target := self.stand_in(source, external, reference.line):
+                return Swap(length, *target)
         if self.enabled(codes.PORT) and not self.is_untouched(source, reference.line):
             for length in range(len(reference.parts), 0, -1):
                 name = old_stack.replacement(self._external(source, reference, length))
@@ -78,6 +115,12 @@ class Swaps:
             trailing = moved_to(whole).count(".") - ".".join(target).count(".")
             if trailing < len(reference.parts):
                 return Swap(len(reference.parts) - trailing, *target)
+        if (
+            self.enabled(codes.MOVED)
+            and is_gone(whole)
+            and reference.node in in_annotations(source)
+        ):
+            return Swap(len(reference.parts), "typing", "Any")
         return None
 
     def _may_replace(self, source: Source, reference: Reference, name: str) -> bool:
@@ -96,7 +139,11 @@ class Swaps:
             if registered is not None:
                 return registered in self.ports
             return source not in self.untouched and any(c.source is source for c in self.ports)
-        if name in old_stack.LAYERS or self.reach.covers(source, reference.line):
+        if self.adapter and name in _OF_SCRIPTS:
+            return True
+        if name in old_stack.LAYERS | old_stack.EXAMPLES or self.reach.covers(
+            source, reference.line
+        ):
             return True
         # `Base = TorchModelV2`, whose users are rewritten to the new name.
         aliases = (b for group in source.scope.bindings.values() for b in group)
@@ -137,7 +184,9 @@ def untouched_classes(models: Models) -> dict[Source, list[ast.ClassDef]]:
         inherits_layer = any(
             old_stack.replacement(name) in old_stack.LAYERS for name in cls.externals
         )
-        on_old_stack = any(map(old_stack.is_old_stack, cls.externals)) and not inherits_layer
+        old = filter(old_stack.is_old_stack, cls.externals)
+        needs_old = any(name.endswith(".Policy") or not stand_in(name, False) for name in old)
+        on_old_stack = needs_old and not (inherits_layer or is_scripted_policy(cls))
         if status is Status.REFUSED or (status is None and on_old_stack):
             found.setdefault(cls.source, []).append(cls.node)
     return found

@@ -21,7 +21,8 @@ _OLD_CODE = re.compile(
     r"ray\.rllib|rllib (train|rollout|evaluate)|custom_model|episode_reward_|sgd_|\.rollouts\("
     r"|Trainer\(|\.compute_\w*actions?\(|\.get_policy\(|tune\.(run|Tuner)|\.(build|restore)\("
 )
-_ENV_BASE = re.compile(r"(gym|gymnasium|pettingzoo)\..*(Env|Wrapper)$")
+_ENV_BASE = re.compile(r"(gym|gymnasium|pettingzoo|rlmodule_rnn\.upgrade)\..*(Env|Wrapper)$")
+_WITH_STEP = re.compile(r"gymnasium\.(envs|wrappers)\.|pettingzoo\.utils\..*Wrapper")
 _IN_SPACE = re.compile(r"(\w+) in self\.observation_space|self\.observation_space\.contains\((\w+)")
 _MAKE_FLOAT64 = {"np.zeros", "np.ones", "np.empty", "np.random.rand", "np.random.random"}
 
@@ -37,9 +38,11 @@ def check(survey: Survey) -> Iterator[Finding]:
             yield Finding(cls.source.path, cls.node.lineno, codes.ACTION_DISTRIBUTION, message)
         is_env = any(map(_ENV_BASE.match, cls.externals))
         if is_multi_agent(cls) or (is_env and cls.source in used):
-            yield from _old_interface(cls)
+            # A base class with the new interface would be called in the old one.
+            has_new_base = any(_WITH_STEP.match(name) for name in cls.externals)
+            yield from _old_interface(cls) if has_new_base or not survey.is_adapted else ()
             yield from _wide_observations(cls)
-    yield from _undeclared_agents(survey)
+    yield from () if survey.is_adapted else _undeclared_agents(survey)
 
     for call in survey.trace.calls:
         if call.name.endswith(".register_custom_action_dist"):

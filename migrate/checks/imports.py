@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 from migrate import codes
 from migrate.analysis import old_stack
+from migrate.analysis.annotations import in_annotations
 from migrate.analysis.import_plan import imported_name
 from migrate.analysis.models import Status
 from migrate.analysis.reach import imported_sources
@@ -26,7 +27,9 @@ _ALSO_OLD = re.compile(
     r"|utils\.exploration|(env\.)?(\w+\.)?(Base|External|ExternalMultiAgent|Vector)Env)\b"
 )
 #: In an old package, but of the new stack or with a finding of their own.
-_NOT_OLD = re.compile(r"distributions\b|register_custom_action_dist$|DEFAULT_POLICY_ID$")
+_NOT_OLD = re.compile(
+    r"distributions\b|register_custom_action_dist$|DEFAULT_POLICY_ID$|SampleBatch\b"
+)
 
 
 def check(survey: Survey) -> Iterator[Finding]:
@@ -81,7 +84,7 @@ def _scan(
             continue
         if is_gone(name):
             code, message = codes.IMPORT_GONE, f"{name} does not exist any more"
-        elif _is_old(name):
+        elif _is_old(name) and reference.node not in in_annotations(source):
             code = codes.OLD_STACK_REMAINS
             message = f"{'.'.join(reference.parts)} is part of the old stack"
         else:
@@ -119,7 +122,13 @@ def _failing_import(project: Project, source: Source) -> str | None:
 
 
 def _is_guarded(source: Source, binding: Binding) -> bool:
-    """In a `try`, or in a fallback that runs only if a sibling import failed."""
+    """For a type checker only, in a `try`, or in a fallback for a sibling import that failed."""
     return binding.conditional and any(
-        isinstance(node, ast.Try) and spans(node, binding.line) for node in ast.walk(source.tree)
+        (isinstance(node, ast.Try) or (isinstance(node, ast.If) and _is_for_types(node)))
+        and spans(node, binding.line)
+        for node in ast.walk(source.tree)
     )
+
+
+def _is_for_types(node: ast.If) -> bool:
+    return ast.unparse(node.test).endswith("TYPE_CHECKING") and not node.orelse

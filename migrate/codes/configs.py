@@ -272,3 +272,12 @@ SUMMED_RETURNS = rule(
     score = algo.train()["env_runners"]["agent_episode_returns_mean"]["left"]
     """,
 )
+NEVER_READ = rule(
+    "M523",
+    Level.NOTE,
+    "setting was never read",
+    "This algorithm ignored it on the old stack too, so `upgrade_config` drops it.",
+    "Remove it. To have what it asks for would change how the model trains.",
+    before='algo = PPO({"num_workers": 1, "optimizer": {"weight_decay": 0.01}})',
+    after='algo = PPO({"num_workers": 1})',
+)

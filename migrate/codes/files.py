@@ -53,3 +53,38 @@ UNREAD_CODE = rule(
     algo = PPOTrainer({"num_workers": 1})
     """,
 )
+FILE_LEFT = rule(
+    "M405",
+    Level.MANUAL,
+    "file could not be rewritten",
+    "The result would not have run, so the file is unchanged, and so are the models that inherit "
+    "from one in it. The other files are migrated.",
+    "If the file has an `import *` of Ray, import the names one by one and run migrate again. "
+    "Otherwise please report it, and leave the file out with `--exclude`.",
+    before="""
+    from ray.rllib.models.torch.gone import *
+
+    class Net(TorchModelV2, nn.Module):
+        activation = Swish
+    """,
+    after="""
+    class Net(TorchModelV2, nn.Module):
+        activation = nn.SiLU
+    """,
+)
+DEPENDENCIES_LEFT = rule(
+    "M406",
+    Level.MANUAL,
+    "dependency file is not updated",
+    "It cannot be read, or it is a lock file, so installing from it gives the old Ray.",
+    "Do what the message says.",
+    before="""
+    # requirements.txt
+    ray[rllib]==2.9.3 --hash=sha256:0123abcd
+    """,
+    after="""
+    # requirements.txt
+    ray[rllib]
+    rlmodule-rnn
+    """,
+)

@@ -25,8 +25,9 @@ GYM = rule(
     "M002",
     Level.REWRITE,
     "gym to gymnasium",
-    "RLlib takes only gymnasium's spaces. Changed in ported files, the files they import, and "
-    "training scripts.",
+    "RLlib takes only gymnasium's spaces. Where envs have gym's old interface, `gym` becomes "
+    "`rlmodule_rnn.upgrade.gym`, which keeps it. Changed in ported files, training scripts, the "
+    "files that they import, and those that share their envs.",
     before="from gym.spaces import Box",
     after="from gymnasium.spaces import Box",
 )
@@ -34,7 +35,8 @@ MOVED = rule(
     "M003",
     Level.REWRITE,
     "moved Ray names",
-    "An import that the installed Ray lacks is pointed at the new place, or dropped if unused.",
+    "An import that the installed Ray lacks is pointed at the new place, or dropped if unused. "
+    "Where only annotations use it, they become `Any`.",
     before="""
     from ray.rllib.utils.torch_ops import FLOAT_MIN
 
@@ -99,8 +101,8 @@ TUNE_ARGUMENTS = rule(
     "M012",
     Level.REWRITE,
     "Tune's arguments and paths",
-    "`local_dir` becomes `storage_path`, `ray.train.RunConfig` becomes Tune's, and the path in "
-    "`algo.save(path)` is made absolute.",
+    "`local_dir` becomes `storage_path`, `RunConfig` and `report` become Tune's, and arguments "
+    "that no longer choose anything, such as `local_mode`, are dropped.",
     before='tune.run("PPO", local_dir="runs")',
     after='tune.run("PPO", storage_path=os.path.abspath("runs"))',
 )
@@ -125,5 +127,36 @@ AGENTS = rule(
             self.agents = list(self._agent_ids)
             self.observation_spaces = dict.fromkeys(self.possible_agents, self.observation_space)
             self.action_spaces = dict.fromkeys(self.possible_agents, self.action_space)
+    """,
+)
+ADAPTER = rule(
+    "M014",
+    Level.REWRITE,
+    "run on the adapted algorithms",
+    "A project with old callbacks, acting, policy handles, checkpoints or envs gets its algorithms "
+    "from `rlmodule_rnn.upgrade`. They run on the new stack and keep the old members and result "
+    "keys, so that this code stays as it is.",
+    before="""
+    algo = PPO({"env": "CartPole-v1"})
+    action = algo.compute_single_action(obs)
+    """,
+    after="""
+    algo = PPO(upgrade_config({"env": "CartPole-v1"}, PPO, written_for="2"))
+    action = algo.compute_single_action(obs)
+    """,
+)
+DEPENDENCIES = rule(
+    "M015",
+    Level.REWRITE,
+    "dependency files",
+    "They get `rlmodule-rnn`, and lose the pins that it cannot be installed with.",
+    before="""
+    # requirements.txt
+    ray[rllib]==2.9.3
+    """,
+    after="""
+    # requirements.txt
+    ray[rllib]
+    rlmodule-rnn
     """,
 )

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
+
+from packaging.version import Version
 
 from migrate import codes
 from migrate.analysis.models import Models
+from migrate.analysis.swaps import Adapter
 from migrate.codes import Finding
 from migrate.configs.agents import fill_gaps
 from migrate.configs.rewrite.configs import ConfigRewriter
@@ -22,17 +25,29 @@ from migrate.configs.rewrite.tune import (
 from migrate.configs.survey import Survey
 from migrate.port_classes import check_output, loaded
 from migrate.rewrite.emitter import why_not_rewritable
+from migrate.scripts.calls import adapt_calls
+from migrate.scripts.need import has_old_calls, needs_adapter, written_for
 
 
 def rewrite_scripts(
-    survey: Survey, enabled: Callable[[str], bool], is_old: bool, other_texts: Iterable[str]
+    survey: Survey,
+    enabled: Callable[[str], bool],
+    is_old: bool,
+    others: list[str],
+    pinned: Version | None,
 ) -> tuple[dict[Path, bytes], list[Finding]]:
     """`is_old` says that there are signs of the old stack outside the scripts."""
     project, trace = survey.models.project, survey.trace
     scripts = Scripts(project)
-    is_old = is_old or survey.shows_old_stack
+    is_surely_old = bool(survey.scripts) and has_old_calls(survey, pinned)
+    is_old = is_old or is_surely_old or survey.shows_old_stack
+    version = None
+    was_migrated = any(family.is_upgraded for family in survey.families) or survey.classes.has_ports
+    if (is_old or was_migrated) and enabled(codes.ADAPTER) and enabled(codes.CONFIG):
+        if needs_adapter(survey, others):
+            version = written_for(survey, pinned)
+    rewriter = ConfigRewriter(trace, survey.classes, scripts, is_old, is_surely_old, version)
     if enabled(codes.CONFIG):
-        others = list(other_texts)
 
         def count_name(name: str) -> int:
             quoted = re.compile(rf"""["']{re.escape(name)}["']""")
@@ -41,15 +56,20 @@ def rewrite_scripts(
             in_code = sum(len(quoted.findall(source.text)) for source in sources)
             return in_code + sum(name in text for text in others)
 
-        ConfigRewriter(trace, survey.classes, scripts, is_old).run(survey.families, count_name)
+        rewriter.run(survey.families, count_name)
         rename_searched_settings(trace, scripts)
-    if enabled(codes.AGENTS) and is_old:
+    adapter = None
+    if version:
+        adapt_calls(survey, scripts, rewriter.plain, version)
+        with_old_gym = version != "2" and Version(version) < Version("2.3")
+        adapter = Adapter(with_old_gym, frozenset(source.path for source in rewriter.plain))
+    if enabled(codes.AGENTS) and is_old and not adapter:
         fill_gaps(survey.models, scripts)
-    if enabled(codes.RESULT_KEYS):
-        rewrite_results(trace, scripts)
+    if enabled(codes.RESULT_KEYS) and not adapter:
+        rewrite_results(trace, scripts, is_old)
     if enabled(codes.TUNE_ARGUMENTS) and survey.scripts:
         rewrite_tune_calls(trace, scripts)
-        if is_old:
+        if is_old and not adapter:
             make_checkpoint_paths_absolute(trace, scripts)
 
     contents, edited = {}, {}
@@ -58,15 +78,16 @@ def rewrite_scripts(
         if source.path in project.files and (text := script.render()) != source.text:
             contents[source.path], edited[source.path] = source.encode(text), script
     findings: list[Finding] = []
-    if paths := list(dict.fromkeys([*edited, *needs_mending(project, survey.scripts)])):
+    if paths := list(
+        dict.fromkeys([*edited, *needs_mending(project, survey.scripts, bool(adapter))])
+    ):
         models = Models(project.with_contents(contents), why_not_rewritable)
-        for path, outcome in mend_imports(models, paths, edited, enabled):
+        for path, outcome in mend_imports(models, paths, edited, enabled, adapter):
             if isinstance(outcome, Finding):
                 findings.append(outcome)
                 contents.pop(path, None)
             else:
                 contents[path] = outcome
     after = project.with_contents(contents)
-    for path in contents:
-        check_output(project, after, path)
+    check_output(project, after, contents)
     return {p: data for p, data in contents.items() if data != loaded(project, p).data}, findings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,12 @@ from migrate.configs.results import named_keys
 from migrate.configs.trace.project import trace_project
 from migrate.configs.trace.record import Trace
 from migrate.project.source import Source
+
+#: `upgrade_config` alone, or with R2D2, is also what a project without the adapter has.
+_ADAPTED = re.compile(
+    r"written_for=|from rlmodule_rnn\.upgrade import (\([^)]*|.*)"
+    r"\b(Algorithm|A?PPO|BC|CQL|DQN|IMPALA|MARWIL|SAC|DefaultCallbacks|Policy|upgrade_algorithm)\b"
+)
 
 
 @dataclass(eq=False)
@@ -48,6 +55,19 @@ class Survey:
             if source.path in self.models.project.files
             and (source in handing or "rllib" in source.text or "rlmodule_rnn" in source.text)
         ]
+
+    @cached_property
+    def is_adapted(self) -> bool:
+        """Whether the project runs on the algorithms of `rlmodule_rnn.upgrade`."""
+        return any(_ADAPTED.search(source.text) for source in self.models.project.sources())
+
+    def adapts(self, source: Source) -> bool:
+        return self.is_adapted and source not in self._with_other_configs
+
+    @cached_property
+    def _with_other_configs(self) -> set[Source]:
+        others = (f for f in self.families if f.is_for_rllib and not (f.is_upgraded or f.is_built))
+        return {h.source for family in others for h in family.handovers if h.node is not None}
 
     @property
     def shows_old_stack(self) -> bool:

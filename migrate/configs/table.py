@@ -34,6 +34,10 @@ TRAIN_PORTS = frozenset(_TABLE["train_ports"])
 Q_LEARNING = frozenset({"DQN", "R2D2"})
 SHARED_BY_MODULES = frozenset(_TABLE["shared_by_modules"])
 
+DISCOUNTS_PER_MODULE: dict[str, list[str]] = _TABLE["discounts_per_module"]
+HOOKS_NEVER_CALLED: dict[str, str] = _TABLE["hooks_never_called"]
+EXAMPLE_ENVS = tuple(_TABLE["example_envs"])
+
 SWITCHES = frozenset({"enable_rl_module_and_learner", "enable_env_runner_and_connector_v2"})
 #: Set on the config, from where the old stack copied them into the `model` dict.
 MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
@@ -86,7 +90,8 @@ HOMES = {
 REJECTED_KEYWORDS = frozenset(
     "after_train_step env_task_fn horizon input_evaluation logger_config logger_creator "
     "max_requests_in_flight_per_aggregator_worker no_done_at_end num_aggregation_workers "
-    "record_env replay_mode soft_horizon target_update_frequency vtrace_drop_last_ts".split()
+    "observation_fn record_env replay_mode "
+    "soft_horizon target_update_frequency vtrace_drop_last_ts".split()
 )
 RENAMED_METHODS = {"rollouts": "env_runners", "exploration": "env_runners"}
 #: Each builder method, with the settings that it takes by position.
@@ -119,12 +124,12 @@ KNOWN = OLD_KEYS | UNCHANGED | SWITCHES | HOMES.keys() | UNSUPPORTED.keys()
 ALGORITHMS = {name: name.lower() for name in "PPO APPO IMPALA DQN SAC BC MARWIL CQL".split()}
 #: The module of each algorithm that a config can be brought to.
 MODULES = {name: f"ray.rllib.algorithms.{package}" for name, package in ALGORITHMS.items()}
-MODULES["R2D2"] = "rlmodule_rnn.upgrade"
+MODULES |= dict.fromkeys(("PG", "R2D2"), "rlmodule_rnn.upgrade")
 #: The others, and the nearest one that is left.
 REMOVED_ALGORITHMS = {
     old: new
     for new, olds in {
-        "PPO": "A2C PG DDPPO MAML MBMPO ES ARS QMIX MADDPG ALPHAZERO LEELACHESSZERO "
+        "PPO": "A2C DDPPO MAML MBMPO ES ARS QMIX MADDPG ALPHAZERO LEELACHESSZERO "
         "BANDITLINUCB BANDITLINTS RANDOMAGENT",
         "APPO": "A3C ALPHASTAR",
         "DQN": "APEX APEXDQN SIMPLEQ SLATEQ",
@@ -158,9 +163,14 @@ def no_ports_message(algorithm: str) -> str:
 
 def unsupported(key: str, algorithms: frozenset[str]) -> dict[str, Any] | None:
     entry = UNSUPPORTED.get(key)
+    algorithms = algorithms | {"PPO"} if "PG" in algorithms else algorithms
     if not entry or ("only" in entry and algorithms.isdisjoint(entry["only"])):
         return None
     return None if is_translated(key, algorithms) else entry
+
+
+def is_never_read(entry: dict[str, Any], algorithms: frozenset[str]) -> bool:
+    return algorithms <= set(entry.get("ignored_by", ()))
 
 
 def is_harmless(entry: dict[str, Any], value: object) -> bool:
@@ -214,6 +224,11 @@ def new_result_key(old: str) -> str:
 def is_gone_result(key: str) -> bool:
     new = new_result_key(key).removeprefix("evaluation/")
     return re.match(_TABLE["results_gone"], new) is not None
+
+
+def is_reported_by_adapter(key: str) -> bool:
+    own = key.removeprefix("evaluation/")
+    return not is_gone_result(key) or re.match(_TABLE["results_adapted"], own) is not None
 
 
 def is_old_result(key: str) -> bool:

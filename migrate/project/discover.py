@@ -17,6 +17,7 @@ from migrate.project.text import decode
 _NEVER = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 
 _SUFFIXES = (".py", ".ipynb", ".yaml", ".yml", ".json")
+_OF_DEPENDENCIES = (".txt", ".in", ".toml", ".cfg")
 
 _Ignores = list[tuple[Path, GitIgnoreSpec]]
 
@@ -28,6 +29,8 @@ class Discovered:
     data_files: list[Path] = field(default_factory=list)
     #: Files such as `TRAIN.PY`, which are not read.
     misnamed: list[Path] = field(default_factory=list)
+    #: Those that may list what to install.
+    dependency_files: list[Path] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -35,6 +38,10 @@ class Discovered:
         return [*self.files, *self.notebooks]
 
     def add(self, path: Path) -> None:
+        if path.suffix in (*_OF_DEPENDENCIES, ".yaml", ".yml") or path.name == "setup.py":
+            self.dependency_files.append(path)
+        if path.suffix.lower() in _OF_DEPENDENCIES:
+            return
         others = self.data_files if path.suffix in _SUFFIXES else self.misnamed
         {".py": self.files, ".ipynb": self.notebooks}.get(path.suffix, others).append(path)
 
@@ -87,7 +94,9 @@ def _walk(
         return
     for entry in entries:
         is_dir = os.path.isdir(entry)
-        if entry.name.startswith(".") or not (is_dir or entry.suffix.lower() in _SUFFIXES):
+        if entry.name.startswith(".") or not (
+            is_dir or entry.suffix.lower() in _SUFFIXES + _OF_DEPENDENCIES
+        ):
             continue
         if _ignored(entry, ignores) or _ignored(entry, excludes) or is_environment(entry):
             continue

@@ -13,7 +13,7 @@ from migrate.project.source import UnreadableSource, read_source
 
 def is_checked(dotted: str) -> bool:
     """Other parts of Ray make names at run time, so their files prove nothing."""
-    return dotted.startswith(("ray.rllib.", "ray.tune.", "gymnasium."))
+    return dotted.startswith(("ray.rllib.", "ray.tune.", "ray.air.callbacks.", "gymnasium."))
 
 
 def exists(dotted: str) -> bool:

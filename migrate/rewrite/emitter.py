@@ -20,7 +20,7 @@ from migrate.analysis.import_plan import ImportPlan
 from migrate.codes import Finding
 from migrate.project.source import MAX_DEPTH, Source, UnreadableSource
 from migrate.rewrite.class_header import RewriteBases
-from migrate.rewrite.gym import UseGymnasium
+from migrate.rewrite.gym import ReplaceGym
 from migrate.rewrite.imports import EditImports
 from migrate.rewrite.member_names import RenameMembers
 from migrate.rewrite.references import ReplaceReferences
@@ -116,7 +116,9 @@ def _busy_lines(source: Source, classes: Sequence[ClassPlan], imports: ImportPla
     return sorted(lines | {plan.line for plan in classes})
 
 
-def rewrite(source: Source, classes: Sequence[ClassPlan], imports: ImportPlan, gym: bool) -> bytes:
+def rewrite(
+    source: Source, classes: Sequence[ClassPlan], imports: ImportPlan, gym: str | None
+) -> bytes:
     module = parse(source)
     with room_to_recurse():
         positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
@@ -128,7 +130,7 @@ def rewrite(source: Source, classes: Sequence[ClassPlan], imports: ImportPlan, g
             RewriteBases(plans, line_of),
             AddRLModuleMethods(plans, line_of),
             EditImports(imports, line_of),
-            *([UseGymnasium()] if gym else []),
+            *([ReplaceGym(gym)] if gym else []),
         ]
         busy = _busy_lines(source, classes, imports)
 

@@ -2,6 +2,11 @@
 
 from rlmodule_rnn.ported.catalog import BuiltInModel, get_model_v2, register_custom_model
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS
+from rlmodule_rnn.ported.examples import (
+    TorchActionMaskModel,
+    TorchParametricActionsModel,
+    TorchRNNModel,
+)
 from rlmodule_rnn.ported.layers import (
     AppendBiasLayer,
     NoisyLayer,
@@ -43,6 +48,9 @@ __all__ = [
     "Reshape",
     "SlimConv2d",
     "SlimFC",
+    "TorchActionMaskModel",
+    "TorchParametricActionsModel",
+    "TorchRNNModel",
     "ViewRequirement",
     "VisionNetwork",
     "add_time_dimension",

@@ -43,7 +43,7 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if own := vars(cls).get("get_default_config"):
-            cls.get_default_config = classmethod(_returning_an_object(own))  # type: ignore[assignment]
+            cls.get_default_config = classmethod(_returning_an_object(own))
 
     def __init__(
         self, config: Any = None, env: Any = None, logger_creator: Any = None, **kwargs: Any
@@ -333,9 +333,10 @@ def upgrade_algorithm(trainable: Any) -> Any:
 
     Anything else that Tune runs, such as a function, is returned as it is.
     """
-    cls = trainable
+    cls: Any = trainable
     if isinstance(trainable, str):
         cls = algorithm_named(trainable) or get_trainable_cls(trainable)
-    if not (isinstance(cls, type) and issubclass(cls, algorithm.Algorithm)):
+    bases = getattr(cls, "__mro__", ())
+    if algorithm.Algorithm not in bases:
         return trainable
-    return cls if issubclass(cls, Algorithm) else _with_old_members(cls)
+    return cls if Algorithm in bases else _with_old_members(cls)

@@ -41,7 +41,7 @@ class DefaultCallbacks(RLlibCallback):
 class FunctionCallbacks(DefaultCallbacks):
     """Ray 0.8's dict of functions, each of which takes one dict."""
 
-    functions: Mapping[str, Callable[[Any], Any]]
+    functions: Mapping[str, Any]
 
     def __init__(self) -> None:
         for name, function in self.functions.items():

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
+_made: dict[tuple[type, type], type] = {}
 
-@cache
+
 def mixed(mixin: type, base: type, behind: bool = False) -> Any:
     """`base` with `mixin` in front, under its own name. Cloudpickle holds it as these two.
 
@@ -14,9 +14,10 @@ def mixed(mixin: type, base: type, behind: bool = False) -> Any:
     """
     if issubclass(base, mixin):
         return base
-    return type(
-        base.__name__, (base, mixin) if behind else (mixin, base), {"__module__": mixin.__module__}
-    )
+    bases = (base, mixin) if behind else (mixin, base)
+    if bases not in _made:
+        _made[bases] = type(base.__name__, bases, {"__module__": mixin.__module__})
+    return _made[bases]
 
 
 def no_member(owner: str, name: str, new_way: str) -> AttributeError:

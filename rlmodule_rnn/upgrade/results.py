@@ -12,7 +12,7 @@ from ray.rllib.core import ALL_MODULES
 
 from rlmodule_rnn.upgrade.handles.episodes import RolloutMetrics
 
-_SUMMARIES = {"mean": np.mean, "min": np.min, "max": np.max}
+_SUMMARIES: dict[str, Any] = {"mean": np.mean, "min": np.min, "max": np.max}
 #: The old `learner_stats`, by their new names.
 _LEARNER_STATS = {
     **{key: key for key in "entropy policy_loss total_loss vf_explained_var vf_loss".split()},
@@ -75,7 +75,7 @@ def collect_episodes(*args: Any, **kwargs: Any) -> Any:
 
     Ray 1's form takes a local worker and remote ones, and also returns those still to come.
     """
-    workers = args[0] if args else kwargs.get("workers", kwargs.get("local_worker"))
+    workers: Any = args[0] if args else kwargs.get("workers", kwargs.get("local_worker"))
     if hasattr(type(workers), "foreach_worker"):
         return [x for own in workers.foreach_worker(lambda w: w.get_metrics()) for x in own]
     remote = args[1] if len(args) > 1 else kwargs.get("remote_workers") or ()

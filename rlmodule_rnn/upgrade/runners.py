@@ -41,15 +41,11 @@ class _FollowMapping(RLlibCallback):
 class _Maker:
     """Stands for the env in a config. gymnasium copies what it registers, and this stays itself."""
 
-    def __init__(self, runner: Any) -> None:
-        self._runner, self._env = runner, runner.config.env
+    def __init__(self, adapters: list[Any]) -> None:
+        self._adapters = iter(adapters)
 
     def __call__(self, context: Any) -> Any:
-        runner, adapters = self._runner, self._runner.worker.adapters
-        kind = ManyAgents if runner.config.is_multi_agent else OneAgent
-        context = runner.env_context(len(adapters))
-        adapters.append(kind(runner.worker, make_env(self._env, runner.config, context), context))
-        return adapters[-1]
+        return next(self._adapters)
 
     def __deepcopy__(self, memo: Any) -> _Maker:
         return self
@@ -95,9 +91,11 @@ class OldRunner:
         env, checks = config.env, config.disable_env_checking
         if not env:
             return super().make_env()  # type: ignore[misc]
-        self.worker.adapters = []
+        kind = ManyAgents if config.is_multi_agent else OneAgent
+        contexts = map(self.env_context, range(config.num_envs_per_env_runner))
+        self.worker.adapters = [kind(self.worker, make_env(env, config, c), c) for c in contexts]
         # The check would step the env with random actions, by names that are not its agents'.
-        config.env, config.disable_env_checking = _Maker(self), True
+        config.env, config.disable_env_checking = _Maker(self.worker.adapters), True
         try:
             super().make_env()  # type: ignore[misc]
         finally:

@@ -30,7 +30,7 @@ class RandomPolicy(Policy):
     def compute_actions(self, obs_batch: Any, *args: Any, **kwargs: Any) -> Any:
         space = self.action_space
         if self.config.get("ignore_action_bounds") and isinstance(space, spaces.Box):
-            space = spaces.Box(-np.inf, np.inf, space.shape, space.dtype)
+            space = spaces.Box(-np.inf, np.inf, space.shape)
         return [space.sample() for _ in tree.flatten(obs_batch)[0]], [], {}
 
 

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 
 from migrate import codes
 from migrate.codes import Finding
+from migrate.configs import table as known
+from migrate.configs.checks.adapted import is_scripted, members_without_stand_in
 from migrate.configs.survey import Survey
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.rllib import ray_class
 from migrate.configs.trace.values import Class, External, Kind, Table, literal, only
 from migrate.project.scopes import Function, spans
 
+_HOMES = ("ray.rllib.", "rlmodule_rnn.upgrade.")
 _METHODS = {
     **dict.fromkeys(
         ("compute_action", "compute_actions", "compute_single_action"), codes.COMPUTE_ACTION
@@ -31,19 +34,11 @@ _REJECTED = {
     "run": {
         "global_checkpoint_period": "set the variable TUNE_GLOBAL_CHECKPOINT_S",
         "loggers": "pass logger callbacks as `callbacks`",
-        "queue_trials": "trials always queue now",
         "server_port": "Tune has no server now",
         "trial_executor": "Tune has no other executor now",
         "with_server": "Tune has no server now",
         **dict.fromkeys(("sync_on_checkpoint", "sync_to_cloud", "sync_to_driver"), _SYNCING),
         "upload_dir": _SYNCING,
-    },
-    "init": {
-        "local_mode": "use `num_env_runners=0` to debug in one process",
-        "webui_host": "use `dashboard_host`",
-        "include_webui": "use `include_dashboard`",
-        **dict.fromkeys(("lru_evict", "memory", "redis_max_memory"), "Ray manages this itself"),
-        "temp_dir": "use `_temp_dir`",
     },
 }
 _REJECTED["run_experiments"] = _REJECTED["Experiment"] = _REJECTED["run"]
@@ -61,9 +56,8 @@ HOOKS = {
     "on_evaluate_start": {"algorithm", "metrics_logger"},
     "on_evaluate_end": {"algorithm", "metrics_logger", "evaluation_metrics"},
 }
-_NEVER_CALLED = {
-    "on_postprocess_trajectory": "a learner connector",
-    "on_learn_on_batch": "a Learner's `compute_loss_for_module`",
+#: Only the adapter calls these.
+_ONLY_ADAPTED = {
     "on_create_policy": "`on_algorithm_init`",
     "on_sub_environment_created": "`on_environment_created`",
     "on_trainer_init": "`on_algorithm_init`",
@@ -85,13 +79,15 @@ def check(survey: Survey) -> Iterator[Finding]:
     if not survey.scripts:
         return
     for cls in trace.classes:
-        yield from _subclass(cls)
+        yield from _subclass(survey, cls)
     policies = [cls for cls in trace.classes if _is_policy(cls)]
     others = (cls for cls in trace.classes if cls not in policies and not ray_class(cls))
     defined = {name for cls in others for name in cls.attributes}
     for call in trace.method_calls:
         line = call.node.func.end_lineno or 0
         if any(cls.frame.source is call.source and spans(cls.node, line) for cls in policies):
+            continue
+        if survey.adapts(call.source) and call.name != "with_updates":
             continue
         is_algorithm = any(table.kind is Kind.ALGORITHM for table in only(Table, call.receiver))
         if call.name in _METHODS and (is_algorithm or call.name not in defined):
@@ -101,28 +97,29 @@ def check(survey: Survey) -> Iterator[Finding]:
         elif call.name == "with_updates":
             yield Finding(call.source.path, line, codes.CUSTOM_POLICY, "with_updates is called")
     for source, node in trace.worker_reads:
-        yield Finding(source.path, node.lineno, codes.POLICY_ACCESS, f"{node.attr} is read")
+        if not survey.adapts(source):
+            yield Finding(source.path, node.lineno, codes.POLICY_ACCESS, f"{node.attr} is read")
+    yield from members_without_stand_in(survey, policies)
     for call in (*trace.calls, *trace.method_calls):
-        yield from _rejected(call)
+        yield from _rejected(call, survey.adapts(call.source))
     if survey.classes.has_ports or any(
         family.finishers != {""} for family in survey.families if not family.is_built
     ):
-        yield from _restores(survey)
+        yield from restores(survey)
 
 
 def _is_policy(cls: Class) -> bool:
     names = [base.name for base in only(External, cls.lineage())]
-    return any(n.startswith("ray.rllib.") and n.endswith(("Policy", "PolicyV2")) for n in names)
+    return any(n.startswith(_HOMES) and n.endswith(("Policy", "PolicyV2")) for n in names)
 
 
-def _subclass(cls: Class) -> Iterator[Finding]:
+def _subclass(survey: Survey, cls: Class) -> Iterator[Finding]:
     path, name = cls.frame.source.path, cls.node.name
-    bases = [
-        base.name for base in only(External, cls.lineage()) if base.name.startswith("ray.rllib")
-    ]
+    bases = [base.name for base in only(External, cls.lineage()) if base.name.startswith(_HOMES)]
     methods = [node for node in cls.node.body if isinstance(node, Function)]
     if _is_policy(cls):
-        yield Finding(path, cls.node.lineno, codes.CUSTOM_POLICY, f"{name} is a Policy")
+        if not (survey.is_adapted and is_scripted(survey, cls)):
+            yield Finding(path, cls.node.lineno, codes.CUSTOM_POLICY, f"{name} is a Policy")
     elif ray_class(cls):
         for method in methods:
             if method.name in _OLD_ALGORITHM_HOOKS:
@@ -130,18 +127,19 @@ def _subclass(cls: Class) -> Iterator[Finding]:
                 yield Finding(path, method.lineno, codes.CUSTOM_POLICY, message)
     elif any(base.endswith(("Callbacks", "RLlibCallback")) for base in bases):
         for method in methods:
-            if problem := _hook_problem(method):
+            if problem := _hook_problem(method, survey.is_adapted):
                 yield Finding(path, method.lineno, problem[0], f"{name}.{method.name} {problem[1]}")
 
 
-def _hook_problem(method: Function) -> tuple[str, str] | None:
+def _hook_problem(method: Function, is_adapted: bool) -> tuple[str, str] | None:
     is_empty = all(
         isinstance(node, ast.Pass) or isinstance(getattr(node, "value", None), ast.Constant)
         for node in method.body
     )
-    if method.name in _NEVER_CALLED and not is_empty:
-        return codes.HOOK_NEVER_CALLED, f"belongs in {_NEVER_CALLED[method.name]}"
-    if (passed := HOOKS.get(method.name)) is None:
+    never_called = known.HOOKS_NEVER_CALLED | ({} if is_adapted else _ONLY_ADAPTED)
+    if method.name in never_called and not is_empty:
+        return codes.HOOK_NEVER_CALLED, f"belongs in {never_called[method.name]}"
+    if is_adapted or (passed := HOOKS.get(method.name)) is None:
         return None
     spec = method.args
     positional = [argument.arg for argument in spec.args[1:]]
@@ -172,22 +170,18 @@ def _is_old_member(node: ast.Attribute) -> bool:
     return is_own or node.attr in _OLD_EPISODE or node.attr.startswith("_agent_to_last")
 
 
-def _rejected(call: Call) -> Iterator[Finding]:
+def _rejected(call: Call, is_adapted: bool) -> Iterator[Finding]:
     name = call.name.rpartition(".")[2]
     advice = _REJECTED.get(name, {}) if call.name.startswith("ray.") else {}
     for keyword in call.node.keywords:
-        text = _UNDER_TUNE if keyword.arg == "logger_creator" else advice.get(keyword.arg or "")
-        if text and not (keyword.arg == "local_mode" and _is_off(call)):
+        has_logger = keyword.arg == "logger_creator" and not is_adapted
+        text = _UNDER_TUNE if has_logger else advice.get(keyword.arg or "")
+        if text:
             message = f"{keyword.arg}: {text}"
             yield Finding(call.source.path, keyword.lineno, codes.REJECTED_ARGUMENT, message)
 
 
-def _is_off(call: Call) -> bool:
-    """As written, or as the command line has it unless told otherwise."""
-    return not any(getattr(value, "value", False) for value in call.values("local_mode"))
-
-
-def _restores(survey: Survey) -> Iterator[Finding]:
+def restores(survey: Survey) -> Iterator[Finding]:
     trace = survey.trace
     saved = {
         (call.source, ast.dump(argument))
@@ -212,14 +206,15 @@ def _restores(survey: Survey) -> Iterator[Finding]:
         is_fresh = any(
             (call.source, ast.dump(node)) in saved for node in call.node.args[:1]
         ) or any(value.name.startswith("saved") for value in only(External, call.values("", 0)))
-        if not is_fresh:
+        is_of_tune = name == "resume=" or call.name.endswith("Tuner.restore")
+        if not is_fresh and (is_of_tune or not survey.adapts(call.source)):
             yield Finding(
                 call.source.path, line, codes.OLD_CHECKPOINT, f"{name} loads a checkpoint"
             )
 
 
 def _is_on_an_algorithm(call: Call) -> bool:
-    if call.name.startswith("ray."):
+    if call.name.startswith(("ray.", *_HOMES)):
         return call.name.endswith(("Tuner.restore", "Policy.from_checkpoint"))
     return any(ray_class(receiver) for receiver in call.receiver) or any(
         table.kind is Kind.ALGORITHM or (call.name == "restore" and "rllib" in call.source.text)

@@ -22,9 +22,15 @@ def message_for(key: str) -> str:
 
 
 def check(survey: Survey) -> Iterator[Finding]:
+    return filter(None, _check(survey))
+
+
+def _check(survey: Survey) -> Iterator[Finding | None]:
     trace = survey.trace
 
-    def at(source: Source, line: int, key: str) -> Finding:
+    def at(source: Source, line: int, key: str) -> Finding | None:
+        if survey.is_adapted and known.is_reported_by_adapter(key):
+            return None
         return Finding(source.path, line, codes.OLD_RESULT_KEY, message_for(key))
 
     yield from (at(named.source, named.line, named.key) for named in named_keys(trace))

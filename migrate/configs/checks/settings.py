@@ -12,6 +12,7 @@ from migrate.analysis.models import Status
 from migrate.analysis.reach import Reach
 from migrate.codes import Finding
 from migrate.configs import table as known
+from migrate.configs.checks.adapted import is_scripted
 from migrate.configs.families import Family, Scope
 from migrate.configs.rewrite.policies import is_used, mapping_functions, parameters_of
 from migrate.configs.rewrite.tune import searched_settings
@@ -46,7 +47,11 @@ MODEL_KEYS = {
 MODEL_IGNORED = "model: describe the network with `rl_module(model_config=...)` or with a spec"
 
 
-def unsupported_message(key: str, entry: dict[str, Any]) -> tuple[str, str]:
+def unsupported_message(
+    key: str, entry: dict[str, Any], algorithms: frozenset[str]
+) -> tuple[str, str]:
+    if known.is_never_read(entry, algorithms):
+        return codes.NEVER_READ, f"{key}: {min(algorithms)} never read it"
     code = codes.REJECTED_ARGUMENT if entry.get("cosmetic") else codes.IGNORED_SETTING
     return code, f"{key}: {entry['advice']}"
 
@@ -58,13 +63,13 @@ def check(survey: Survey) -> Iterator[Finding]:
         if obstacles := survey.classes.obstacles(family):
             yield from obstacles
         elif family.is_built:
-            yield from _read_too_late(family)
+            yield from () if survey.is_adapted else _read_too_late(family)
         else:
-            for check_family in (
-                *(_unsupported, _translated, _r2d2),
-                *(_not_upgraded, _policies, _handovers),
-            ):
+            is_adapted = survey.is_adapted and family.is_upgraded
+            for check_family in (_translated, _r2d2, _not_upgraded, _handovers):
                 yield from check_family(family)
+            yield from _unsupported(family, is_adapted)
+            yield from _policies(survey, family, is_adapted)
             yield from _models(survey, family)
     yield from _loose_entries(survey)
     for named in searched_settings(survey.trace):
@@ -78,9 +83,11 @@ def _at(entry: Entry, code: str, message: str) -> Finding:
     return Finding(entry.source.path, entry.line, code, message)
 
 
-def _unsupported(family: Family) -> Iterator[Finding]:
+def _unsupported(family: Family, is_adapted: bool) -> Iterator[Finding]:
     for write in family.writes(*known.UNSUPPORTED):
         if (entry := known.unsupported(write.key, family.algorithms)) is None:
+            continue
+        if is_adapted and entry.get("adapted"):
             continue
         values = choices(family.values(write))
         given = [v.value if isinstance(v, Constant) else literal(write.value_node) for v in values]
@@ -90,7 +97,9 @@ def _unsupported(family: Family) -> Iterator[Finding]:
         is_deferred = family.is_upgraded and is_optional and all(value is ... for value in asked)
         is_rejected = write.form is Form.BUILDER and write.key in known.REJECTED_KEYWORDS
         if is_rejected or (asked and not is_deferred):
-            yield _at(write, *unsupported_message(write.key, entry))
+            yield _at(write, *unsupported_message(write.key, entry, family.algorithms))
+    if is_adapted:
+        return
     for write in family.writes("custom_evaluation_function"):
         bodies = (ast.walk(function.node) for function in only(Function, write.values))
         returned = [node.value for body in bodies for node in only(ast.Return, body)]
@@ -178,15 +187,22 @@ def _read_too_late(family: Family) -> Iterator[Finding]:
             yield _at(read, codes.IGNORED_SETTING, message)
 
 
-def _policies(family: Family) -> Iterator[Finding]:
+def _policies(survey: Survey, family: Family, is_adapted: bool) -> Iterator[Finding]:
     for policy in family.policies:
         is_default = all(isinstance(v, Constant) and v.value is None for v in policy.slots[0])
+        if is_adapted:
+            is_default = all(
+                isinstance(v, (Constant, Table)) or is_scripted(survey, v) for v in policy.slots[0]
+            )
         if policy.source and (node := policy.nodes[0]) and not is_default:
             # `upgrade_config` tells RLlib's own classes from others.
             if not (family.is_upgraded and only(Table, policy.slots[0]) == list(policy.slots[0])):
                 message = f"this policy has the class {ast.unparse(node)}"
                 yield Finding(policy.source.path, node.lineno, codes.CUSTOM_POLICY, message)
+    discounts = [known.DISCOUNTS_PER_MODULE.get(name, ()) for name in family.algorithms]
     for key in sorted(known.SHARED_BY_MODULES):
+        if family.is_upgraded and all(key in own for own in discounts):
+            continue
         writes = family.writes(key)
         own = [write for write in writes if family.scopes[write.table] is Scope.POLICY]
         shared = {_spelled(write) for write in writes if write not in own}
@@ -198,7 +214,7 @@ def _policies(family: Family) -> Iterator[Finding]:
         yield from (
             _at(w, codes.IGNORED_SETTING, message) for w in own if _spelled(w) not in shared
         )
-    for function in mapping_functions(family):
+    for function in () if is_adapted else mapping_functions(family):
         reads = {node.attr for node in ast.walk(function.node) if isinstance(node, ast.Attribute)}
         path, line = function.frame.source.path, function.node.lineno
         if any(is_used(function, parameter) for parameter in parameters_of(function)[2:3]):

@@ -32,6 +32,8 @@ def check(file: DataFile, survey: Survey, is_named: Callable[[str], bool]) -> It
             problems += _settings(config, survey, is_named)
     is_upgraded = any(h.experiments for f in survey.families if f.is_upgraded for h in f.handovers)
     for key, _ in () if is_left else file.stop_conditions:
+        if survey.is_adapted and known.is_reported_by_adapter(key.value):
+            continue
         if known.is_gone_result(key.value) or not is_upgraded:
             problems.append((key, codes.OLD_RESULT_KEY, message_for(key.value)))
     yield from (Finding(file.path, file.line_of(n), code, text) for n, code, text in problems)
@@ -52,7 +54,10 @@ def _settings(
     for name, key, value in items:
         entry = known.unsupported(name, algorithms)
         if entry and not known.is_harmless(entry, value):
-            yield key, *settings.unsupported_message(name, entry)
+            if survey.is_adapted and entry.get("adapted"):
+                waiting.append(key)
+            else:
+                yield key, *settings.unsupported_message(name, entry, algorithms)
         elif known.is_translated(name, algorithms):
             if message := known.beyond_limits(name, value, algorithms):
                 yield key, codes.IGNORED_SETTING, message

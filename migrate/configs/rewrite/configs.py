@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 
+from migrate.analysis import old_stack
 from migrate.configs import table as known
 from migrate.configs.families import Family, Scope, finisher
 from migrate.configs.model_classes import ModelClasses
@@ -16,15 +17,36 @@ from migrate.configs.rewrite.settings import SettingsRewriter
 from migrate.configs.rewrite.specs import SpecRewriter
 from migrate.configs.trace.record import Call, Handover, Trace
 from migrate.configs.trace.rllib import ANY
-from migrate.configs.trace.values import Class, Constant, Entry, Form, Kind, literal, only, strings
+from migrate.configs.trace.values import (
+    Class,
+    Constant,
+    Entry,
+    External,
+    Form,
+    Kind,
+    literal,
+    only,
+    strings,
+)
+from migrate.project.source import Source
 
 
 class ConfigRewriter:
     def __init__(
-        self, trace: Trace, classes: ModelClasses, scripts: Scripts, is_old_project: bool
+        self,
+        trace: Trace,
+        classes: ModelClasses,
+        scripts: Scripts,
+        is_old_project: bool,
+        is_surely_old: bool,
+        written_for: str | None,
     ) -> None:
         self.trace, self.classes, self.scripts = trace, classes, scripts
-        self.is_old_project = is_old_project
+        self.is_old_project, self.is_surely_old = is_old_project, is_surely_old
+        #: Set where the project gets the adapter.
+        self.written_for = written_for
+        #: The files that hand RLlib a config which is not upgraded.
+        self.plain: set[Source] = set()
         self.specs = SpecRewriter(classes, scripts)
         #: Some config may look a model up by its registered name when it runs.
         self.needs_registry = False
@@ -33,6 +55,7 @@ class ConfigRewriter:
         for family in families:
             if self.classes.obstacles(family):
                 self.needs_registry = True
+                self.plain.update(handover.source for handover in family.handovers)
             else:
                 self.rewrite(family)
         self.dump_defaults()
@@ -51,7 +74,7 @@ class ConfigRewriter:
         has_new_names = bool(
             family.writes(*{*known.RENAMED.values()} - known.UNCHANGED - _ALSO_OLD)
         )
-        return self.is_old_project and not has_new_names
+        return self.is_surely_old or (self.is_old_project and not has_new_names)
 
     def rewrite(self, family: Family) -> None:
         if not (family.is_for_rllib or (family.is_open and self.is_old_project)):
@@ -75,6 +98,11 @@ class ConfigRewriter:
                 or any(_is_policys_own(family, entry) for entry in family.entries)
             )
             self.needs_registry |= not has_specs and _may_name_models(family)
+        if self.written_for:
+            upgrade = is_to_port or self.has_ported_specs(family)
+            self.plain.update(
+                h.source for h in family.handovers if not (upgrade or family.is_built)
+            )
         needs_configure = has_specs or any(
             literal(write.value_node) not in defaults
             for key, defaults in known.NEED_CONFIGURE.items()
@@ -86,10 +114,20 @@ class ConfigRewriter:
                 continue
             is_done = {finisher(config) for config in handover.configs} <= done
             if (upgrade or needs_configure) and not is_done:
-                handovers.finish(self.scripts[handover.source], handover, upgrade)
+                handovers.finish(self.scripts[handover.source], handover, upgrade, self.written_for)
             method = getattr(handover.place, "func", None)
             if is_to_port and isinstance(method, ast.Attribute) and method.attr == "build":
                 self.scripts[handover.source].rename(method, "build_algo")
+
+    def has_ported_specs(self, family: Family) -> bool:
+        """As an earlier run, without the adapter, has left it."""
+        given = (spec.known("module_class") for spec in self.trace.specs)
+        classes = [value for values in given for value in values]
+        is_built_in = any(
+            x.name.startswith("rlmodule_rnn.ported.") for x in only(External, classes)
+        )
+        has_port = any(map(self.classes.is_ported, only(Class, classes)))
+        return family.finishers == {"configure"} and (is_built_in or has_port)
 
     def dump_defaults(self) -> None:
         """Each use of `DEFAULT_CONFIG` gets a dict of its own, unless some use changes it."""
@@ -122,14 +160,15 @@ class ConfigRewriter:
                 and (call.source in users or classes[0].frame.source is call.source)
             ):
                 script.remove_statement(statement)
-            elif call.name.startswith("ray.") and self.takes_ports(classes, len(given)):
+            elif call.name.startswith("ray.") and self.takes_ports(given):
                 new = script.name_for("rlmodule_rnn.ported", "register_custom_model", node.lineno)
                 script.replace(script.span(node.func), new)
 
-    def takes_ports(self, classes: list[Class], count: int) -> bool:
-        if any(map(self.classes.is_ported, classes)):
+    def takes_ports(self, given: list[object]) -> bool:
+        classes, names = only(Class, given), (value.name for value in only(External, given))
+        if any(map(self.classes.is_ported, classes)) or any(map(old_stack.replacement, names)):
             return True
-        return len(classes) < count and self.classes.has_ports
+        return len(classes) < len(given) and self.classes.has_ports
 
 
 #: New names that the old stack had as well.

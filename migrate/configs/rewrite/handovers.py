@@ -18,13 +18,16 @@ def config_class(script: Script, algorithm: str, line: int) -> str:
     return script.name_for(known.MODULES[algorithm], f"{algorithm}Config", line)
 
 
-def finish(script: Script, handover: Handover, upgrade: bool) -> None:
+def finish(script: Script, handover: Handover, upgrade: bool, written_for: str | None) -> None:
     node, line = handover.node, handover.place.lineno
+    version = f', written_for="{written_for}"' if upgrade and written_for else ""
     if node is None:
-        _add_config(script, handover)
+        _add_config(script, handover, version)
         return
     if handover.experiments is not None:
-        script.wrap(node, script.name_for(UPGRADE, "upgrade_experiments", line) + "(", ")")
+        script.wrap(
+            node, script.name_for(UPGRADE, "upgrade_experiments", line) + "(", f"{version})"
+        )
         return
     kinds = {config.kind for config in handover.configs}
     dumped = _dumped(node)
@@ -36,12 +39,19 @@ def finish(script: Script, handover: Handover, upgrade: bool) -> None:
     if upgrade or not (is_object or _is_built_in(handover)):
         name = script.name_for(UPGRADE, "upgrade_config", line)
         if is_object:
-            _wrap_chain(script, handover, node, name, tail)
+            _wrap_chain(script, handover, node, name, tail, version)
         else:
             assert handover.algorithm_node is not None
-            algorithm = script.kept(handover.algorithm_node)
+            algorithm = script.code(handover.algorithm_node)
             script.replace(
-                script.span(node), f"{name}(", script.kept(node), ", ", algorithm, ")", tail
+                script.span(node),
+                f"{name}(",
+                script.kept(node),
+                ", ",
+                algorithm,
+                version,
+                ")",
+                tail,
             )
         return
     name = script.name_for("rlmodule_rnn", "configure", line)
@@ -70,7 +80,9 @@ def _is_built_in(handover: Handover) -> bool:
     )
 
 
-def _wrap_chain(script: Script, handover: Handover, node: ast.expr, name: str, tail: str) -> None:
+def _wrap_chain(
+    script: Script, handover: Handover, node: ast.expr, name: str, tail: str, version: str = ""
+) -> None:
     """Where a chain of calls stands in brackets of its own, those become the call's."""
     outer = script.parents[script.parents[node]] if node is not handover.place else node
     is_built = outer is handover.place and outer is not node and handover.algorithm_node is None
@@ -79,18 +91,19 @@ def _wrap_chain(script: Script, handover: Handover, node: ast.expr, name: str, t
     opening = re.search(r"(?:=|return) *(\()[ \t]*\r?\n\s*\Z", script.text[:start][-400:])
     closing = re.compile(r"\s*\)").match(script.text, end)
     if not (opening and closing) or script.text[inner_end:end].count("#"):
-        script.wrap(node, f"{name}(", f"){tail}")
+        script.wrap(node, f"{name}(", f"{version}){tail}")
         return
     bracket = start - (opening.end() - opening.start(1))
     script.replace((bracket, bracket + 1), f"{name}(")
+    version = version and f",\n{script.indent_at(start)}{version.removeprefix(', ')}"
     if is_built:
         dot = script.text.index(".", inner_end)
-        script.replace((inner_end, closing.end()), Kept(closing.span()), Kept((dot, end)))
-    elif tail:
-        script.replace((closing.end() - 1, closing.end()), f"){tail}")
+        script.replace((inner_end, closing.end()), version, Kept(closing.span()), Kept((dot, end)))
+    elif tail or version:
+        script.replace(closing.span(), version, closing[0].replace("\r", ""), tail)
 
 
-def _add_config(script: Script, handover: Handover) -> None:
+def _add_config(script: Script, handover: Handover, version: str) -> None:
     """`PPO(env=...)` has the default config, and so the old default model."""
     call, algorithm = handover.place, handover.algorithm_node
     if isinstance(call, ast.Call) and algorithm is call.func and call.keywords:
@@ -98,4 +111,6 @@ def _add_config(script: Script, handover: Handover) -> None:
         if last.arg is not None:
             name = script.name_for(UPGRADE, "upgrade_config", call.lineno)
             span = script.item_span(call, last, last)
-            script.replace(span, Kept(span), f", config={name}({{}}, ", script.kept(call.func), ")")
+            script.replace(
+                span, Kept(span), f", config={name}({{}}, ", script.kept(call.func), version, ")"
+            )

@@ -17,26 +17,31 @@ from migrate.analysis.import_plan import (
 )
 from migrate.analysis.models import Models
 from migrate.analysis.reach import imported_sources
-from migrate.analysis.swaps import Swaps, is_gone
+from migrate.analysis.swaps import Adapter, Swaps, is_gone
 from migrate.codes import Finding
 from migrate.configs.rewrite.script import Script
 from migrate.moves import NUMPY_REMOVALS
 from migrate.project.index import Project, import_bindings
 from migrate.project.source import Source
 from migrate.rewrite.emitter import rewrite, why_not_rewritable
+from migrate.scripts.envs import gym_for, sharing_envs
 
-_OLD_NUMPY = re.compile(rf"\b(np|numpy)\.({'|'.join(NUMPY_REMOVALS)})\b")
-_MAY_HAVE_MOVED = re.compile(r"\b(agents|suggest)\b|Trainer\b|Impala")
+_OLD_NUMPY = re.compile(
+    rf"\b(np\.|numpy\.|from numpy import (\([^)]*|.*)\b)({'|'.join(NUMPY_REMOVALS)})\b"
+)
+_MAY_HAVE_MOVED = re.compile(r"\b(agents|suggest)\b|Trainer\b|Impala|\.examples\.")
 
 
-def needs_mending(project: Project, scripts: list[Source]) -> list[Path]:
+def needs_mending(project: Project, scripts: list[Source], is_adapted: bool) -> list[Path]:
     """Those of the scripts, and of the files that they import, that may use something gone."""
+    used = imported_sources(project, scripts)
     return [
         source.path
-        for source in imported_sources(project, scripts)
+        for source in (*used, *sharing_envs(project, used))
         if source.path in project.files
         and (
             imports_gym(source)
+            or (is_adapted and ("rllib" in source.text or "ray.tune" in source.text))
             or _OLD_NUMPY.search(source.text)
             or ("ray" in source.text and _uses_what_is_gone(project, source))
         )
@@ -50,16 +55,20 @@ def _uses_what_is_gone(project: Project, source: Source) -> bool:
 
 
 def mend_imports(
-    models: Models, paths: list[Path], edited: Mapping[Path, Script], enabled: Callable[[str], bool]
+    models: Models,
+    paths: list[Path],
+    edited: Mapping[Path, Script],
+    enabled: Callable[[str], bool],
+    adapter: Adapter | None,
 ) -> Iterator[tuple[Path, bytes | Finding]]:
     """`models` is of the project with the edits of `edited` in it."""
     sources = [source for source in map(models.project.source, paths) if source]
-    swaps = Swaps(models, sources, enabled)
+    swaps = Swaps(models, sources, enabled, adapter)
     for source in sources:
         plan = plan_imports(swaps, source)
         if script := edited.get(source.path):
             _follow_edits(swaps, script, source, plan)
-        gym = enabled(codes.GYM) and imports_gym(source)
+        gym = gym_for(models.project, source) if enabled(codes.GYM) else None
         if gym or not plan.is_empty:
             yield source.path, why_not_rewritable(source) or rewrite(source, [], plan, gym)
 

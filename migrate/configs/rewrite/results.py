@@ -11,13 +11,12 @@ from migrate.configs.rewrite.editor import Piece
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import ResultRead, Trace
 
-#: The old stack gave NaN for these until an episode had ended. The new one leaves them out.
 _PER_EPISODE = re.compile(r"episode_(return_(mean|min|max)|len_mean)$")
 #: These were ints, and are floats now.
 _COUNTS = re.compile(r"num_(env_steps|episodes)")
 
 
-def rewrite_results(trace: Trace, scripts: Scripts) -> None:
+def rewrite_results(trace: Trace, scripts: Scripts, is_old: bool) -> None:
     for named in named_keys(trace):
         if named.node is None or known.is_gone_result(named.key):
             continue
@@ -36,9 +35,20 @@ def rewrite_results(trace: Trace, scripts: Scripts) -> None:
     for read in result_reads(trace):
         plans.setdefault(read.links[-1], []).append((read, new_keys(read)))
     for (read, keys), *others in plans.values():
-        if keys is not None and keys != list(read.keys) and all(k == keys for _, k in others):
+        was_always_there = (
+            is_old and isinstance(read.links[-1], ast.Subscript) and _default_of(keys)
+        )
+        is_changed = keys != list(read.keys) or was_always_there
+        if keys is not None and is_changed and all(k == keys for _, k in others):
             if read.links[-1] not in trace.other_reads:
                 _rewrite_chain(scripts[read.source], read, keys)
+
+
+def _default_of(keys: list[str] | None) -> str | None:
+    """What the old stack gave until an episode had ended, for a key that the new one leaves out."""
+    if keys and keys[-1] in ("num_episodes", "num_episodes_lifetime"):
+        return "0"
+    return "nan" if keys and _PER_EPISODE.match(keys[-1]) else None
 
 
 def _key_of(link: ast.Subscript | ast.Call) -> ast.expr:
@@ -77,8 +87,9 @@ def _rewrite_chain(script: Script, read: ResultRead, keys: list[str]) -> None:
                 *(p for a in last.args[1:] for p in (", ", script.kept(a))),
                 ")",
             ]
-        elif _PER_EPISODE.match(key) and is_read:
-            pieces += [".get(", text, f", float({script.quoted('nan', spelled[0])}))"]
+        elif (default := _default_of(keys)) and is_read:
+            default = f"float({script.quoted('nan', spelled[0])})" if default == "nan" else default
+            pieces += [".get(", text, f", {default})"]
         else:
             pieces += ["[", text, "]"]
     if script.span(base)[0] != script.span(last)[0]:

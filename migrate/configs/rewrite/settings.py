@@ -62,7 +62,10 @@ class SettingsRewriter:
         if entry := known.unsupported(key, self.family.algorithms):
             if self.are_literally(writes, [None, *entry.get("harmless", ())]):
                 return key not in known.OLD_KEYS or self.drop(key)
-            return False
+            is_moved = entry.get("adapted") or known.is_never_read(entry, self.family.algorithms)
+            return bool(is_moved and key in known.REJECTED_KEYWORDS) and self.keep_for_upgrade(
+                writes
+            )
         if key == "num_gpus":
             return self.gpus(writes)
         if key == "vf_share_layers":
@@ -167,7 +170,7 @@ class SettingsRewriter:
         return all(isinstance(literal(write.value_node), str) for write in writes)
 
     def keep_for_upgrade(self, writes: list[Entry]) -> bool:
-        """`training` takes this keyword and forgets it, while a dict's key is kept."""
+        """A builder rejects this keyword or forgets it, while a dict's key is kept."""
         for write in writes:
             if write.form is Form.BUILDER and write.value_node and self.can_defer:
                 script = self.scripts[write.source]

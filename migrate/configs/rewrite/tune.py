@@ -6,15 +6,34 @@ import ast
 import re
 
 from migrate.configs import table as known
+from migrate.configs.rewrite.editor import Kept
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import Call, Trace
 from migrate.configs.trace.values import Constant, Items, Kind, Table, join, literal, only
 
 _TAKE_A_FOLDER = ("run", "Experiment", "RunConfig")
-#: Ray Train has classes of these names, which no longer take Tune's arguments.
-_TUNES_OWN = ("RunConfig", "CheckpointConfig", "FailureConfig")
+#: Ray Train has these names too, but they no longer work under Tune.
+_TUNES_OWN = (
+    "RunConfig",
+    "CheckpointConfig",
+    "FailureConfig",
+    "get_checkpoint",
+    "get_context",
+    "report",
+)
+#: By the callee: keywords that were renamed, or that chose between things of which one is left.
+_KEYWORDS: dict[str, dict[str, str | None]] = {
+    "init": {
+        **dict.fromkeys(("local_mode", "lru_evict", "memory", "redis_max_memory")),
+        "include_webui": "include_dashboard",
+        "temp_dir": "_temp_dir",
+        "webui_host": "dashboard_host",
+    },
+    **{name: {"queue_trials": None} for name in ("run", "run_experiments")},
+}
 #: Keywords whose keys or items are names of settings.
 _NAME_SETTINGS = ("hyperparam_mutations", "hyperparam_bounds", "parameter_columns")
+_TRAINERS = re.compile(r"ray\.train\.(torch|tensorflow)")
 
 
 def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
@@ -26,9 +45,15 @@ def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
             # RLlib takes the function, or the list of classes, as it is.
             script = scripts[call.source]
             script.replace(script.span(call.node), script.kept(call.node.args[0]))
+        if call.name.startswith("ray."):
+            _mend_keywords(scripts[call.source], call, name)
         if not call.name.startswith(("ray.tune.", "ray.air.", "ray.train.")):
             continue
-        if call.name.startswith("ray.train.") and name in _TUNES_OWN and call.source in with_rllib:
+        if name == "report" and call.name.startswith("ray.tune.") and not call.node.args:
+            _report_a_dict(scripts[call.source], call)
+        is_tuned = call.source in with_rllib and not _TRAINERS.search(call.source.text)
+        is_trains = call.name.startswith("ray.train.") or call.name == "ray.air.session.report"
+        if is_trains and name in _TUNES_OWN and is_tuned:
             script = scripts[call.source]
             tune = script.name_for("ray", "tune", call.node.lineno)
             script.replace(script.span(call.node.func), f"{tune}.{name}")
@@ -36,6 +61,23 @@ def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
             for keyword in call.node.keywords:
                 if keyword.arg == "local_dir":
                     _storage_path(scripts[call.source], keyword, call)
+
+
+def _mend_keywords(script: Script, call: Call, name: str) -> None:
+    for keyword in call.node.keywords:
+        if keyword.arg in (known_keywords := _KEYWORDS.get(name, {})):
+            if new := known_keywords[keyword.arg]:
+                script.rename(keyword, new)
+            elif keyword.arg != "local_mode" or literal(keyword.value) is not False:
+                script.remove_item(call.node, keyword, keyword)
+
+
+def _report_a_dict(script: Script, call: Call) -> None:
+    """It took the metrics as keywords."""
+    if call.node.keywords and "metrics" not in call.keywords:
+        end = script.span(call.node)[1]
+        start = script.text.index("(", script.span(call.node.func)[1])
+        script.replace((start, end), "(dict", Kept((start, end)), ")")
 
 
 def _storage_path(script: Script, keyword: ast.keyword, call: Call) -> None:

@@ -17,7 +17,8 @@ _STARTS = frozenset(
     {f"{name}{kind}" for name in _ALGORITHMS for kind in ("Config", "Trainer", "Agent")}
     | set(
         "DEFAULT_CONFIG build_algo get_agent_class get_default_config get_trainer_class "
-        "register_custom_action_dist register_custom_model register_env upgrade_config".split()
+        "register_custom_action_dist register_custom_model register_env upgrade_algorithm "
+        "upgrade_config".split()
     )
 )
 #: Tune also runs other things, so its names count only where they are called.
@@ -29,7 +30,8 @@ _TUNE_CALL = re.compile(
 _WITH_RAY = frozenset(
     {*known.ALGORITHMS, "Impala", "A2C", "A3C", "DDPG", "TD3", "PG", "R2D2", "QMix"}
     | set(
-        "AlgorithmConfig DefaultCallbacks RLlibCallback Policy TorchPolicy TorchPolicyV2 "
+        "AlgorithmConfig TaskSettableEnv DefaultCallbacks RLlibCallback Policy "
+        "TorchPolicy TorchPolicyV2 "
         "PPOTorchPolicy from_checkpoint local_mode set_weights with_updates".split()
     )
 )

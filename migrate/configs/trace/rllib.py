@@ -130,6 +130,11 @@ class Rllib(Calls):
             if is_config:
                 return (self.new_config(frozenset({algorithm})),)
             return (self.build(algorithm, call),)
+        if name == "upgrade_algorithm":
+            others = tuple(
+                value for value in first if isinstance(value, (Class, Function, External))
+            )
+            return others or self.classes_named(first)
         if call.name.startswith("rlmodule_rnn.") and name.startswith(("configure", "upgrade_")):
             return self.finish(name, call)
         if call.name.startswith("ray.tune."):

@@ -163,7 +163,7 @@ class OneAgent(EnvAdapter, gymnasium.Env):
                 'policy_mapping_fn=lambda *args, **kwargs: "shared")`.'
             )
         ((self.observation_space, self.action_space),) = worker.policy_spaces.values()
-        self.metadata = {"render_modes": []}
+        self.metadata = {"render_modes": list[str]()}
         self.info: Any = {}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -184,7 +184,7 @@ class WholeInfos(VectorWrapper):
         super().__init__(env)
         self._adapters = adapters
 
-    def reset(self, **kwargs: Any) -> Any:  # type: ignore[override]
+    def reset(self, **kwargs: Any) -> Any:
         return self.env.reset(**kwargs)[0], [adapter.info for adapter in self._adapters]
 
     def step(self, actions: Any) -> Any:
@@ -200,7 +200,7 @@ class ManyAgents(EnvAdapter, MultiAgentEnv):
         self.possible_agents, self.agents = list(known), list(known)
         self.observation_spaces = {name: pair[0] for name, pair in known.items()}
         self.action_spaces = {name: pair[1] for name, pair in known.items()}
-        self.metadata = {"render_modes": []}
+        self.metadata = {"render_modes": list[str]()}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         steps = self._reset()

@@ -34,11 +34,11 @@ def _own_or_inner(name: str) -> property:
 class Wrapper(Forwarding, Env):
     """Has the old interface, around an env with either."""
 
-    action_space = _own_or_inner("action_space")  # type: ignore[assignment]
-    observation_space = _own_or_inner("observation_space")  # type: ignore[assignment]
-    metadata = _own_or_inner("metadata")  # type: ignore[assignment]
-    reward_range = _own_or_inner("reward_range")  # type: ignore[assignment]
-    spec = _own_or_inner("spec")  # type: ignore[assignment]
+    action_space = _own_or_inner("action_space")
+    observation_space = _own_or_inner("observation_space")
+    metadata = _own_or_inner("metadata")
+    reward_range = _own_or_inner("reward_range")
+    spec = _own_or_inner("spec")
 
     def __init__(self, env: Any) -> None:
         self.env = env

@@ -54,7 +54,7 @@ class PettingZooEnv(_Zoo):
     def env(self) -> Any:
         return self._inner
 
-    def reset(self) -> Any:  # type: ignore[override]
+    def reset(self) -> Any:
         self._restart()
         return {self.env.agent_selection: self.env.observe(self.env.agent_selection)}
 
@@ -75,7 +75,7 @@ class ParallelPettingZooEnv(_Zoo):
     def par_env(self) -> Any:
         return self._inner
 
-    def reset(self) -> Any:  # type: ignore[override]
+    def reset(self) -> Any:
         return split_reset(self, self._restart())[0]
 
     def step(self, action_dict: Any) -> Any:
@@ -97,7 +97,7 @@ def make_multi_agent(env_name_or_creator: str | Callable[[Any], Any]) -> type:
             self.observation_space = self.agents[0].observation_space
             self.action_space = self.agents[0].action_space
 
-        def reset(self) -> Any:  # type: ignore[override]
+        def reset(self) -> Any:
             self.dones: set[int] = set()
             return {i: split_reset(env, env.reset())[0] for i, env in enumerate(self.agents)}
 

@@ -74,7 +74,7 @@ class Samples(list[Any]):
     def _batch(self) -> Any:
         return old_batch(self, self._worker)
 
-    count = property(lambda self: sum(map(len, self)))  # type: ignore[assignment]
+    count = property(lambda self: sum(map(len, self)))
 
     def __getitem__(self, key: Any) -> Any:
         return self._batch[key] if isinstance(key, str) else super().__getitem__(key)

@@ -59,7 +59,7 @@ def _class_for(plain: type) -> type:
 
 def with_old_names(config: Any, model_config: Mapping[str, Any]) -> Any:
     """A second face of `config`: both objects have the same `__dict__`."""
-    face: Any = object.__new__(_class_for(type(copy.copy(config))))
+    face: Any = object.__new__(_class_for(copy.copy(config).__class__))
     model = {key: value for key, value in model_config.items() if key in MODEL_DEFAULTS}
     object.__setattr__(face, "__dict__", vars(config))
     object.__setattr__(face, "_old_model", with_defaults(model))

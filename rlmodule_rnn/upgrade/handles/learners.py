@@ -103,7 +103,7 @@ class LearnerLink:
             now, now_frozen = _snapshot(self._runner.worker.modules[name])
             if now_frozen != frozen:
                 self._on_learners(_freeze, name=name, frozen=now_frozen)
-            if any(not np.array_equal(now[key], weights.get(key)) for key in now):
+            if any(not np.array_equal(now[key], weights.get(key, ())) for key in now):
                 self.load(name, now, None)
             self._lent[name] = now, now_frozen
 

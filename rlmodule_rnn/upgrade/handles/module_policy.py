@@ -75,7 +75,7 @@ class ModulePolicy(Policy):
         return as_old_model(self._home.module(self._name, to_edit=True))
 
     @cached_property
-    def config(self) -> Any:  # type: ignore[override]
+    def config(self) -> Any:
         return self._home.config_of(self._name)
 
     @property
@@ -103,7 +103,7 @@ class ModulePolicy(Policy):
         """One observation of the env as the policy takes it."""
         return self.filtered(self.preprocessor.transform(fitted(self._env_space, observation)))
 
-    def compute_actions(  # type: ignore[override]
+    def compute_actions(
         self,
         obs_batch: Any,
         state_batches: Any = None,
@@ -129,7 +129,7 @@ class ModulePolicy(Policy):
             timestep = self.global_timestep
         return acting.decide(module, input_dict, explore, timestep)
 
-    def compute_log_likelihoods(  # type: ignore[override]
+    def compute_log_likelihoods(
         self,
         actions: Any,
         obs_batch: Any,

@@ -36,7 +36,7 @@ def load_state(folder: Path, stem: str) -> dict[str, Any]:
 
 def settings_in(config: Any, defaults: AlgorithmConfig) -> dict[str, Any]:
     """As a dict for `upgrade_config`, without what only that Ray's own code read."""
-    settings = {}
+    settings: dict[Any, Any] = {}
     for key, value in (config if isinstance(config, dict) else vars(config)).items():
         is_known = key in _OLD_KEYS or key in vars(defaults) or key in ATTRIBUTES
         is_private = key.startswith("_") and not key.startswith("_disable_")

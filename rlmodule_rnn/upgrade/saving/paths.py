@@ -15,7 +15,7 @@ LEARNERS = "learner_group"
 _NUMBERED = re.compile(r"checkpoint_0*(\d+)")
 
 
-class Saved(str, running.TrainingResult):  # type: ignore[misc]
+class Saved(str, running.TrainingResult):
     """A path, which `save` returned until Ray 2.6, with the `checkpoint` and `metrics` of later."""
 
     def __new__(cls, path: str, checkpoint: Any, metrics: Any) -> Saved:

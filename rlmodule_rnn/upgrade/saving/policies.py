@@ -88,7 +88,7 @@ def _policy_in(folder: Path) -> ModulePolicy | None:
     if converted_policies(folder):
         return ModulePolicy(_Alone(saved.module_in(folder), Converted.read(folder)), folder.name)
     home = _old_home(folder)
-    return home and ModulePolicy(home, folder.name)
+    return ModulePolicy(home, folder.name) if home else None
 
 
 def load_policies(checkpoint: Any, policy_ids: Any) -> Any:

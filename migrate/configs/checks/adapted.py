@@ -1,0 +1,56 @@
+"""What the adapter's episodes, policies and workers do not have."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from migrate import codes
+from migrate.analysis.stand_ins import is_scripted_policy
+from migrate.codes import Finding
+from migrate.configs.survey import Survey
+from migrate.configs.trace.values import Class, External
+from migrate.project.scopes import spans
+
+_OF_EPISODES = set(
+    "_agent_collectors active_agent_steps active_env_steps add_extra_batch batch_builder "
+    "new_batch_builder".split()
+)
+_OF_POLICIES = set(
+    "_lr_schedule _optimizers action_connectors agent_connectors apply_gradients "
+    "compute_gradients cur_lr entropy_coeff entropy_coeff_schedule exploration "
+    "get_exploration_info get_exploration_state get_filters get_session import_model_from_h5 "
+    "import_policy_model_from_h5 kl_coeff learn_on_batch lr_schedule model_gpu_towers optimizer "
+    "postprocess_trajectory restore_connectors sampler sync_filters target_model update_kl "
+    "update_target".split()
+)
+#: How code spells a policy, a worker or an algorithm. Other objects have these members too.
+_HANDLE = re.compile(
+    r"(get_policy|local_worker)\([^()]*\)$|(policy|policies\[.*\]|policy_map\[.*\]|worker)$"
+)
+
+
+def is_scripted(survey: Survey, value: object) -> bool:
+    if isinstance(value, Class):
+        return any(
+            cls.node is value.node and is_scripted_policy(cls) for cls in survey.models.graph
+        )
+    return isinstance(value, External) and value.name == "rlmodule_rnn.upgrade.RandomPolicy"
+
+
+def members_without_stand_in(survey: Survey, policies: list[Class]) -> Iterator[Finding]:
+    """Outside the project's own `policies`, which have findings of their own."""
+    for source in filter(survey.adapts, survey.scripts):
+        inside = [cls.node for cls in policies if cls.frame.source is source]
+        for node in ast.walk(source.tree):
+            if not isinstance(node, ast.Attribute) or any(spans(c, node.lineno) for c in inside):
+                continue
+            if node.attr in _OF_EPISODES and "episode" in ast.unparse(node.value):
+                message = f"an episode has no {node.attr}"
+                yield Finding(source.path, node.lineno, codes.CALLBACK_SIGNATURE, message)
+            elif node.attr in _OF_POLICIES and (
+                node.attr.endswith("_h5") or _HANDLE.search(ast.unparse(node.value))
+            ):
+                message = f"a policy or worker has no {node.attr}"
+                yield Finding(source.path, node.lineno, codes.POLICY_ACCESS, message)

@@ -1,0 +1,1 @@
+"""Adds this package to dependency files, and loosens the pins that exclude it."""
