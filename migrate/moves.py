@@ -73,6 +73,8 @@ _RAY_MOVES = [
     (r"\.convert_to_non_torch_type\b", ".convert_to_numpy"),
     (r"^ray\.rllib\.utils\.torch_utils(\.convert_to_numpy)", r"ray.rllib.utils.numpy\1"),
     (r"^ray\.rllib\.execution\.common(\.\w+_(TIMER|TS|UPDATES))\b", r"ray.rllib.utils.metrics\1"),
+    (r"^ray\.tune\.utils\.placement_groups\b", "ray.tune.execution.placement_groups"),
+    (r"^ray\.tune\.trial\.Trial\b", "ray.tune.experiment.Trial"),
     (r"^ray\.tune\.suggest\b", "ray.tune.search"),
     (
         r"^ray\.(tune\.integration|air\.callbacks)\.(comet|mlflow|wandb)\b",

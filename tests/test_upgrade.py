@@ -138,8 +138,8 @@ def policy(config=None, cls=None):
 @pytest.mark.parametrize(
     ("config", "algorithm", "words"),
     [
-        ({"horizon": 10}, PPO, "TimeLimit"),
-        ({"evaluation_config": {"horizon": 10}}, PPO, "TimeLimit"),
+        ({"soft_horizon": True}, PPO, "truncated=True"),
+        ({"evaluation_config": {"soft_horizon": True}}, PPO, "truncated=True"),
         ({"num_sgd_iter": 1, "num_epochs": 2}, PPO, "in both places"),
         ({"model": {"custom_model": "typo"}}, PPO, "No model is registered as 'typo'"),
         ({"model": {"custom_model": dict}}, PPO, "Run `migrate`"),
@@ -147,8 +147,7 @@ def policy(config=None, cls=None):
         ({"model": {"custom_action_dist": "mine"}}, PPO, "M202"),
         ({"model": {"dim": 42}}, "SAC", "DefaultModelConfig"),
         ({"model": {"dim": 42}, "_model_config": {"a": 1}}, PPO, "Keep one"),
-        ({"callbacks": {"on_episode_end": print}}, PPO, "RLlibCallback"),
-        (policy({"gamma": 0.5}), PPO, "differ in `gamma`"),
+        (policy({"explore": False}), PPO, "differ in `explore`"),
         (policy({"model": {"dim": tune.choice([1])}}), PPO, "search space"),
         (policy(cls=WithPolicy), PPO, "runs no Policy"),
         ({}, WithPolicy, "M506"),
@@ -176,4 +175,4 @@ def test_experiments():
     assert (kept.checkpoint_frequency, kept.checkpoint_score_order) == (2, "min")
     assert kept.checkpoint_score_attribute == "env_runners/episode_len_mean"
     with pytest.raises(ValueError, match="never be met"):
-        upgrade_experiments({"a": old | {"stop": {"custom_metrics/wins_mean": 1}}})
+        upgrade_experiments({"a": old | {"stop": {"sampler_perf/mean_env_wait_ms": 1}}})

@@ -124,7 +124,7 @@ def _name_replacements(
         if (swap := swaps.by_reference.get(reference)) is None:
             continue
         target, written = (swap.module, swap.name), ".".join(reference.parts[: swap.length])
-        if freed.get(written) == target and not swap.name.startswith("Ported"):
+        if freed.get(written) == target and not swap.name.startswith(("Ported", "upgrade_")):
             local = written  # Such as `TorchFC`: only the import changes.
         else:
             local = swap.name

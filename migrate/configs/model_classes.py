@@ -29,6 +29,7 @@ class ModelClasses:
     def __init__(self, models: Models, trace: Trace) -> None:
         self.project = models.project
         self._status = {model.cls.node: model.status for model in models.by_class.values()}
+        self._refusals = {model.cls.node: model.refusal for model in models.by_class.values()}
         self.has_ports = Status.PORTED in self._status.values()
         self.registrations: dict[str, list[Call]] = {}
         #: Some registration has a name that is not known.
@@ -44,6 +45,9 @@ class ModelClasses:
 
     def is_legacy(self, cls: Class) -> bool:
         return self._status.get(cls.node) in (Status.REFUSED, Status.PORTABLE)
+
+    def is_for_tensorflow(self, cls: Class) -> bool:
+        return getattr(self._refusals.get(cls.node), "code", "") == codes.TENSORFLOW
 
     def named_by(self, values: Values) -> Choice:
         found: Values = ()

@@ -23,6 +23,7 @@ from rlmodule_rnn.connectors.module_order import OrderModules
 from rlmodule_rnn.connectors.pieces import NumberSteps, SeparatePieces
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.connectors.turns import NoteStates, RefuseTurns, RestoreStates
+from rlmodule_rnn.many_agents import refuse_many_agents
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 
 
@@ -77,6 +78,8 @@ class _Factory:
 
 class RolloutConnectors(_Factory):
     def __call__(self, *args: Any) -> list[ConnectorV2]:
+        if not self.needs.multi_agent:
+            refuse_many_agents(args[0])
         limit = self.needs.clip_rewards
         # First, so that the user's connectors too see what they saw on the old stack.
         connectors = [*([ClipRewards(limit)] if limit else []), *super().__call__(*args)]

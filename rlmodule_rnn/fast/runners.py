@@ -16,6 +16,7 @@ from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn.fast.lockstep import Lockstep, reader_of_episodes
 from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
 from rlmodule_rnn.fast.stand_in import Notices, with_stand_ins
+from rlmodule_rnn.many_agents import explain_failed_env
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.nests import stack
 
@@ -92,6 +93,13 @@ class _FastRunner(hooks.RunnerHooks):
 
 
 class FastEnvRunner(_FastRunner, SingleAgentEnvRunner):
+    def make_env(self) -> None:
+        try:
+            super().make_env()
+        except Exception:
+            explain_failed_env(self.config)
+            raise
+
     def _in_lockstep(self, request: dict[str, Any], as_numpy: bool) -> list[Any] | None:
         wanted = request.get("num_timesteps")
         if not wanted or request.get("random_actions") or not isinstance(self.module, BaseModule):

@@ -50,6 +50,7 @@ class _AsTrial(Logger):
 
     def _init(self) -> None:
         self.local_path, self._callback = self.logdir, self.callback()
+        self.init_local_path()
         self._callback.log_trial_start(self)
 
     def init_local_path(self) -> None:

@@ -248,7 +248,10 @@ def _models(survey: Survey, family: Family) -> Iterator[Finding]:
     for write in family.model_writes("custom_model"):
         choice = survey.classes.named_by(write.values)
         problems = [f"no model is registered as {name!r}" for name in choice.missing]
-        legacy = filter(survey.classes.is_legacy, choice.classes)
+        legacy = list(filter(survey.classes.is_legacy, choice.classes))
+        if any(map(survey.classes.is_ported, choice.classes)):
+            # The choice is by framework, and TensorFlow's class has a finding of its own.
+            legacy = [cls for cls in legacy if not survey.classes.is_for_tensorflow(cls)]
         problems += [f"{cls.node.name} is not ported" for cls in legacy]
         yield from (_at(write, codes.CUSTOM_MODEL_CONFIG, problem) for problem in problems[:1])
     if family.is_upgraded and family.algorithms <= known.ALGORITHMS.keys() - known.TRAIN_PORTS:

@@ -34,7 +34,8 @@ _MAY_HAVE_MOVED = re.compile(r"\b(agents|suggest)\b|Trainer\b|Impala|\.examples\
 
 def needs_mending(project: Project, scripts: list[Source], is_adapted: bool) -> list[Path]:
     """Those of the scripts, and of the files that they import, that may use something gone."""
-    used = imported_sources(project, scripts)
+    others = (source for source in project.sources() if is_adapted and "ray.rllib" in source.text)
+    used = imported_sources(project, [*scripts, *others])
     return [
         source.path
         for source in (*used, *sharing_envs(project, used))

@@ -49,6 +49,10 @@ def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
             _mend_keywords(scripts[call.source], call, name)
         if not call.name.startswith(("ray.tune.", "ray.air.", "ray.train.")):
             continue
+        if re.fullmatch(r"ray\.tune\.get_trial_(dir|id|name)", call.name):
+            script = scripts[call.source]
+            tune = script.name_for("ray", "tune", call.node.lineno)
+            script.replace(script.span(call.node.func), f"{tune}.get_context().{name}")
         if name == "report" and call.name.startswith("ray.tune.") and not call.node.args:
             _report_a_dict(scripts[call.source], call)
         is_tuned = call.source in with_rllib and not _TRAINERS.search(call.source.text)

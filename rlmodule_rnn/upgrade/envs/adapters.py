@@ -18,12 +18,12 @@ from ray.rllib.utils.spaces.space_utils import (
     unsquash_action,
 )
 
+from rlmodule_rnn.many_agents import has_many_agents
 from rlmodule_rnn.spaces import leaf_spaces
 from rlmodule_rnn.upgrade.envs.interface import (
     ALL,
     Forwarding,
     as_five,
-    has_many_agents,
     seed_env,
     split_reset,
 )

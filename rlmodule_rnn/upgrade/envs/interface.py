@@ -6,15 +6,12 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ray.rllib.env.multi_agent_env import MultiAgentEnv
+import gymnasium
+
+from rlmodule_rnn.many_agents import has_many_agents
+from rlmodule_rnn.upgrade.mixing import mixed
 
 ALL = "__all__"
-
-
-def has_many_agents(env: Any) -> bool:
-    return isinstance(env, MultiAgentEnv) or isinstance(
-        getattr(env, "unwrapped", None), MultiAgentEnv
-    )
 
 
 def has_new_reset(reset: Callable[..., Any]) -> bool:
@@ -73,3 +70,13 @@ class Forwarding:
         if name.startswith("_") or name == "env":
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return getattr(self.env, name)
+
+
+def forwarding(env: Any) -> Any:
+    """Gives that to each of gymnasium's wrappers in `env`, and returns it."""
+    layer = env
+    while isinstance(layer, gymnasium.Wrapper):
+        if not hasattr(type(layer), "__getattr__"):
+            layer.__class__ = mixed(Forwarding, type(layer), behind=True)
+        layer = layer.env
+    return env

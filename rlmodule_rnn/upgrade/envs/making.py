@@ -11,9 +11,9 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn.upgrade.envs.interface import Forwarding, has_many_agents
+from rlmodule_rnn.many_agents import has_many_agents
+from rlmodule_rnn.upgrade.envs.interface import forwarding
 from rlmodule_rnn.upgrade.gym import registration
-from rlmodule_rnn.upgrade.mixing import mixed
 from rlmodule_rnn.upgrade.versions import is_before
 
 
@@ -41,12 +41,7 @@ def make_env(source: Any, config: Any, context: EnvContext) -> Any:
             "has no `BaseEnv`, `VectorEnv` or `ExternalEnv`: give it one gymnasium.Env or "
             "MultiAgentEnv, of which it makes copies."
         )
-    layer = env
-    while isinstance(layer, gymnasium.Wrapper):
-        if not hasattr(type(layer), "__getattr__"):
-            layer.__class__ = mixed(Forwarding, type(layer), behind=True)
-        layer = layer.env
-    return env
+    return forwarding(env)
 
 
 def makes_many_agents(config: Any) -> bool:

@@ -10,6 +10,7 @@ import gymnasium
 from rlmodule_rnn.upgrade.envs.interface import (
     Forwarding,
     as_four,
+    forwarding,
     has_new_reset,
     seed_env,
     split_reset,
@@ -41,7 +42,7 @@ class Wrapper(Forwarding, Env):
     spec = _own_or_inner("spec")
 
     def __init__(self, env: Any) -> None:
-        self.env = env
+        self.env = forwarding(env)
 
     @property
     def unwrapped(self) -> Any:
