@@ -185,12 +185,12 @@ def test_notebook_keeps_its_layout(project, layout):
 
 
 def test_finding_in_a_notebook_has_its_cell_and_line(project):
-    cells = [HEADER, "!ls", "%%time\nPPO({\n  'num_workers': 1,\n  'horizon': 5,\n})"]
+    cells = [HEADER, "!ls", "%%time\nPPO({\n  'num_workers': 1,\n  'soft_horizon': 5,\n})"]
     write(project, {"a.ipynb": notebook(*cells)})
     assert "a.ipynb:cell 3:4: M501" in run(".", "--check").out
     (finding,) = migrated(project, {}, status=1).json["findings"]
     line = cells_of(project / "a.ipynb")[finding["cell"] - 1].splitlines()[finding["line"] - 1]
-    assert line.startswith("  'horizon': 5,  # TODO(migrate M501)")
+    assert line.startswith("  'soft_horizon': 5,  # TODO(migrate M501)")
 
 
 def test_pre_commit_hook_fails_until_the_project_is_migrated(project):

@@ -355,14 +355,14 @@ def test_clean_files_stay_clean_under_ruff(project, width):
 
     rules = f"line-length = {width}\nlint.select = ['E', 'F', 'I', 'TD']\n"
     script = REGISTER + (
-        "algo = PPO({'num_sgd_iter': 3, 'horizon': 100, 'model': {'custom_model': 'net'}})\n"
+        "algo = PPO({'num_sgd_iter': 3, 'soft_horizon': True, 'model': {'custom_model': 'net'}})\n"
         "print(algo.train()['episode_reward_mean'], algo.compute_single_action([0.0, 0.0]))\n"
     )
     write(project, {"ruff.toml": rules, "nets.py": NETS, "train.py": HEADER + script})
     ruff("check", "--fix", "--ignore=E402")
     ruff("format")
     assert ruff("check").returncode == 0
-    assert migrated(project, {}, status=1).codes == ["M501", "M513"]
+    assert migrated(project, {}, status=1).codes == ["M501"]
     assert (ruff("check").stdout, ruff("format", "--check").returncode) == (
         "All checks passed!\n",
         0,

@@ -76,17 +76,19 @@ CASES = {
     "M302": MODEL + "    LAYERS = {'first': nn.Linear(2, 2)}  # here\n",
     "M303": inserted(IN_FORWARD, "before = input_dict['prev_actions']"),
     "M304": method("metrics(self)"),
-    "M501": trains("PPO({\n    'horizon': 100,  # here\n})"),
-    "M502": trains("tune.run('PPO', stop={\n    'custom_metrics/wins_mean': 1,  # here\n})"),
+    "M501": trains("PPO({\n    'soft_horizon': True,  # here\n})"),
+    "M502": trains("tune.run('PPO', stop={\n    'sampler_perf/mean_env_wait_ms': 1,  # here\n})"),
     "M503": callbacks("on_postprocess_trajectory(self, *, postprocessed_batch, **kwargs)"),
-    "M504": trains("algo = PPO({'num_workers': 1})\nalgo.restore('old/checkpoint-9')  # here"),
+    "M504": trains("tune.run('PPO', config={'num_workers': 1}, resume=True)  # here"),
     "M505": trains("SETTINGS = {\n    'sgd_minibatch_size': 32,  # here\n}"),
     "M506": trains(
         "class Mine(PPO):\n    def get_default_policy_class(self):  # here\n        pass"
     ),
     "M510": trains("tune.run('A2C', config={'num_workers': 1})  # here"),
-    "M511": trains("PPO(\n    {'num_workers': 1},\n    logger_creator=print,  # here\n)"),
-    "M512": callbacks("on_episode_end(self, *, worker, base_env, policies, episode, **kwargs)"),
+    "M511": trains("tune.run(\n    'PPO',\n    upload_dir='s3://runs',  # here\n)"),
+    "M512": callbacks("on_episode_end(self, *, worker, episode, **kwargs)")
+    .replace("  # here", "")
+    .replace("print()", "episode.batch_builder  # here"),
     "M513": trains("def play(algo):\n    algo.compute_single_action(0)  # here"),
     "M514": trains("def peek(algo):\n    return algo.get_policy().model  # here"),
     "M515": "from ray.rllib import MultiAgentEnv\nclass Env(MultiAgentEnv):  # here\n    pass\n",
@@ -97,11 +99,24 @@ CASES = {
     "M520": trains("PPOConfig().rollouts().update_from_dict(eval(input())).build()  # here"),
     "M521": trains(
         "algo = PPO({'multiagent': {'policy_mapping_fn': lambda agent: 'all'}})\n"
-        "algo.train()['policy_reward_mean']  # here"
+        "algo.train()['env_runners']['module_episode_returns_mean']  # here"
     ),
+    "M523": trains("PPO({\n    'num_workers': 1,\n    'optimizer': {'eps': 1},  # here\n})"),
     "M305": MODEL.replace("nn.Module):", "nn.Module):  # here") + "    config = 1\n",
 }
-TESTED_ELSEWHERE = {"M104", "M109", "M111", "M213", "M401", "M402", "M403", "M404", "M522"}
+TESTED_ELSEWHERE = {
+    "M104",
+    "M109",
+    "M111",
+    "M213",
+    "M401",
+    "M402",
+    "M403",
+    "M404",
+    "M405",
+    "M406",
+    "M522",
+}
 
 
 def test_every_finding_has_a_case():
@@ -197,9 +212,9 @@ def test_no_false_alarm(project, source):
             "minibatch_size",
         ),
         (
-            "PPO({'multiagent': {'policies': {'a': (None, 1, 1, {'gamma': 0.5}), 'b': (None, 1, 1, {})}}})",
+            "PPO({'multiagent': {'policies': {'a': (None, 1, 1, {'explore': 0}), 'b': (None, 1, 1, {})}}})",
             "M501",
-            "gamma",
+            "explore",
         ),
         ("PPO({'multiagent': {'policies': {'a': (print, 1, 1, {})}}})", "M506", "class print"),
         (
@@ -252,22 +267,20 @@ def test_no_false_alarm(project, source):
         ),
     ],
 )
-def test_what_is_left_in_a_script_is_reported(project, script, code, words):
+def test_what_is_left_without_the_adapter_is_reported(project, script, code, words):
     write(project, {"train.py": MODEL + trains(script)})
-    result = migrate(".")
+    result = migrate(".", "--ignore", "M014")
     assert (result.status, result.codes) == (1, [code])
     assert words in result.json["findings"][0]["message"]
 
 
-def test_silent_findings_come_first(project):
-    write(project, {"a.py": CASES["M201"], "b.py": CASES["M513"], "c.py": CASES["M501"]})
-    assert [finding["code"] for finding in migrate(".").json["findings"]] == [
-        "M501",
-        "M201",
-        "M513",
-    ]
+def test_text_leads_with_what_stops_training_and_json_with_what_is_silent(project):
+    write(project, {f"{code}.py": CASES[code] for code in ("M201", "M209", "M304", "M501")})
+    assert [f["code"] for f in migrate(".").json["findings"]] == ["M501", "M201", "M209", "M304"]
     text = run(".").out
-    assert text.index("M501") < text.index("M201") < text.index("M513")
+    assert sorted(("M501", "M304", "M209"), key=lambda code: text.index(f" {code} ")) == [
+        *("M209", "M501", "M304")
+    ]
 
 
 def test_todo_never_lands_inside_a_string_or_after_a_backslash(project):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from old_stack_support import ACTIONS, OBS, Pair, Walk, new, own_policies
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
+from ray.rllib.offline import JsonReader
 from ray.tune.registry import register_env
 
 from rlmodule_rnn import configure, recurrent_spec
@@ -162,3 +163,11 @@ def test_observation_keeps_its_values_in_the_type_of_its_space(values, kind):
 def test_observation_that_its_space_would_change_is_refused():
     with pytest.raises(ValueError, match=r"holds 0\.5.*float32"):
         fitted(spaces.Box(0, 1, (1,), np.uint8), [0.5])
+
+
+def test_output_is_written_as_json_batches(tmp_path):
+    with new(written_for="2.9", env=Pair, output=str(tmp_path), **own_policies()) as algo:
+        algo.train()
+    batch = next(JsonReader(str(tmp_path)).read_all_files())
+    assert list(batch["b"]["rewards"][:3]) == [1.5, 2.5, 3.5]
+    np.testing.assert_array_equal(batch["a"]["obs"][:2], [[0, 0], [1, 0]])

@@ -36,7 +36,7 @@ FORMS = TEXTS | ENCODINGS
 SCRIPT = f"""{HEADER}
 algo = PPO({{
     "env_config": {{"name": "{WORDS}"}}, "num_workers": 2,
-    "horizon": 5,
+    "soft_horizon": True,
     "model": {{"use_lstm": True}},
 }})
 print("{WORDS}", algo.train()["episode_reward_mean"])

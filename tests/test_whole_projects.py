@@ -218,10 +218,13 @@ def test_config_for_the_new_stack_keeps_rllibs_own_algorithm(project):
 
         PPO(PPOConfig().training(train_batch_size_per_learner=8)).save()
     """
-    write(project, {"modern.py": modern})
+    helper = (
+        "from ray.rllib.algorithms.algorithm import Algorithm\n\nload = Algorithm.from_checkpoint\n"
+    )
+    write(project, {"modern.py": modern, "helper.py": helper})
     before = (project / "modern.py").read_text()
     migrated(project, 'PPO({"num_workers": 0}).get_policy()')
-    assert (project / "modern.py").read_text() == before
+    assert [(project / name).read_text() for name in ("modern.py", "helper.py")] == [before, helper]
 
 
 def test_member_that_the_adapter_lacks_is_still_reported(project):
@@ -258,3 +261,17 @@ def test_report_of_400_findings_fits_one_screen(project):
         *("Advice:", "  100 M523"),
     ]
     assert run(project, "--check", "--all").out.count("run_99.py:") == 4
+
+
+def test_tune_gets_its_algorithm_and_options_from_a_file(project):
+    script = f"""
+        import json
+
+        options = json.load(open("options.txt"))
+        trials = tune.run(**options, config={{{SMALL}, "env": "CartPole-v1"}}).trials
+    """
+    options = '{"run_or_experiment": "PG", "local_dir": "runs", "stop": {"timesteps_total": 30}}'
+    write(project, {"options.txt": options})
+    assert migrated(project, script).status == 0
+    assert run_script()["trials"][0].last_result["timesteps_total"] == 48
+    assert any((project / "runs").iterdir())

@@ -208,7 +208,8 @@ OLD_STYLE_ENV = rule(
     "M211",
     Level.MANUAL,
     "env has gym's old interface",
-    "gymnasium passes `seed` and `options` to `reset` and expects other return values.",
+    "RLlib's own algorithms, and gymnasium's envs and wrappers, pass `seed` and `options` to "
+    "`reset` and have other return values. An upgraded algorithm takes an env with either.",
     "Write `reset(self, *, seed=None, options=None)` returning `(obs, info)`, and return "
     "`(obs, reward, terminated, truncated, info)` from `step`, or from PettingZoo's `last`.",
     before="""

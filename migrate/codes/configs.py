@@ -9,11 +9,8 @@ IGNORED_SETTING = rule(
     "The new stack has nothing like it, so training would go on without it.",
     "Do what the message says, then remove the setting.",
     silent=True,
-    before='algo = PPO({"env": Walk, "horizon": 100})',
-    after="""
-    register_env("walk", lambda config: TimeLimit(Walk(config), max_episode_steps=100))
-    algo = PPO({"env": "walk"})
-    """,
+    before='algo = PPO({"num_workers": 1, "use_gae": False})',
+    after='algo = PPO({"num_workers": 1, "lambda": 1.0})',
 )
 OLD_RESULT_KEY = rule(
     "M502",
@@ -24,14 +21,8 @@ OLD_RESULT_KEY = rule(
     "Use the path in the message. Log values of your own in a callback, with "
     '`metrics_logger.log_value(key, value)`, and read them as `result["env_runners"][key]`.',
     silent=True,
-    before='tune.run("PPO", stop={"custom_metrics/won_mean": 0.9})',
-    after="""
-    class Wins(RLlibCallback):
-        def on_episode_end(self, *, episode, metrics_logger, **kwargs):
-            metrics_logger.log_value("won", float(episode.get_return() > 0), window=100)
-
-    tune.run("PPO", config={"callbacks": Wins}, stop={"env_runners/won": 0.9})
-    """,
+    before='tune.run("PPO", metric="sampler_perf/mean_env_wait_ms", mode="min")',
+    after='tune.run("PPO", metric="env_runners/env_step_timer", mode="min")',
 )
 HOOK_NEVER_CALLED = rule(
     "M503",
@@ -61,19 +52,15 @@ OLD_CHECKPOINT = rule(
     "M504",
     Level.MANUAL,
     "may restore an old checkpoint",
-    "Restoring an old-stack checkpoint fails, or seems to succeed and leaves the weights random.",
-    "Convert it with `migrate checkpoint OLD NEW`, then use `rlmodule_rnn.resume(config, NEW)` to "
-    "train or `rlmodule_rnn.Agent.from_checkpoint(NEW)` to act. If this line only ever gets new "
+    "Tune cannot resume an experiment of the old stack. RLlib's own algorithms fail on an old "
+    "checkpoint, or seem to succeed and leave the weights random.",
+    "Pass a trial's checkpoint as `restore=` to an algorithm of `rlmodule_rnn.upgrade`. Or convert "
+    "it with `migrate checkpoint OLD NEW`, then use `rlmodule_rnn.resume(config, NEW)` to train or "
+    "`rlmodule_rnn.Agent.from_checkpoint(NEW)` to act. If this line only ever gets new "
     "checkpoints, mark it `# migrate: ignore[M504]`.",
     silent=True,
-    before="""
-    algo = PPO({"env": "CartPole-v1", "num_workers": 1})
-    algo.restore("old/checkpoint_000009")
-    """,
-    after="""
-    # First: migrate checkpoint old/checkpoint_000009 new
-    algo = resume(PPOConfig().environment("CartPole-v1"), "new")
-    """,
+    before='tune.run("PPO", config={"num_workers": 1}, name="old", resume=True)',
+    after='tune.run("PPO", config={"num_workers": 1}, restore="old/trial/checkpoint_000009")',
 )
 UNTRACED_CONFIG = rule(
     "M505",
@@ -97,9 +84,9 @@ CUSTOM_POLICY = rule(
     "M506",
     Level.MANUAL,
     "custom Policy or training loop",
-    "The new stack runs no Policy, so the algorithm would train without this code.",
+    "The new stack runs no Policy that learns, so training would go on without this code.",
     "Put the loss in a Learner's `compute_loss_for_module`, postprocessing in a learner connector, "
-    "fixed behaviour in an RLModule, and the loop in `training_step`.",
+    "and the loop in `training_step`.",
     silent=True,
     before="""
     class Halved(PPOTorchPolicy):
@@ -130,48 +117,42 @@ REJECTED_ARGUMENT = rule(
     "argument is no longer taken",
     "The installed Ray raises an error on it, or does without it. What is learned is not affected.",
     "Do what the message says, then remove the argument.",
-    before="""
-    ray.init(local_mode=True)
-    algo = PPO({"num_workers": 2})
-    """,
-    after="""
-    ray.init()
-    algo = PPO({"num_workers": 0})  # Samples in this process.
-    """,
+    before='tune.run("PPO", upload_dir="s3://runs")',
+    after='tune.run("PPO", storage_path="s3://runs")',
 )
 CALLBACK_SIGNATURE = rule(
     "M512",
     Level.MANUAL,
-    "callback has the old interface",
-    "Hooks no longer get `worker`, `base_env` or `policies`, and an episode has other members.",
-    "Write `def on_episode_end(self, *, episode, env_runner, metrics_logger, env, **kwargs)`. Use "
-    "`episode.custom_data` for `user_data`, `metrics_logger.log_value` for `custom_metrics` and "
-    "`hist_data`, and `episode.get_infos(-1)` for `last_info_for()`. docs/reference/callbacks.md "
-    "has the other names.",
+    "callback needs what it does not get",
+    "An episode no longer builds batches. And under RLlib's own algorithms, hooks get no `worker`, "
+    "`base_env` or `policies`, and an episode has none of its old members.",
+    "Read the steps with `episode.get_rewards()` and its relatives, and edit them in a connector. "
+    "docs/reference/callbacks.md has the new name of each member.",
     before="""
-    class Wins(DefaultCallbacks):
-        def on_episode_end(self, *, worker, base_env, policies, episode, **kwargs):
-            episode.custom_metrics["won"] = episode.last_info_for()["won"]
+    class Steps(DefaultCallbacks):
+        def on_episode_end(self, *, worker, episode, **kwargs):
+            episode.custom_metrics["steps"] = episode.batch_builder.count
     """,
     after="""
-    class Wins(RLlibCallback):
-        def on_episode_end(self, *, episode, metrics_logger, **kwargs):
-            metrics_logger.log_value("won", episode.get_infos(-1)["won"], window=100)
+    class Steps(DefaultCallbacks):
+        def on_episode_end(self, *, worker, episode, **kwargs):
+            episode.custom_metrics["steps"] = episode.length
     """,
 )
 COMPUTE_ACTION = rule(
     "M513",
     Level.MANUAL,
     "acts through the algorithm",
-    "`compute_single_action` and `compute_actions` raise an error on the new stack.",
+    "This file has a config that is not upgraded, so it keeps RLlib's own algorithms. On those, "
+    "`compute_single_action` and `compute_actions` raise an error.",
     "Make `agent = rlmodule_rnn.Agent(algo)`, call `agent.act(obs)` for each step, with "
     "`explore=True` to sample, and `agent.reset()` between episodes. It carries the state itself.",
     before="""
-    algo = PPO({"env": "CartPole-v1"})
+    algo = PPOConfig().training(train_batch_size_per_learner=500).build_algo()
     action, state, _ = algo.compute_single_action(obs, state, explore=False)
     """,
     after="""
-    algo = PPO({"env": "CartPole-v1"})
+    algo = PPOConfig().training(train_batch_size_per_learner=500).build_algo()
     agent = Agent(algo)
     action = agent.act(obs)
     """,
@@ -180,25 +161,25 @@ POLICY_ACCESS = rule(
     "M514",
     Level.MANUAL,
     "reaches for a Policy or a worker",
-    "An algorithm on the new stack has modules and env runners in their place.",
-    "Use `algo.get_module(id)` for `get_policy(id).model`, `algo.env_runner_group` for `workers`, "
-    "`algo.set_state` for `set_weights`, and `rlmodule_rnn.Agent(algo).export_onnx(path)` for "
-    "`export_policy_model`.",
+    "The policies of an upgraded algorithm act and hold weights, and its Learner does the rest. "
+    "RLlib's own algorithms have no policies or workers at all.",
+    "Reach losses and optimizers through `algo.learner_group`. On RLlib's own algorithms, use "
+    "`algo.get_module(id)` for `get_policy(id).model`, `algo.env_runner_group` for `workers` and "
+    "`algo.set_state` for `set_weights`.",
     before="""
     algo = PPO({"env": "CartPole-v1"})
-    model = algo.get_policy().model
+    algo.get_policy().cur_lr = 1e-4
     """,
     after="""
-    algo = PPO({"env": "CartPole-v1"})
-    model = algo.get_module()
+    algo = PPO({"env": "CartPole-v1", "lr_schedule": [[0, 1e-3], [50_000, 1e-4]]})
     """,
 )
 UNLISTED_AGENTS = rule(
     "M515",
     Level.MANUAL,
     "agents are not declared",
-    "The new stack needs a `MultiAgentEnv` to list its agents and the spaces of each, and its "
-    "config to name a policy.",
+    "RLlib's own algorithms need a `MultiAgentEnv` to list its agents and the spaces of each, and "
+    "its config to name a policy.",
     "In `__init__`, set `self.agents` and `self.possible_agents` to a list of ids, and "
     "`self.observation_spaces` and `self.action_spaces` to dicts by id. For one shared policy, use "
     '`multi_agent(policies={"shared"}, policy_mapping_fn=lambda *args, **kwargs: "shared")`.',
@@ -265,7 +246,7 @@ SUMMED_RETURNS = rule(
     "`env_runners/agent_episode_returns_mean`.",
     before="""
     algo = PPO({"multiagent": {"policy_mapping_fn": lambda agent: "team"}})
-    score = algo.train()["policy_reward_mean"]["team"]
+    score = algo.train()["env_runners"]["module_episode_returns_mean"]["team"]
     """,
     after="""
     algo = PPO({"multiagent": {"policy_mapping_fn": lambda agent: "team"}})

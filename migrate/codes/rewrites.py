@@ -110,7 +110,8 @@ AGENTS = rule(
     "M013",
     Level.REWRITE,
     "list a multi-agent env's agents and spaces",
-    "The constructor of a `MultiAgentEnv` with `_agent_ids` or with one space for all agents also "
+    "In a project without M014, the constructor of a `MultiAgentEnv` with `_agent_ids` or with one "
+    "space for all agents also "
     "sets `possible_agents`, `observation_spaces` and `action_spaces`.",
     before="""
     class Duel(MultiAgentEnv):

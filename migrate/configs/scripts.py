@@ -42,7 +42,9 @@ def rewrite_scripts(
     is_surely_old = bool(survey.scripts) and has_old_calls(survey, pinned)
     is_old = is_old or is_surely_old or survey.shows_old_stack
     version = None
-    was_migrated = any(family.is_upgraded for family in survey.families) or survey.classes.has_ports
+    was_migrated = any(family.is_upgraded for family in survey.families) or (
+        survey.classes.has_ports and not survey.has_new_configs
+    )
     if (is_old or was_migrated) and enabled(codes.ADAPTER) and enabled(codes.CONFIG):
         if needs_adapter(survey, others):
             version = written_for(survey, pinned)
@@ -60,9 +62,10 @@ def rewrite_scripts(
         rename_searched_settings(trace, scripts)
     adapter = None
     if version:
-        adapt_calls(survey, scripts, rewriter.plain, version)
+        plain = rewriter.plain | survey.without_old_configs(rewriter.upgraded)
+        adapt_calls(survey, scripts, plain, version)
         with_old_gym = version != "2" and Version(version) < Version("2.3")
-        adapter = Adapter(with_old_gym, frozenset(source.path for source in rewriter.plain))
+        adapter = Adapter(with_old_gym, frozenset(source.path for source in plain))
     if enabled(codes.AGENTS) and is_old and not adapter:
         fill_gaps(survey.models, scripts)
     if enabled(codes.RESULT_KEYS) and not adapter:

@@ -62,12 +62,23 @@ class Survey:
         return any(_ADAPTED.search(source.text) for source in self.models.project.sources())
 
     def adapts(self, source: Source) -> bool:
-        return self.is_adapted and source not in self._with_other_configs
+        return self.is_adapted and source not in self._not_adapted
 
     @cached_property
-    def _with_other_configs(self) -> set[Source]:
-        others = (f for f in self.families if f.is_for_rllib and not (f.is_upgraded or f.is_built))
-        return {h.source for family in others for h in family.handovers if h.node is not None}
+    def _not_adapted(self) -> set[Source]:
+        handing = [(f, h) for f in self.families if f.is_for_rllib for h in f.handovers]
+        others = {h.source for f, h in handing if h.node and not (f.is_upgraded or f.is_built)}
+        return others | self.without_old_configs({h.source for f, h in handing if f.is_upgraded})
+
+    @cached_property
+    def has_new_configs(self) -> bool:
+        """Whether some config was written for the new stack, and not by `migrate`."""
+        return any(family.is_for_new_stack and family.finishers == {""} for family in self.families)
+
+    def without_old_configs(self, upgrading: set[Source]) -> set[Source]:
+        """Beside configs for the new stack, an algorithm in any other file may be for those."""
+        sources = self.models.project.sources() if self.has_new_configs else ()
+        return set(sources) - upgrading
 
     @property
     def shows_old_stack(self) -> bool:

@@ -90,7 +90,7 @@ HOMES = {
 REJECTED_KEYWORDS = frozenset(
     "after_train_step env_task_fn horizon input_evaluation logger_config logger_creator "
     "max_requests_in_flight_per_aggregator_worker no_done_at_end num_aggregation_workers "
-    "observation_fn record_env replay_mode "
+    "record_env replay_mode "
     "soft_horizon target_update_frequency vtrace_drop_last_ts".split()
 )
 RENAMED_METHODS = {"rollouts": "env_runners", "exploration": "env_runners"}
@@ -119,6 +119,21 @@ UNCHANGED = frozenset(
     "tau use_critic use_kl_loss vf_clip_param vf_loss_coeff".split()
 )
 KNOWN = OLD_KEYS | UNCHANGED | SWITCHES | HOMES.keys() | UNSUPPORTED.keys()
+
+_SYNCING = "Tune now writes straight to `storage_path`"
+#: What Tune no longer takes, by the last part of the callee's name.
+GONE_ARGUMENTS = {
+    "run": {
+        "global_checkpoint_period": "set the variable TUNE_GLOBAL_CHECKPOINT_S",
+        "loggers": "pass logger callbacks as `callbacks`",
+        "server_port": "Tune has no server now",
+        "trial_executor": "Tune has no other executor now",
+        "with_server": "Tune has no server now",
+        **dict.fromkeys(("sync_on_checkpoint", "sync_to_cloud", "sync_to_driver"), _SYNCING),
+        "upload_dir": _SYNCING,
+    },
+}
+GONE_ARGUMENTS["run_experiments"] = GONE_ARGUMENTS["Experiment"] = GONE_ARGUMENTS["run"]
 
 #: The package of each algorithm that Ray still has.
 ALGORITHMS = {name: name.lower() for name in "PPO APPO IMPALA DQN SAC BC MARWIL CQL".split()}

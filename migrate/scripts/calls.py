@@ -26,17 +26,34 @@ def adapt_calls(survey: Survey, scripts: Scripts, plain: set[Source], version: s
             continue
         if call.name.endswith("Tuner.restore"):
             nodes.append((call.source, call.argument("trainable", 1)))
+        elif has_hidden_options(call):
+            script = scripts[call.source]
+            script.replace(
+                script.span(call.node.func),
+                script.name_for(UPGRADE, "upgrade_run", call.node.lineno),
+            )
+            _add_version(script, call, version)
         elif call.name in ("build", "build_algo"):
             _move_logger(scripts[call.source], call)
         elif call.name in (f"{UPGRADE}.upgrade_config", f"{UPGRADE}.upgrade_experiments"):
             if "written_for" not in call.keywords:
-                last = [*call.node.args, *call.node.keywords][-1]
-                end = scripts[call.source].item_span(call.node, last, last)[1]
-                scripts[call.source].replace((end, end), f', written_for="{version}"')
+                _add_version(scripts[call.source], call, version)
     for source, node in dict.fromkeys(nodes):
         if node is not None and source not in plain and not _is_ours(survey, source, node):
             script = scripts[source]
             script.wrap(node, script.name_for(UPGRADE, "upgrade_algorithm", node.lineno) + "(", ")")
+
+
+def has_hidden_options(call: Call) -> bool:
+    return call.name in ("ray.tune.run", "ray.tune.tune.run") and bool(call.spread)
+
+
+def _add_version(script: Script, call: Call, version: str) -> None:
+    last = max([*call.node.args, *call.node.keywords], key=script.span)
+    end = script.item_span(call.node, last, last)[1]
+    start = script.span(last)[0]
+    gap = f"\n{script.indent_at(start)}" if script.starts_line(start) else " "
+    script.replace((end, end), f',{gap}written_for="{version}"')
 
 
 def _is_ours(survey: Survey, source: Source, node: ast.expr) -> bool:
@@ -59,7 +76,6 @@ def _move_logger(script: Script, call: Call) -> None:
         return
     item = next((k for k in call.node.keywords if k.value is node), node)
     script.remove_item(call.node, item, item)
-    end = script.span(call.node.func)[1]
+    dot = script.text.rindex(".", 0, script.span(call.node.func)[1])
     settings = Group("{", [['"logger_creator": ', script.code(node)]], "}")
-    update = Group("update_from_dict(", [[settings]], ")")
-    script.replace((end - len(call.name), end), update, ".build_algo")
+    script.replace((dot, dot + 1), Group(".update_from_dict(", [[settings]], ")"), ".")

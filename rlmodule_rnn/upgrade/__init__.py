@@ -15,7 +15,7 @@ from rlmodule_rnn.upgrade.algorithms import (
 from rlmodule_rnn.upgrade.callbacks import DefaultCallbacks
 from rlmodule_rnn.upgrade.config import upgrade_config
 from rlmodule_rnn.upgrade.envs.tasks import TaskSettableEnv
-from rlmodule_rnn.upgrade.experiments import upgrade_experiments
+from rlmodule_rnn.upgrade.experiments import upgrade_experiments, upgrade_run
 from rlmodule_rnn.upgrade.handles.policy import Policy
 from rlmodule_rnn.upgrade.policy_gradient import PG, PGConfig
 from rlmodule_rnn.upgrade.r2d2 import R2D2, R2D2Config
@@ -46,4 +46,5 @@ __all__ = [
     "upgrade_algorithm",
     "upgrade_config",
     "upgrade_experiments",
+    "upgrade_run",
 ]

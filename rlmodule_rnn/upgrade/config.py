@@ -24,6 +24,7 @@ from rlmodule_rnn.upgrade.models import (
     without_scripted,
 )
 from rlmodule_rnn.upgrade.q_learning import keep_old_exploration
+from rlmodule_rnn.upgrade.runners import JSON_OUTPUT
 from rlmodule_rnn.upgrade.settings import translated
 from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, family_of, has_search, same
 from rlmodule_rnn.upgrade.versions import WRITTEN_FOR, checked_version
@@ -68,6 +69,10 @@ def upgrade_config(
         upgraded, WRITTEN_FOR, checked_version(written_for) or getattr(upgraded, WRITTEN_FOR, "")
     )
     upgraded.algo_class = upgrade_algorithm(upgraded.algo_class)
+    if upgraded.output and written_for:
+        # RLlib now records one agent only, in another format and through a runner of its own.
+        setattr(upgraded, JSON_OUTPUT, upgraded.output)
+        upgraded.output = None
     _guard_adapted_settings(upgraded)
     _assign_gpus(upgraded, gpus, is_default=same(gpus, defaults.num_gpus))
     keep_old_exploration(upgraded)

@@ -1,12 +1,14 @@
-"""`upgrade_experiments`: the dict of experiments that `rllib train -f` used to read."""
+"""Tune's experiments: the dict that `rllib train -f` read, and the arguments of `tune.run`."""
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from rlmodule_rnn.upgrade.algorithms import upgrade_algorithm
@@ -35,6 +37,22 @@ def upgrade_experiments(
     return {name: _upgraded(dict(one), written_for) for name, one in experiments.items()}
 
 
+def upgrade_run(run_or_experiment: Any, *, written_for: str = "", **options: Any) -> Any:
+    """`tune.run`, for a call whose algorithm or options are known only at run time."""
+    trainable = upgrade_algorithm(run_or_experiment)
+    if isinstance(trainable, type) and issubclass(trainable, Algorithm):
+        config = options.get("config") or {}
+        options["config"] = trainable.upgraded(config, written_for).to_dict()  # type: ignore[attr-defined]
+    _move_folder(options)
+    taken = inspect.signature(tune.run).parameters
+    return tune.run(trainable, **{k: value for k, value in options.items() if value or k in taken})
+
+
+def _move_folder(options: dict[str, Any]) -> None:
+    if folder := options.pop("local_dir", None):
+        options["storage_path"] = os.path.abspath(os.path.expanduser(folder))
+
+
 def _upgraded(experiment: dict[str, Any], written_for: str) -> dict[str, Any]:
     run = experiment["run"]
     cls = trainable_named(run)
@@ -55,8 +73,7 @@ def _upgraded(experiment: dict[str, Any], written_for: str) -> dict[str, Any]:
             options["checkpoint_score_attribute"] = rename(score.removeprefix("min-"))
             options["checkpoint_score_order"] = "min" if score.startswith("min-") else "max"
         experiment["checkpoint_config"] = {**experiment.get("checkpoint_config", {}), **options}
-    if folder := experiment.pop("local_dir", None):
-        experiment["storage_path"] = os.path.abspath(os.path.expanduser(folder))
+    _move_folder(experiment)
     if not experiment.get("upload_dir"):
         experiment.pop("upload_dir", None)
     return experiment

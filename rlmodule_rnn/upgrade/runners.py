@@ -6,7 +6,8 @@ Algorithm checkpoints name these classes by their paths.
 from __future__ import annotations
 
 import copy
-from functools import partial
+import os
+from functools import cached_property, partial
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
@@ -14,13 +15,19 @@ from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.rllib.offline import IOContext, JsonWriter
 
+from rlmodule_rnn import _ray
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
 from rlmodule_rnn.upgrade.callbacks import RunnerCallbacks
 from rlmodule_rnn.upgrade.envs.adapters import ManyAgents, OneAgent, WholeInfos
 from rlmodule_rnn.upgrade.envs.making import make_env
+from rlmodule_rnn.upgrade.handles.batches import old_batch
 from rlmodule_rnn.upgrade.handles.workers import RolloutWorker
+
+#: The attribute of a config that holds its old `output`.
+JSON_OUTPUT = "json_output"
 
 
 def _mapped(policies: dict[Any, str], agent_id: Any, episode: Any) -> str:
@@ -85,6 +92,22 @@ class OldRunner:
         """Each env had a copy of its own."""
         given = copy.deepcopy(dict(self.config.env_config))
         return EnvContext(given, self.worker_index or 0, vector_index, num_workers=self.num_workers)
+
+    @cached_property
+    def _writer(self: Any) -> JsonWriter:
+        folder = getattr(self.config, JSON_OUTPUT)
+        return JsonWriter(
+            os.getcwd() if folder == "logdir" else folder,
+            IOContext(config=self.config, worker_index=self.worker_index),
+            self.config.output_max_file_size,
+            self.config.output_compress_columns,
+        )
+
+    def sample(self: Any, *args: Any, **kwargs: Any) -> Any:
+        episodes = _ray.stock(super()).sample(*args, **kwargs)
+        if hasattr(self.config, JSON_OUTPUT):
+            self._writer.write(old_batch(episodes, self.worker))
+        return episodes
 
     def make_env(self: Any) -> None:
         callbacks, config = self._old_callbacks(), self.config

@@ -29,6 +29,7 @@ _OF_POLICIES = set(
 _HANDLE = re.compile(
     r"(get_policy|local_worker)\([^()]*\)$|(policy|policies\[.*\]|policy_map\[.*\]|worker)$"
 )
+_BUILDS_POLICY = re.compile(r"\b(build_(torch_|tf_)?policy(_class)?|with_updates)\(")
 
 
 def is_scripted(survey: Survey, value: object) -> bool:
@@ -42,6 +43,8 @@ def is_scripted(survey: Survey, value: object) -> bool:
 def members_without_stand_in(survey: Survey, policies: list[Class]) -> Iterator[Finding]:
     """Outside the project's own `policies`, which have findings of their own."""
     for source in filter(survey.adapts, survey.scripts):
+        if _BUILDS_POLICY.search(source.text):
+            continue  # Its functions are parts of that policy.
         inside = [cls.node for cls in policies if cls.frame.source is source]
         for node in ast.walk(source.tree):
             if not isinstance(node, ast.Attribute) or any(spans(c, node.lineno) for c in inside):

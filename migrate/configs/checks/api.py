@@ -28,20 +28,6 @@ _METHODS = {
     ),
 }
 _UNDER_TUNE = "run the algorithm under Tune, and pass logger callbacks to that"
-_SYNCING = "Tune now writes straight to `storage_path`"
-#: By the last part of the callee's name.
-_REJECTED = {
-    "run": {
-        "global_checkpoint_period": "set the variable TUNE_GLOBAL_CHECKPOINT_S",
-        "loggers": "pass logger callbacks as `callbacks`",
-        "server_port": "Tune has no server now",
-        "trial_executor": "Tune has no other executor now",
-        "with_server": "Tune has no server now",
-        **dict.fromkeys(("sync_on_checkpoint", "sync_to_cloud", "sync_to_driver"), _SYNCING),
-        "upload_dir": _SYNCING,
-    },
-}
-_REJECTED["run_experiments"] = _REJECTED["Experiment"] = _REJECTED["run"]
 
 _EPISODE_HOOK = {"episode", "env_runner", "metrics_logger", "env", "env_index", "rl_module"}
 #: What RLlib passes to each hook.
@@ -172,7 +158,7 @@ def _is_old_member(node: ast.Attribute) -> bool:
 
 def _rejected(call: Call, is_adapted: bool) -> Iterator[Finding]:
     name = call.name.rpartition(".")[2]
-    advice = _REJECTED.get(name, {}) if call.name.startswith("ray.") else {}
+    advice = known.GONE_ARGUMENTS.get(name, {}) if call.name.startswith("ray.") else {}
     for keyword in call.node.keywords:
         has_logger = keyword.arg == "logger_creator" and not is_adapted
         text = _UNDER_TUNE if has_logger else advice.get(keyword.arg or "")
@@ -191,7 +177,7 @@ def restores(survey: Survey) -> Iterator[Finding]:
     }
     for call in (*trace.calls, *trace.method_calls):
         name, line = call.name.rpartition(".")[2], call.node.lineno
-        if name == "run" and call.name.startswith("ray.tune."):
+        if name == "upgrade_run" or (name == "run" and call.name.startswith("ray.tune.")):
             given = [k for k in call.node.keywords if k.arg in ("restore", "resume")]
             if not (given := [k for k in given if literal(k.value)]):
                 continue

@@ -292,7 +292,16 @@ def _loose_entries(survey: Survey) -> Iterator[Finding]:
             if entry.table.kind is Kind.DICT or isinstance(entry.key_node, ast.Constant):
                 configs.setdefault(entry.table, []).append(entry)
     for found in configs.values():
-        yield _at(found[0], codes.UNTRACED_CONFIG, _lists(found))
+        if not (survey.is_adapted and _is_unused(survey, found[0])):
+            yield _at(found[0], codes.UNTRACED_CONFIG, _lists(found))
+
+
+def _is_unused(survey: Survey, entry: Entry) -> bool:
+    """Its dict is assigned to a name that stands nowhere else."""
+    assignments = only(ast.Assign, entry.source.tree.body)
+    names = [ast.unparse(node.targets[0]) for node in assignments if node.value is entry.holder]
+    texts = [source.text for source in survey.models.project.sources(neighbours=True)]
+    return any(name.isidentifier() and sum(t.count(name) for t in texts) == 1 for name in names)
 
 
 def _model_configs(spec: Table) -> list[Table]:

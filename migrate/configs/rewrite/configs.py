@@ -47,6 +47,7 @@ class ConfigRewriter:
         self.written_for = written_for
         #: The files that hand RLlib a config which is not upgraded.
         self.plain: set[Source] = set()
+        self.upgraded: set[Source] = set()
         self.specs = SpecRewriter(classes, scripts)
         #: Some config may look a model up by its registered name when it runs.
         self.needs_registry = False
@@ -84,6 +85,7 @@ class ConfigRewriter:
         deferred = SettingsRewriter(family, self.scripts, is_to_port).run()
         rewrite_policies(family, self.scripts)
         if family.is_upgraded:
+            self.upgraded.update(handover.source for handover in family.handovers)
             self.needs_registry |= _may_name_models(family)
             return
         upgrade = has_specs = False
@@ -100,9 +102,10 @@ class ConfigRewriter:
             self.needs_registry |= not has_specs and _may_name_models(family)
         if self.written_for:
             upgrade = is_to_port or self.has_ported_specs(family)
-            self.plain.update(
-                h.source for h in family.handovers if not (upgrade or family.is_built)
-            )
+            if not family.is_built:
+                (self.upgraded if upgrade else self.plain).update(
+                    h.source for h in family.handovers
+                )
         needs_configure = has_specs or any(
             literal(write.value_node) not in defaults
             for key, defaults in known.NEED_CONFIGURE.items()

@@ -68,12 +68,17 @@ def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
 
 
 def _mend_keywords(script: Script, call: Call, name: str) -> None:
+    changes = _KEYWORDS.get(name, {})
     for keyword in call.node.keywords:
-        if keyword.arg in (known_keywords := _KEYWORDS.get(name, {})):
-            if new := known_keywords[keyword.arg]:
-                script.rename(keyword, new)
-            elif keyword.arg != "local_mode" or literal(keyword.value) is not False:
-                script.remove_item(call.node, keyword, keyword)
+        is_off = literal(keyword.value) in (None, False)
+        if new := changes.get(keyword.arg or ""):
+            script.rename(keyword, new)
+        elif keyword.arg == "local_mode" and is_off:
+            continue
+        elif keyword.arg in changes or (
+            is_off and keyword.arg in known.GONE_ARGUMENTS.get(name, ())
+        ):
+            script.remove_item(call.node, keyword, keyword)
 
 
 def _report_a_dict(script: Script, call: Call) -> None:

@@ -18,7 +18,7 @@ _STARTS = frozenset(
     | set(
         "DEFAULT_CONFIG build_algo get_agent_class get_default_config get_trainer_class "
         "register_custom_action_dist register_custom_model register_env upgrade_algorithm "
-        "upgrade_config".split()
+        "upgrade_config upgrade_run".split()
     )
 )
 #: Tune also runs other things, so its names count only where they are called.

@@ -130,6 +130,21 @@ class Rllib(Calls):
             if is_config:
                 return (self.new_config(frozenset({algorithm})),)
             return (self.build(algorithm, call),)
+        if name == "upgrade_run":
+            spread = only(Table, call.spread)
+            given = call.values("run_or_experiment", 0) or join(
+                *(t.get("run_or_experiment") for t in spread)
+            )
+            config = self.copy_of(
+                only(Table, call.values("config") or join(*(t.get("config") for t in spread))),
+                Kind.CONFIG,
+            )
+            config.finished_by = "upgrade_config"
+            if algorithms := self.algorithms_of(given):
+                self.hand_over(
+                    call, call.argument("config") or call.node, (config,), algorithms=algorithms
+                )
+            return unknown()
         if name == "upgrade_algorithm":
             others = tuple(
                 value for value in first if isinstance(value, (Class, Function, External))
