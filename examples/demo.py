@@ -15,10 +15,9 @@ from typing import Any
 
 LEGACY = Path(__file__).parent / "legacy_project"
 GOAL = 0.9
-#: play.py has manual steps, which `play` below stands in for.
 COMMANDS = (
     "models/scout.py --diff",
-    ". --exclude play.py --verify",
+    ". --verify",
     "checkpoint checkpoint converted --module models.scout:Scout",
 )
 

@@ -53,10 +53,12 @@ def test_guide(project, capsys):
                 names = run_script(words[1])
                 printed[words[1]] = capsys.readouterr().out
                 assert_output_is(shown, printed[words[1]])
-    names["algo"].stop()
+                if "algo" in names:
+                    names["algo"].stop()
 
-    assert statuses == [1, 0, 0, 0]
-    assert PAGES[GUIDE].count(printed["play.py"].strip()) == 2  # On the old Ray, and now.
+    assert statuses == [0, 0, 0, 0]
+    assert printed["play.py"] == printed["serve.py"]
+    assert PAGES[GUIDE].count(printed["play.py"].strip()) == 3  # On the old Ray too.
     first, *_, last = numbers(printed["train.py"])
     assert 0.6 < first < last  # From scratch, the first would be 0.33.
     assert Agent.from_checkpoint("trained").act(0) in range(3)

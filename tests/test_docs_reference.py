@@ -85,7 +85,7 @@ def test_callbacks_and_results(column):
 
     hooks = {
         name: hook(name)
-        for name in (*api.HOOKS, *api._NEVER_CALLED)
+        for name in (*api.HOOKS, *known.HOOKS_NEVER_CALLED, *api.ONLY_ADAPTED)
         if name != "on_workers_recreated"
     }
     config = PPOConfig().callbacks(type("Hooks", (DefaultCallbacks,), hooks))

@@ -90,6 +90,10 @@ def unsupported_settings() -> str:
             harmless = _listed({"true": "True", "false": "False"}.get(x, x) for x in values)
             converted = ", ".join(entry.get("translated", ()))
             advice = f"Converted under {converted}. Otherwise: " * bool(converted) + entry["advice"]
+            if entry.get("adapted"):
+                advice = f"An upgraded algorithm applies it. Otherwise: {advice}"
+            if ignoring := ", ".join(entry.get("ignored_by", ())):
+                advice = f"Dropped under {ignoring}, which never read it. Otherwise: {advice}"
             yield f"`{key}`{only}", harmless, advice
 
     return _table(("Old", "Harmless values", "What to do"), rows())
@@ -109,8 +113,10 @@ def result_keys() -> str:
     return _table(("Old", "New"), rows)
 
 
-def gone_result_keys() -> str:
-    return _paragraph(_listed(filter(known.is_gone_result, samples.RESULTS_GONE)) + ".")
+def gone_result_keys(kind: str) -> str:
+    gone = filter(known.is_gone_result, samples.RESULTS_GONE)
+    keys = (key for key in gone if known.is_reported_by_adapter(key) == (kind == "adapted"))
+    return _paragraph(_listed(keys) + ".")
 
 
 def hooks() -> str:
@@ -120,9 +126,11 @@ def hooks() -> str:
 
 def dead_hooks() -> str:
     rows = (
-        (f"`{hook}`", place[0].upper() + place[1:]) for hook, place in api._NEVER_CALLED.items()
+        (f"`{hook}`", "yes" if hook in api.ONLY_ADAPTED else "no", place[0].upper() + place[1:])
+        for hook, place in (known.HOOKS_NEVER_CALLED | api.ONLY_ADAPTED).items()
     )
-    return _table(("Never called", "Where its code belongs"), rows)
+    heads = "Not called by RLlib", "Called by an upgraded algorithm", "Where its code belongs"
+    return _table(heads, rows)
 
 
 def moved_imports() -> str:

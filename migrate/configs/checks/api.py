@@ -43,7 +43,7 @@ HOOKS = {
     "on_evaluate_end": {"algorithm", "metrics_logger", "evaluation_metrics"},
 }
 #: Only the adapter calls these.
-_ONLY_ADAPTED = {
+ONLY_ADAPTED = {
     "on_create_policy": "`on_algorithm_init`",
     "on_sub_environment_created": "`on_environment_created`",
     "on_trainer_init": "`on_algorithm_init`",
@@ -122,7 +122,7 @@ def _hook_problem(method: Function, is_adapted: bool) -> tuple[str, str] | None:
         isinstance(node, ast.Pass) or isinstance(getattr(node, "value", None), ast.Constant)
         for node in method.body
     )
-    never_called = known.HOOKS_NEVER_CALLED | ({} if is_adapted else _ONLY_ADAPTED)
+    never_called = known.HOOKS_NEVER_CALLED | ({} if is_adapted else ONLY_ADAPTED)
     if method.name in never_called and not is_empty:
         return codes.HOOK_NEVER_CALLED, f"belongs in {never_called[method.name]}"
     if is_adapted or (passed := HOOKS.get(method.name)) is None:
