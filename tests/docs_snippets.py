@@ -87,7 +87,7 @@ def compute_values(self, batch, embeddings=None):
     return self.vf(embeddings).squeeze(-1)
 """,
 }
-_FILE = re.compile(r"^# ([\w/]+\.(?:py|ipynb))\n", re.MULTILINE)
+_FILE = re.compile(r"^# ([\w/]+\.(?:py|ipynb|txt))\n", re.MULTILINE)
 _RUN = re.compile(r"^# Run: migrate (.*)$", re.MULTILINE)
 
 
@@ -98,6 +98,8 @@ def arguments(snippet):
 def files(snippet):
     """By the comments that name them. Code without such a name gets a model beside it."""
     unnamed, *named = _FILE.split(_RUN.sub("", snippet))
+    if named and named[0] == "requirements.txt":
+        return {named[0]: named[1], "net.py": completed("", needs_model=True)}
     if named:
         pairs = zip(named[::2], named[1::2], strict=True)
         return {name: completed(text) if name.endswith(".py") else text for name, text in pairs}

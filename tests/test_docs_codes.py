@@ -44,9 +44,11 @@ def test_rewrite(project, code):
     def makes_the_after(*flags):
         lay_out(project, code, RULES[code].before)
         migrate(".", *flags)
-        written = set(snippets.statements((project / "net.py").read_text()))
+        name, *_ = snippets.files(RULES[code].before)
+        lines = snippets.statements if name.endswith(".py") else str.splitlines
+        written = {f"# {name}", *lines((project / name).read_text())}
         run("undo", ".")
-        return [line for line in snippets.statements(RULES[code].after) if line not in written]
+        return [line for line in lines(RULES[code].after) if line not in written]
 
     assert makes_the_after() == []
     assert makes_the_after("--ignore", code) != []
