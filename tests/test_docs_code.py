@@ -103,10 +103,11 @@ def test_both_forms_of_scout(project):
 
 def test_rewritten_config(project):
     copy_example(project)
+    (project / "play.py").unlink()  # Its old calls would ask for an upgraded algorithm.
     before, after = python_in("docs/configs.md")[1]
     script = (project / "train.py").read_text()
     write(project, {"train.py": script[: script.index("ModelCatalog.register")] + before})
-    run("train.py", "models")
+    run("train.py", "models/scout.py")
     written = ast.unparse(ast.parse((project / "train.py").read_text()))
     assert written.endswith(ast.unparse(ast.parse(after)))
 

@@ -47,7 +47,7 @@ DATA = {
 enable_rl_module_and_learner: false
 env_config: {{name: {WORDS}}}  # {WORDS}
 num_sgd_iter: 3
-soft_horizon: true
+replay_proportion: 0.5
 """,
     "runs.json": json.dumps(
         {WORDS: {"run": "PPO", "config": {"sgd_minibatch_size": 3}}}, indent="\t", ensure_ascii=False

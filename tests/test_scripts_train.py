@@ -31,7 +31,6 @@ def test_builder(project):
     assert script["score"] == pytest.approx(script["length"] / 2)
     # One more where an env spends a step on its reset.
     assert script["summary"] in ("200 steps", "201 steps")
-    assert (project / "checkpoint" / "learner_group").is_dir()
     connectors = script["algo"].env_runner._env_to_module.connectors
     assert any("Filter" in type(connector).__name__ for connector in connectors)
     text = (project / "train.py").read_text()

@@ -170,7 +170,7 @@ def test_example_model_is_inherited_and_example_env_followed(project, home):
                 logits, state = super().forward(input_dict, state, seq_lens)
                 return logits / 2, state
 
-        spaces = {{"action_space": Discrete(9), "observation_space": Box(-1, 1, (2,))}}
+        spaces = {{"action_space": Discrete(40), "observation_space": Box(-1, 1, (2,))}}
         algo = PPO({{{SMALL}, "env_config": spaces, "model": {{"custom_model": Cooled}}}}, ActionMaskEnv)
         result = algo.train()
         algo.stop()

@@ -31,5 +31,9 @@ rllib.policy.torch_policy.LearningRateSchedule rllib.utils.deprecation.Deprecate
 rllib.utils.explained_variance.explained_variance rllib.utils.framework.get_activation_fn
 rllib.utils.framework.TensorType rllib.utils.space_utils.flatten_space
 rllib.utils.torch_ops.FLOAT_MIN rllib.utils.types.ModelConfigDict rllib.utils.typing.Dict
-rllib.agents.dqn.R2D2Trainer tune.suggest.ConcurrencyLimiter
+rllib.agents.dqn.R2D2Trainer tune.suggest.ConcurrencyLimiter rllib.agents.pg.PGTrainer
+rllib.examples.env.two_step_game.TwoStepGame rllib.examples.policy.random_policy.RandomPolicy
+rllib.env.multi_agent_env.make_multiagent rllib.utils.torch_ops.convert_to_non_torch_type
+rllib.execution.common.SAMPLE_TIMER tune.utils.placement_groups.PlacementGroupFactory
+tune.trial.Trial tune.integration.wandb.WandbLoggerCallback
 """.split()

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from migrate.analysis.models import Models
+from migrate.configs import table as known
 from migrate.configs.families import Family, find_families
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.results import named_keys
 from migrate.configs.trace.project import trace_project
-from migrate.configs.trace.record import Trace
+from migrate.configs.trace.record import Call, Trace
+from migrate.configs.trace.values import Table, only
 from migrate.project.source import Source
 
 #: `upgrade_config` alone, or with R2D2, is also what a project without the adapter has.
@@ -88,9 +90,16 @@ class Survey:
             or any("ray.rllib.agents" in source.text for source in self.trace.sources)
             or any(call.name.startswith("ray.") for call in self.trace.registrations)
             or bool(named_keys(self.trace))
+            or any(map(_is_given_old_settings, self.trace.calls))
         )
 
     @cached_property
     def upgrades_at_run_time(self) -> bool:
         """Whether a config that is loaded or computed goes through `upgrade_config`."""
         return any(family.is_upgraded and family.is_open for family in self.families)
+
+
+def _is_given_old_settings(call: Call) -> bool:
+    """A call of Tune whose algorithm cannot be seen has no handover."""
+    keys = {key for table in only(Table, call.values("config")) for key in table.names()}
+    return bool(call.spread and keys & (known.OLD_KEYS - known.COMMON_WORDS))

@@ -42,7 +42,7 @@ _USES = (known.OLD_KEYS - known.COMMON_WORDS) | frozenset(
     "learner_stats local_worker policy_reward_mean sampler_results timesteps_total".split()
 )
 _IN_QUOTES = re.compile(rf"""["']({"|".join(sorted(known.COMMON_WORDS))})["']""")
-_IMPORTS_RAY = re.compile(r"^\s*(from|import) ray\b", re.MULTILINE)
+_IMPORTS_RAY = re.compile(r"^\s*(from|import) (ray|rlmodule_rnn\.upgrade)\b", re.MULTILINE)
 _IMPORTS = re.compile(r"^[ \t]*(?:from|import) .*", re.MULTILINE)
 _DOCSTRING = re.compile(r'""".*?"""', re.DOTALL)
 _WORD = re.compile(r"\w+")
