@@ -17,11 +17,14 @@ from rlmodule_rnn import _ray
 from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
 from rlmodule_rnn.connectors.turns import TWO_LEARNERS
 from rlmodule_rnn.fast.switch import switch_off, switch_on
+from rlmodule_rnn.mends.applying import mend
+from rlmodule_rnn.mends.runners import refuse_old_stack
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.off_policy.configuring import prepare_replay, refuse_rainbow
 from rlmodule_rnn.offline import prepare_offline
-from rlmodule_rnn.options import Options, reads_earlier_steps, refuse_ignored_switches
+from rlmodule_rnn.option_checks import refuse_ignored_options
+from rlmodule_rnn.options import Options, reads_earlier_steps
 from rlmodule_rnn.ported.configuring import may_read_earlier_steps, model_config_of, prepare_ports
 from rlmodule_rnn.ported.module import PortedModule
 
@@ -34,11 +37,12 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     """Add what the modules on `config` need, and refuse a set-up that would train wrongly.
 
     Call it last. It changes `config` and returns it; a second call changes nothing.
-    With any module, RLlib's own too, it applies `observation_filter` and `clip_rewards`.
+    With any module, RLlib's own too, it applies `observation_filter` and `clip_rewards`, and mends
+    the faults of RLlib that change learning.
 
     Args:
         fast: Sample and learn with less overhead, to the same updates. False leaves RLlib's own
-            env runner, connectors and learner in place.
+            sampling loop, connectors and updates in place.
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(
@@ -47,6 +51,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
         )
     has_own_modules = bool(_specs_of(config, BaseModule))
     _refuse_ignored_settings(config)
+    refuse_ignored_options(config)
     if has_own_modules:
         _refuse_unsupported(config)
     prepare_ports(config, _specs_of(config, PortedModule))
@@ -67,10 +72,11 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     _clip_rewards_in_evaluation(config, in_rollouts, needs)
     if has_own_modules:
         config.learners(learner_connector=TrainingConnectors.after(in_training, needs))
+    switch_off(config)
+    has_connectors = getattr(in_rollouts, "theirs", in_rollouts) is not None
+    mend(config, has_statistics=needs.old_filter or needs.normalize or has_connectors)
     if fast and has_own_modules:
         switch_on(config)
-    else:
-        switch_off(config)
     return config
 
 
@@ -87,7 +93,16 @@ def _needs_of(config: AlgorithmConfig, has_own_modules: bool) -> Needs:
         clip_rewards=_reward_limit(config, config.clip_rewards),
         own_modules=has_own_modules,
         estimates_advantages=isinstance(config, (PPOConfig, MARWILConfig)),
+        mask_readers=_mask_readers(config),
     )
+
+
+def _mask_readers(config: AlgorithmConfig) -> str:
+    classes = [spec.module_class for spec in _ray.module_specs(config) if spec.module_class]
+    written = [cls for cls in classes if not cls.__module__.startswith(("ray.", __package__))]
+    if any(not issubclass(cls, BaseModule) for cls in written):
+        return "user"
+    return "ports" if any(issubclass(cls, PortedModule) for cls in classes) else ""
 
 
 def _settings_of(config: AlgorithmConfig, spec: RLModuleSpec) -> dict[str, Any]:
@@ -135,11 +150,7 @@ def _sequence_lengths(config: AlgorithmConfig) -> list[Any]:
 
 
 def _refuse_ignored_settings(config: AlgorithmConfig) -> None:
-    if not (config.enable_rl_module_and_learner and config.enable_env_runner_and_connector_v2):
-        raise ValueError(
-            "This config opts out of the new API stack, where RLModules run. Remove the "
-            "`api_stack(...)` call."
-        )
+    refuse_old_stack(config)
     if config.observation_filter not in ("NoFilter", "MeanStdFilter"):
         raise ValueError(
             f"`observation_filter={config.observation_filter!r}` has no equivalent. Use "
@@ -204,8 +215,6 @@ def _starts_with_turns(config: AlgorithmConfig) -> bool:
 
 def _prepare_library_modules(config: AlgorithmConfig) -> None:
     specs = _specs_of(config, RecurrentModule)
-    if len(specs) == len(_ray.module_specs(config)):
-        refuse_ignored_switches(config.model_config)
     if config.observation_filter == "MeanStdFilter":
         for spec in specs:
             spec.model_config = {"normalize_observations": True, **model_config_of(spec)}

@@ -6,7 +6,9 @@ Inputs keep RLlib's layout: concatenated logits, mean before log-std, Dict keys 
 
 from __future__ import annotations
 
+import copyreg
 import math
+from abc import ABCMeta
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -254,6 +256,16 @@ def head_for(leaf: spaces.Space, zero_based: bool = False) -> Head:
     )
 
 
+class _MadeForSpace(ABCMeta):
+    """The type of the classes that `for_space` and `squashed` make, which have no path."""
+
+    #: The call that makes the class again.
+    recipe: tuple[Any, ...]
+
+
+copyreg.pickle(_MadeForSpace, lambda cls: vars(cls).get("recipe") or cls.__qualname__)
+
+
 class ActionDistribution(Distribution):
     """The product of one distribution for each leaf. `for_space` makes a usable subclass."""
 
@@ -267,12 +279,17 @@ class ActionDistribution(Distribution):
     @classmethod
     def for_space(cls, space: spaces.Space, zero_based: bool = False) -> type[ActionDistribution]:
         heads = [head_for(leaf, zero_based) for leaf in leaf_spaces(space)]
-        return type(cls.__name__, (cls,), {"space": space, "heads": heads})
+        return cls._subclass(space, heads, recipe=(cls.for_space, (space, zero_based)))
 
     @classmethod
     def squashed(cls, box: spaces.Box) -> type[ActionDistribution]:
         head = Head(head_for(box).width, partial(SquashedGaussian, shape=box.shape))
-        return type(cls.__name__, (cls,), {"space": box, "heads": [head]})
+        return cls._subclass(box, [head], recipe=(cls.squashed, (box,)))
+
+    @classmethod
+    def _subclass(cls, space: spaces.Space, heads: list[Head], recipe: Any) -> Any:
+        members = {"space": space, "heads": heads, "recipe": recipe}
+        return _MadeForSpace(cls.__name__, (cls,), members)
 
     @classmethod
     def required_input_dim(cls, space: spaces.Space | None = None, **kwargs: Any) -> int:

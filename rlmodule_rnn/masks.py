@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +20,10 @@ from rlmodule_rnn.spaces import leaf_spaces, leaf_values
 Path = tuple[Any, ...]
 
 _NESTED = (spaces.Dict, spaces.Tuple)
+_MASK_NAME = re.compile(
+    "masks?|.*(act|action|move|legal|valid|avail|available)s?mask(s|ing)?"
+    "|((il)?legal|(in)?valid|avail|available|allowed)(act|action|move)s?"
+)
 ILLEGAL = torch.finfo(torch.float32).min
 
 
@@ -29,6 +35,16 @@ def find_key(space: spaces.Space, key: str) -> Path | None:
         if path := find_key(child, key):
             return (name, *path)
     return None
+
+
+def mask_like_keys(space: spaces.Space) -> list[str]:
+    """The keys, at any depth, that are named as people name action masks."""
+    found: list[str] = []
+    for key, child in _children(space):
+        word = re.sub("[^a-z]", "", str(key).lower())
+        is_near = difflib.SequenceMatcher(None, word, "actionmask").ratio() > 0.8
+        found += [key] if is_near or _MASK_NAME.fullmatch(word) else mask_like_keys(child)
+    return found
 
 
 def _children(space: spaces.Space) -> list[tuple[Any, Any]]:

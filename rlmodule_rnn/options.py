@@ -16,7 +16,7 @@ from rlmodule_rnn import _ray
 from rlmodule_rnn.cores import CORES
 
 #: RLlib's names for things that are spelled otherwise here.
-_INSTEAD = {
+INSTEAD = {
     "use_lstm": 'core="lstm"',
     "use_attention": 'core="attention"',
     "lstm_use_prev_action": "prev_action=True",
@@ -157,7 +157,7 @@ class Options:
             if name in cls.refused:
                 raise ValueError(f"This spec has no option `{name}`. {cls.refused[name]}")
             if name not in known:
-                instead = _INSTEAD.get(name) or _nearest(name, known)
+                instead = INSTEAD.get(name) or _nearest(name, known)
                 raise ValueError(f"There is no option `{name}`. Did you mean `{instead}`?")
         return cls(**given)
 
@@ -223,13 +223,6 @@ class SACOptions(_OffPolicyOptions):
         "vf_share_layers": "SAC trains the policy and each critic apart.",
         **_set_on("SACConfig", "twin_q", "target_entropy"),
     }
-
-
-def refuse_ignored_switches(model_config: Mapping[str, Any]) -> None:
-    """For a config whose only modules are the library's, which would ignore these."""
-    for name, instead in _INSTEAD.items():
-        if "use_" in name and model_config.get(name):
-            raise ValueError(f"`{name}` has no effect here. Give the spec `{instead}`.")
 
 
 def reads_earlier_steps(model_config: Mapping[str, Any]) -> bool:

@@ -35,6 +35,14 @@ def leaf_values(space: spaces.Space, value: Any) -> list[Any]:
     return [value]
 
 
+def leaf_names(space: spaces.Space, name: str = "observation") -> list[str]:
+    """How code would index each leaf, in the order of `leaf_spaces`."""
+    if not isinstance(space, (spaces.Dict, spaces.Tuple)):
+        return [name]
+    keys: Any = sorted(space.spaces) if isinstance(space, spaces.Dict) else range(len(space))
+    return [x for key in keys for x in leaf_names(space[key], f"{name}[{key!r}]")]
+
+
 def nest_values(space: spaces.Space, leaves: Iterable[Any]) -> Any:
     """The inverse of `leaf_values`."""
     remaining: Iterator[Any] = iter(leaves)

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rlmodule_rnn.many_agents import has_many_agents
 from rlmodule_rnn.masks import choice_sizes
 
 _KEY = "action_mask"
@@ -20,6 +21,11 @@ class ActionMaskWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs
     """
 
     def __init__(self, env: gymnasium.Env) -> None:
+        if has_many_agents(env) or hasattr(env, "possible_agents"):
+            raise ValueError(
+                f"ActionMaskWrapper wraps envs with one agent, and {type(env).__name__} has many. "
+                f"Make each agent's observation a Dict with the entry {_KEY!r}."
+            )
         gymnasium.utils.RecordConstructorArgs.__init__(self)
         gymnasium.Wrapper.__init__(self, env)
         inner = env.observation_space
@@ -46,7 +52,8 @@ class ActionMaskWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs
 
     def _with_mask(self, obs: Any, info: dict[str, Any], is_final: bool) -> dict[str, Any]:
         if self.env.has_wrapper_attr("action_masks"):
-            mask = self.env.get_wrapper_attr("action_masks")()
+            mask = self.env.get_wrapper_attr("action_masks")
+            mask = mask() if callable(mask) else mask
         elif _KEY in info or is_final:
             mask = info.get(_KEY)
         else:
@@ -74,6 +81,14 @@ def _numbers(mask: Any) -> np.ndarray:
     return np.ravel(mask)
 
 
+def _split_if_joined(action: spaces.Tuple, mask: Any) -> Any:
+    """A Tuple's mask may be one vector, with the entries of its discrete parts in a row."""
+    sizes = [sum(choice_sizes(part)) for part in action]
+    if len(mask) != sum(sizes) or not all(map(np.isscalar, mask)):
+        return mask
+    return np.split(np.asarray(mask), np.cumsum(sizes)[:-1])
+
+
 def _mask_value(action: spaces.Space, mask: Any) -> Any:
     """None allows everything, as it does in gymnasium."""
     if isinstance(action, spaces.Dict):
@@ -82,7 +97,7 @@ def _mask_value(action: spaces.Space, mask: Any) -> Any:
             raise ValueError(f"The mask has the keys {sorted(unknown)}, which {action} lacks.")
         return {k: _mask_value(s, masks.get(k)) for k, s in action.items() if choice_sizes(s)}
     if isinstance(action, spaces.Tuple):
-        parts = [None] * len(action) if mask is None else mask
+        parts = [None] * len(action) if mask is None else _split_if_joined(action, mask)
         if len(parts) != len(action):
             raise ValueError(f"The mask needs {len(action)} parts for {action}, None for a Box.")
         return tuple(
@@ -90,6 +105,8 @@ def _mask_value(action: spaces.Space, mask: Any) -> Any:
         )
     size = sum(choice_sizes(action))
     values = np.ones(size) if mask is None else _numbers(mask)
+    if isinstance(action, spaces.MultiBinary) and 2 * len(values) == size:
+        values = np.column_stack([np.ones_like(values), values]).ravel()  # A bit may stay unset.
     if len(values) != size or not np.isin(values, (0, 1)).all():
         raise ValueError(f"The mask for {action} must be {size} zeros and ones, not {mask!r}.")
     return values.astype(np.int8)

@@ -135,7 +135,8 @@ class AuditedIMPALA(_Audited, IMPALATorchLearner):
 
 def with_fast_learner(config):
     """`configure` leaves the audited learner alone, since it is not RLlib's."""
-    fast = LEARNERS[config.get_default_learner_class()]
+    stock = config.get_default_learner_class()
+    (fast,) = (fast for mended, fast in LEARNERS.items() if mended.__bases__ == (stock,))
     return config.learners(learner_class=type("AuditedFast", (_Audited, fast), {}))
 
 

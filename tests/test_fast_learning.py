@@ -64,7 +64,7 @@ def test_same_train_batch(name, caplog):
     assert_same(ours, theirs)
     # Without a graph to record, torch takes other kernels for the values.
     assert_same(*estimates, tolerance=2e-6)
-    assert len(notices(caplog)) == (name == "beside RLlib's module")
+    assert not notices(caplog)
 
 
 def updated(config, name, fast, **update):

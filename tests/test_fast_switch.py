@@ -26,7 +26,9 @@ pytestmark = needs_fast_path
 def fast_parts(config):
     parts = {"runner": config.env_runner_cls, "learner": config.learner_class}
     return {
-        name for name, cls in parts.items() if cls and cls.__module__.startswith("rlmodule_rnn")
+        name
+        for name, cls in parts.items()
+        if cls and cls.__module__.startswith("rlmodule_rnn.fast")
     }
 
 
@@ -35,7 +37,6 @@ def test_on_by_default_and_off_on_request(name):
     config = SET_UPS[name]()
     assert fast_parts(configure(config)) == {"runner", "learner"}
     assert fast_parts(configure(config, fast=False)) == set()
-    assert config.env_runner_cls is None
 
 
 def test_not_for_rllibs_own_module():

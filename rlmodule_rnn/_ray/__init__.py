@@ -16,6 +16,7 @@ import ray
 import tree
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleConfig, RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
@@ -109,6 +110,21 @@ def explicit_model_config(config: Any) -> dict[str, Any]:
     """What the user passed as `model_config`; the public property mixes defaults in."""
     given = config._model_config
     return given if isinstance(given, dict) else dataclasses.asdict(given)
+
+
+def changed_model_config(config: Any) -> dict[str, Any]:
+    """The same, without the fields of a dataclass that are at their defaults."""
+    given = config._model_config
+    if isinstance(given, dict):
+        return given
+    defaults = {field.name: field.default for field in dataclasses.fields(given)}
+    defaults |= vars(DefaultModelConfig())
+    return {name: value for name, value in vars(given).items() if value != defaults[name]}
+
+
+def algorithms_model_config(config: Any) -> dict[str, Any]:
+    """What the algorithm adds to every module's config."""
+    return config._model_config_auto_includes
 
 
 def set_lookback(episode: Any, key: str, value: Any) -> None:

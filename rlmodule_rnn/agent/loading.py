@@ -19,7 +19,12 @@ from rlmodule_rnn.agent import saved
 from rlmodule_rnn.agent.own_connectors import OwnConnectors
 from rlmodule_rnn.agent.scaling import FlatScaling, LeafScaling, Scaling
 from rlmodule_rnn.agent.step import EnvSettings, Step
-from rlmodule_rnn.connectors.filters import Moments, NormalizeObservations, statistics_name
+from rlmodule_rnn.connectors.filters import (
+    Moments,
+    NormalizeObservations,
+    is_normalized,
+    statistics_name,
+)
 from rlmodule_rnn.converted import Converted, converted_policies
 from rlmodule_rnn.modules.base import independent_copy
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
@@ -70,13 +75,9 @@ def _space_of(module: Any) -> Any:
     return module.get_ctor_args_and_kwargs()[1]["observation_space"]
 
 
-def _normalizes(module: Any) -> bool:
-    return bool((module.model_config or {}).get("normalize_observations"))
-
-
 def _bare(module: Any) -> Step:
     space = _space_of(module)
-    if _normalizes(module) or hasattr(space, "is_filtered"):
+    if is_normalized(module) or hasattr(space, "is_filtered"):
         raise ValueError(
             f"This {type(module).__name__} reads filtered observations, and a module alone does "
             "not hold the filter's statistics. Make the Agent from the algorithm, or the "
@@ -135,7 +136,7 @@ def _scaling(module: Any, module_id: Any, runner: Path) -> Scaling:
         return [connector.totals[name] for name in names]
 
     space = _space_of(module)
-    if _normalizes(module):
+    if is_normalized(module):
         leaves = module.inputs.scalable
         found = totals(NormalizeObservations(), [statistics_name(module_id, i) for i in leaves])
         return LeafScaling(space, dict(zip(leaves, found, strict=True)))

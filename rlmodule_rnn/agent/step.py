@@ -14,7 +14,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
 from rlmodule_rnn.agent.scaling import Scaling
-from rlmodule_rnn.connectors.filters import NORMALIZED
+from rlmodule_rnn.connectors.filters import NORMALIZED, is_normalized
 from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
@@ -56,7 +56,7 @@ class Step:
         self._has_state = bool(tree.flatten(self._initial_state))
         #: Then acting, which runs in inference mode, saves itself the time axis.
         self._takes_bare_steps = type(module).__module__.startswith("rlmodule_rnn.modules.")
-        self._is_normalized = bool((module.model_config or {}).get("normalize_observations"))
+        self._is_normalized = is_normalized(module)
         self._bounds = [self._bounds_of(leaf) for leaf in self.action_leaves]
         # Each by `explore`.
         self._forwards = _lean(module, "inference"), _lean(module, "exploration")

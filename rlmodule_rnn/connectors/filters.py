@@ -12,6 +12,7 @@ import numpy as np
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 
 from rlmodule_rnn.connectors.history import module_of
+from rlmodule_rnn.finite import refuse_not_finite
 from rlmodule_rnn.spaces import leaf_values, nest_values
 
 #: In a rollout batch whose observations went through the filter.
@@ -112,17 +113,24 @@ class RunningFilter(ConnectorV2):
         self.totals = {name: reduce(Moments.__add__, own.values()) for name, own in parts.items()}
 
 
+def is_normalized(module: Any) -> bool:
+    """Whether it is one of the library's modules, with `normalize_observations`."""
+    return hasattr(module, "spec_name") and module.options.normalize_observations
+
+
 class NormalizeObservations(RunningFilter):
     """For the library's modules: rescales Box leaves, but neither masks nor images."""
 
     def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **kwargs: Any) -> Any:
         for episode in self.single_agent_episode_iterator(episodes if rl_module else []):
             module = module_of(rl_module, episode)
-            if not module.model_config.get("normalize_observations"):
+            if not is_normalized(module):
                 continue
             space = module.observation_space
             leaves = leaf_values(space, episode.get_observations(-1))
-            for i in module.inputs.scalable:
+            scalable, names = module.inputs.scalable, module.inputs.names
+            refuse_not_finite((names[i] for i in scalable), (leaves[i] for i in scalable))
+            for i in scalable:
                 name = statistics_name(episode.module_id, i)
                 scaled = self.standardise(name, leaves[i], kwargs.get("explore"))
                 leaves[i] = np.asarray(scaled.clip(-CLIP, CLIP), np.float32)

@@ -51,6 +51,8 @@ class Needs:
     recorded_episodes: bool = False
     replayed_sequences: bool = False
     estimates_advantages: bool = False
+    #: Which modules might read a mask behind the old filter: "user", "ports" or none.
+    mask_readers: str = ""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class RolloutConnectors(_Factory):
         if needs.masks:
             yield CheckMasks(env=first_argument, key=needs.mask_key)
         if needs.old_filter:
-            yield OldMeanStdFilter(multi_agent=needs.multi_agent)
+            yield OldMeanStdFilter(multi_agent=needs.multi_agent, readers=needs.mask_readers)
         if needs.normalize:
             yield NormalizeObservations()
         if not needs.own_modules:

@@ -6,24 +6,25 @@ Algorithm checkpoints name these classes by their module path.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
-from ray.rllib.algorithms.appo.torch.appo_torch_learner import APPOTorchLearner
-from ray.rllib.algorithms.impala.torch.impala_torch_learner import IMPALATorchLearner
-from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from rlmodule_rnn._ray import hooks
 from rlmodule_rnn.fast.minibatches import holds_only_tensors, minibatches
-from rlmodule_rnn.fast.stand_in import Notices, StandIn, with_stand_ins
-from rlmodule_rnn.fast.train_batch import AddBootstrapSteps, BuildTrainBatch, EstimateAdvantages
+from rlmodule_rnn.fast.stand_in import Notices, with_stand_ins
+from rlmodule_rnn.fast.train_batch import AddBootstrapSteps, BuildTrainBatch
+from rlmodule_rnn.mends.advantages import CLIPS_VALUE_CHANGES
+from rlmodule_rnn.mends.impala import MendedAPPOLearner, MendedIMPALALearner
+from rlmodule_rnn.mends.ppo import MendedPPOLearner
+
+_STAND_INS = (AddBootstrapSteps, BuildTrainBatch)
 
 
 class _FastBatches(hooks.LearnerHooks):
     config: Any
-    stand_ins: ClassVar[tuple[type[StandIn], ...]] = (AddBootstrapSteps, BuildTrainBatch)
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -36,20 +37,18 @@ class _FastBatches(hooks.LearnerHooks):
         self.is_fast = not reason
 
     def pipeline_to_run(self, pipeline: Any) -> Any:
-        return with_stand_ins(pipeline, self.stand_ins, self.config.is_multi_agent, self._notices)
+        return with_stand_ins(pipeline, _STAND_INS, self.config.is_multi_agent, self._notices)
 
 
-class FastIMPALALearner(_FastBatches, IMPALATorchLearner):
+class FastIMPALALearner(_FastBatches, MendedIMPALALearner):
     pass
 
 
-class FastAPPOLearner(_FastBatches, APPOTorchLearner):
+class FastAPPOLearner(_FastBatches, MendedAPPOLearner):
     pass
 
 
-class FastPPOLearner(_FastBatches, PPOTorchLearner):
-    stand_ins = (*_FastBatches.stand_ins, EstimateAdvantages)
-
+class FastPPOLearner(_FastBatches, MendedPPOLearner):
     def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
         parameters = self.get_parameters(self.module[module_id])
         if not self.is_fast or not all(
@@ -82,12 +81,13 @@ class FastPPOLearner(_FastBatches, PPOTorchLearner):
     def compute_loss_for_module(
         self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
     ) -> Tensor:
-        if self.is_reported:
+        if self.is_reported or getattr(config, CLIPS_VALUE_CHANGES, False):
             return super().compute_loss_for_module(
                 module_id=module_id, config=config, batch=batch, fwd_out=fwd_out
             )
         module = self.module[module_id].unwrapped()
         policy = module.get_train_action_dist_cls().from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
+        real = batch.get(Columns.LOSS_MASK, ...)
         ratio = (policy.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
         clipped = ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
         advantages = batch[Columns.ADVANTAGES]
@@ -102,8 +102,10 @@ class FastPPOLearner(_FastBatches, PPOTorchLearner):
             behaviour = module.get_exploration_action_dist_cls().from_logits(
                 batch[Columns.ACTION_DIST_INPUTS]
             )
-            loss = loss + self.curr_kl_coeffs_per_module[module_id] * behaviour.kl(policy)
-        return (loss[batch[Columns.LOSS_MASK]] if Columns.LOSS_MASK in batch else loss).mean()
+            divergence = behaviour.kl(policy)
+            loss = loss + self.curr_kl_coeffs_per_module[module_id] * divergence
+            self.divergences[module_id].append(divergence.detach()[real].mean().item())
+        return loss[real].mean()
 
     def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
         sums = [gradient.sum() for gradient in gradients_dict.values()] if self.is_fast else []

@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
-from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn.fast.lockstep import Lockstep, reader_of_episodes
 from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
 from rlmodule_rnn.fast.stand_in import Notices, with_stand_ins
-from rlmodule_rnn.many_agents import explain_failed_env
+from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.nests import stack
 
@@ -36,10 +34,10 @@ class _FastRunner(hooks.RunnerHooks):
     episodes_to_numpy: bool
 
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
-        if config.is_multi_agent != isinstance(self, MultiAgentEnvRunner) or config.output:
+        if config.output:
             raise ValueError(
-                "`multi_agent(...)` or `output` was set after `configure`, which had already "
-                "chosen the env runner. Call `configure(config)` last."
+                "`output` was set after `configure`, which had already chosen the env runner. "
+                "Call `configure(config)` last."
             )
         self._notices = Notices()
         #: Episodes that are over, and are still lists.
@@ -92,14 +90,7 @@ class _FastRunner(hooks.RunnerHooks):
             self._ended.clear()
 
 
-class FastEnvRunner(_FastRunner, SingleAgentEnvRunner):
-    def make_env(self) -> None:
-        try:
-            super().make_env()
-        except Exception:
-            explain_failed_env(self.config)
-            raise
-
+class FastEnvRunner(_FastRunner, MendedEnvRunner):
     def _in_lockstep(self, request: dict[str, Any], as_numpy: bool) -> list[Any] | None:
         wanted = request.get("num_timesteps")
         if not wanted or request.get("random_actions") or not isinstance(self.module, BaseModule):
@@ -115,5 +106,5 @@ class FastEnvRunner(_FastRunner, SingleAgentEnvRunner):
         return lockstep.sample(wanted, request.get("force_reset", False), as_numpy)
 
 
-class FastMultiAgentEnvRunner(_FastRunner, MultiAgentEnvRunner):
+class FastMultiAgentEnvRunner(_FastRunner, MendedMultiAgentEnvRunner):
     pass

@@ -6,40 +6,40 @@ from typing import Any
 
 from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rlmodule_rnn._ray import hooks
 from rlmodule_rnn.fast.learners import FastAPPOLearner, FastIMPALALearner, FastPPOLearner
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
 from rlmodule_rnn.fast.stand_in import Notices
 
-_RUNNERS = (FastEnvRunner, FastMultiAgentEnvRunner)
-#: RLlib's learner -> its fast subclass.
-LEARNERS = {
-    fast.__bases__[-1]: fast for fast in (FastPPOLearner, FastAPPOLearner, FastIMPALALearner)
-}
+#: A mended class -> its fast subclass.
+_RUNNERS, LEARNERS = (
+    {fast.__bases__[-1]: fast for fast in classes}
+    for classes in (
+        (FastEnvRunner, FastMultiAgentEnvRunner),
+        (FastPPOLearner, FastAPPOLearner, FastIMPALALearner),
+    )
+)
 
 
 def switch_off(config: Any) -> None:
-    if config.env_runner_cls in _RUNNERS:
+    if config.env_runner_cls in _RUNNERS.values():
         config.env_runners(env_runner_cls=None)
     if hooks.chosen_learner(config) in LEARNERS.values():
         config.learners(learner_class=None)
 
 
 def switch_on(config: Any) -> None:
-    switch_off(config)
+    """For a config that has been mended."""
     notices, evaluation = Notices(), config.evaluation_config
     if reason := hooks.misfit():
         return notices.gives_way("everything", reason)
     if config.output or (isinstance(evaluation, dict) and evaluation.get("output")):
         notices.gives_way("sampling", "`output` records the episodes")
-    elif config.env_runner_cls not in (None, SingleAgentEnvRunner, MultiAgentEnvRunner):
+    elif config.env_runner_cls not in _RUNNERS:
         notices.gives_way("sampling", "the config has an `env_runner_cls` of its own")
     else:
-        runner = FastMultiAgentEnvRunner if config.is_multi_agent else FastEnvRunner
-        config.env_runners(env_runner_cls=runner)
+        config.env_runners(env_runner_cls=_RUNNERS[config.env_runner_cls])
 
     learner = config.learner_class
     if isinstance(learner, type) and learner in LEARNERS:

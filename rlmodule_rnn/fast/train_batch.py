@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 import tree
 from ray.rllib.connectors import learner
 from ray.rllib.connectors.connector_v2 import ConnectorV2
@@ -16,12 +15,10 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.utils.numpy import convert_to_numpy
-from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets
 from ray.rllib.utils.spaces.space_utils import BatchedNdArray
 
 from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn.fast.stand_in import StandIn, Unsupported, episode_key
-from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.nests import combine, map_leaves, stack
 
 _STATES = (Columns.STATE_IN, Columns.STATE_OUT)
@@ -192,45 +189,3 @@ class BuildTrainBatch(StandIn):
             [state for episode in episodes for state in _row_states(episode, initial, width)]
         )
         return columns
-
-
-class EstimateAdvantages(StandIn):
-    job = "estimating advantages"
-    replaces = (learner.GeneralAdvantageEstimation,)
-
-    def run(self, rl_module: Any, batch: Any, episodes: Any, shared_data: Any, explore: Any) -> Any:
-        modules = {name: rl_module[name].unwrapped() for name in batch}
-        for name, module in modules.items():
-            if not isinstance(module, BaseModule):
-                raise Unsupported(f"the module {name!r} is neither the library's nor a ported one")
-            if module.is_stateful() and Columns.SEQ_LENS not in batch[name]:
-                raise Unsupported("the batch has no sequence lengths")
-        # In the order of the modules, which may draw random numbers.
-        for name in filter(batch.__contains__, rl_module.keys()):
-            batch[name].update(self._estimate(modules[name], batch[name]))
-        return batch
-
-    def _estimate(self, module: BaseModule, columns: dict[str, Any]) -> dict[str, torch.Tensor]:
-        with torch.no_grad():
-            padded = module.compute_values(columns)
-        real = np.ones(padded.shape, bool)
-        if module.is_stateful():
-            real = np.arange(padded.shape[1]) < columns[Columns.SEQ_LENS].cpu().numpy()[:, None]
-        values, rewards, terminateds, truncateds = (
-            convert_to_numpy(x)[real]
-            for x in (
-                padded,
-                columns[Columns.REWARDS],
-                columns[Columns.TERMINATEDS],
-                columns[Columns.TRUNCATEDS],
-            )
-        )
-        (settings,) = self.originals
-        targets = compute_value_targets(
-            values, rewards, terminateds, truncateds, settings.gamma, settings.lambda_
-        )
-        gaps = targets - values
-        both = np.zeros((2, *real.shape), np.float32)
-        both[:, real] = (gaps - gaps.mean()) / max(1e-4, gaps.std()), targets
-        advantages, value_targets = torch.from_numpy(both).to(padded.device)
-        return {Columns.ADVANTAGES: advantages, Columns.VALUE_TARGETS: value_targets}

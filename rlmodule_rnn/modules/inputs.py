@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +12,12 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
+from rlmodule_rnn.eager import is_unobserved
 from rlmodule_rnn.encoders import is_image
-from rlmodule_rnn.masks import find_key
+from rlmodule_rnn.finite import refuse_not_finite
+from rlmodule_rnn.masks import choice_sizes, find_key, mask_like_keys
 from rlmodule_rnn.options import Options
-from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
+from rlmodule_rnn.spaces import leaf_names, leaf_spaces, leaf_values, nest_values
 
 
 class Inputs:
@@ -25,6 +28,8 @@ class Inputs:
         self.obs_space = obs_space
         #: None if there is no mask.
         self.mask_key = _mask_key(obs_space, options.mask_key, required="mask_key" in model_config)
+        if options.mask_key and not self.mask_key and choice_sizes(action_space):
+            _warn_of_unused_masks(obs_space)
         self.history_length = HistoryLength(
             actions=int(options.prev_action), rewards=int(options.prev_reward)
         )
@@ -46,6 +51,9 @@ class Inputs:
 
         #: The spaces of `values`.
         self.leaves = [leaves[i] for i in self._read]
+        #: Those of all the observation's leaves.
+        self.names = leaf_names(obs_space)
+        self._read_names = [self.names[i] for i in self._read]
         self._history_keys = []
         if options.prev_action:
             self.leaves += leaf_spaces(action_space)
@@ -62,7 +70,21 @@ class Inputs:
                 "`rlmodule_rnn.configure(config)` before building the algorithm."
             )
         earlier = [batch[HISTORY][key].squeeze(leading_axes) for key in self._history_keys]
-        return [obs[i] for i in self._read] + earlier
+        read = [obs[i] for i in self._read]
+        if is_unobserved():
+            refuse_not_finite(self._read_names, read)
+            if self.history_length.rewards:
+                refuse_not_finite(["reward"], earlier[-1:])
+        return read + earlier
+
+
+def _warn_of_unused_masks(space: spaces.Space) -> None:
+    if keys := mask_like_keys(space):
+        warnings.warn(
+            f"The observation has {keys[0]!r}, which is read as an ordinary input and masks no "
+            f"action. If it is the mask, pass `mask_key={keys[0]!r}`. If not, `mask_key=None`.",
+            stacklevel=2,
+        )
 
 
 def _mask_key(space: spaces.Space, key: str | None, required: bool) -> str | None:

@@ -140,9 +140,17 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
             outputs[Columns.STATE_OUT] = self.state_layout.pack(states)
         return outputs
 
+    def _overrides(self, method: str) -> bool:
+        """The NumPy step would skip it."""
+        return getattr(getattr(self, method), "__func__", None) is not vars(RecurrentModule)[method]
+
     def _forward(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         values, leading = self._inputs_of(batch)
-        if layers_run_plainly() and leading[1:] in ((), (1,)):
+        if self._overrides("run_trunks"):
+            features, states = self.run_trunks(batch, *self.running_trunks())
+            return self.decision(batch, features[0], states)
+        is_stock = not any(map(self._overrides, ("_run_trunks", "masked", "decision")))
+        if is_stock and layers_run_plainly() and leading[1:] in ((), (1,)):
             if all(map(is_plain_array, values)) and (step := self._numpy_step.of(self)):
                 return step(batch, values, has_time=len(leading) == 2)
         features, states = self._run_trunks(batch, self.running_trunks(), values, lengths=None)

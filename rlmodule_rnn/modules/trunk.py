@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,17 @@ class Trunk(nn.Module):
         self.width = int(options.hidden_size)
         self.encoder = Encoder(leaves, options)
         self.core = options.build_core(self.encoder.size)
-        self.has_state = bool(tree.flatten(self.core.initial_state()))
+        with torch.enable_grad():
+            initial = tree.flatten(self.core.initial_state())
+        self.has_state = bool(initial)
+        if any(x.requires_grad for x in initial):
+            warnings.warn(
+                f"The initial state of {type(self.core).__name__} cannot be learned, since RLlib "
+                "stores states as plain arrays. Keep the state as its difference from the "
+                "parameter: start from zeros, add the parameter in `forward`, and subtract it "
+                "from the state that you return.",
+                stacklevel=2,
+            )
         self._is_checked = False
 
     @property

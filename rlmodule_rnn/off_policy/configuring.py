@@ -9,6 +9,7 @@ from typing import Any
 from ray.rllib.algorithms.sac import SACConfig
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn.mixing import mixed
 from rlmodule_rnn.off_policy.learners import (
     MANY_AGENTS,
     RecurrentDQNLearner,
@@ -116,7 +117,7 @@ def _choose_learner(config: Any, ours: type) -> None:
         config.learners(learner_class=ours)
     elif not issubclass(theirs, ours):
         # Between theirs and RLlib's, so that their methods see the batch that they expect.
-        config.learners(learner_class=type(theirs.__name__, (theirs, ours), {}))
+        config.learners(learner_class=mixed(ours, theirs, behind=True))
 
 
 def _action_space(config: Any) -> Any:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from typing import Any
 
 import numpy as np
+import tree
 from gymnasium import spaces
 
 from rlmodule_rnn.connectors.filters import RunningFilter, statistics_name
+from rlmodule_rnn.finite import refuse_not_finite
+from rlmodule_rnn.masks import mask_like_keys
 from rlmodule_rnn.ported.preprocessing import Preprocessor, processed_space
+from rlmodule_rnn.spaces import leaf_names, leaf_values
 
 
 def filtered_space(space: spaces.Space) -> Any:
@@ -22,8 +27,11 @@ def filtered_space(space: spaces.Space) -> Any:
 class OldMeanStdFilter(RunningFilter):
     """Rescales the flat, preprocessed observation, one-hots and masks too, without clipping."""
 
-    def __init__(self, *args: Any, multi_agent: bool = False, **kwargs: Any) -> None:
-        self._multi_agent = multi_agent
+    def __init__(
+        self, *args: Any, multi_agent: bool = False, readers: str = "", **kwargs: Any
+    ) -> None:
+        """`readers` is "ports" or "user" where such modules might read a mask."""
+        self._multi_agent, self._readers = multi_agent, readers
         super().__init__(*args, **kwargs)
 
     def recompute_output_observation_space(
@@ -32,16 +40,38 @@ class OldMeanStdFilter(RunningFilter):
         by_agent = (
             input_observation_space.spaces if self._multi_agent else {None: input_observation_space}
         )
+        for key in mask_like_keys(input_observation_space)[:1] if self._readers else ():
+            self._object_to(key)
+        self._spaces = by_agent
         self._preprocessors = {agent: Preprocessor(space) for agent, space in by_agent.items()}
         flat: dict[Any, Any] = {agent: filtered_space(space) for agent, space in by_agent.items()}
         return spaces.Dict(flat) if self._multi_agent else flat[None]
 
+    def _object_to(self, key: str) -> None:
+        if self._readers == "user":
+            raise ValueError(
+                '`observation_filter="MeanStdFilter"` flattens the observation and rescales its '
+                f"mask {key!r}. Remove it, and normalise the other entries in your module or in "
+                "an env wrapper. The library's specs have `normalize_observations=True` for this."
+            )
+        warnings.warn(
+            f'`observation_filter="MeanStdFilter"` also rescales the mask {key!r}, as it did on '
+            "the old stack, so illegal actions may be taken. Remove the filter, and normalise the "
+            "other entries in an env wrapper.",
+            stacklevel=2,
+        )
+
     def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
         for episode in self.single_agent_episode_iterator(episodes):
-            preprocessor = (
-                self._preprocessors.get(episode.agent_id) or self._preprocessors[episode.module_id]
-            )
-            flat = preprocessor.transform(episode.get_observations(-1))
+            owner = episode.agent_id if episode.agent_id in self._spaces else episode.module_id
+            preprocessor, obs = self._preprocessors[owner], episode.get_observations(-1)
+            flat = preprocessor.transform(obs)
+            if not np.isfinite(flat).all():
+                space = self._spaces[owner]
+                parts = map(tree.flatten, leaf_values(space, obs))
+                refuse_not_finite(
+                    leaf_names(space), (np.hstack([*map(np.ravel, x), 0]) for x in parts)
+                )
             scaled = self.standardise(
                 statistics_name(episode.module_id), flat, kwargs.get("explore")
             )

@@ -16,6 +16,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.tune.registry import get_trainable_cls
 
+from rlmodule_rnn.mixing import mixed
 from rlmodule_rnn.upgrade import league, results
 from rlmodule_rnn.upgrade.acting import OldActing
 from rlmodule_rnn.upgrade.building import adapt
@@ -25,7 +26,6 @@ from rlmodule_rnn.upgrade.handles.learners import LearnerLink
 from rlmodule_rnn.upgrade.handles.module_policy import ModulePolicy
 from rlmodule_rnn.upgrade.handles.worker_sets import WorkerSet
 from rlmodule_rnn.upgrade.loggers import logger_for
-from rlmodule_rnn.upgrade.mixing import mixed
 from rlmodule_rnn.upgrade.models import shared_model
 from rlmodule_rnn.upgrade.saving.methods import OldSaving
 from rlmodule_rnn.upgrade.table import setting

@@ -6,16 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.policy.policy import PolicySpec
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn.configure import configure
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
+from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
+from rlmodule_rnn.mixing import mixed
 from rlmodule_rnn.upgrade.envs.making import makes_many_agents
 from rlmodule_rnn.upgrade.envs.spaces import DECLARED
-from rlmodule_rnn.upgrade.mixing import mixed
 from rlmodule_rnn.upgrade.runners import JSON_OUTPUT, OLD_RUNNERS
 from rlmodule_rnn.upgrade.table import TABLE, setting
 
@@ -92,8 +91,8 @@ def adapt(config: Any) -> Any:
         plain, config = config, object.__new__(mixed(ForManyAgents, type(config)))
         vars(config).update(vars(plain))
         configure(config, fast=config.env_runner_cls in _FAST)
-    stock = MultiAgentEnvRunner if config.is_multi_agent else SingleAgentEnvRunner
-    config.env_runners(env_runner_cls=OLD_RUNNERS[config.env_runner_cls or stock])
+    mended = MendedMultiAgentEnvRunner if config.is_multi_agent else MendedEnvRunner
+    config.env_runners(env_runner_cls=OLD_RUNNERS[config.env_runner_cls or mended])
     config.create_local_env_runner = True
     if config.env:
         _hand_spaces_to_the_adapters(config)

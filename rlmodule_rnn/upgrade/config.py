@@ -16,7 +16,6 @@ from rlmodule_rnn.ported.defaults import copy_containers
 from rlmodule_rnn.upgrade import r2d2
 from rlmodule_rnn.upgrade.algorithms import algorithm_named, upgrade_algorithm
 from rlmodule_rnn.upgrade.building import refuse_plain_algorithm, settings_for_the_adapter
-from rlmodule_rnn.upgrade.discounts import with_discounts_by_module
 from rlmodule_rnn.upgrade.models import (
     set_specs,
     split_policies,
@@ -95,7 +94,7 @@ def upgrade_config(
     upgraded.policies_to_train = without_scripted(upgraded, upgraded.policies_to_train)
     if isinstance(upgraded, r2d2.R2D2Config):
         r2d2.add_burn_in(upgraded)
-    return with_discounts_by_module(configure(upgraded))
+    return configure(upgraded)
 
 
 def trainable_named(name: Any) -> Any:

@@ -13,13 +13,12 @@ from typing import Any
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
 from ray.rllib.env.env_context import EnvContext
-from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.offline import IOContext, JsonWriter
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
+from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
 from rlmodule_rnn.upgrade.callbacks import RunnerCallbacks
 from rlmodule_rnn.upgrade.envs.adapters import ManyAgents, OneAgent, WholeInfos
 from rlmodule_rnn.upgrade.envs.making import make_env
@@ -88,6 +87,10 @@ class OldRunner:
                 "on_create_policy", policy_id=name, policy=self.worker.policy_map[name]
             )
 
+    def surplus_episode_ended(self, env_index: int) -> None:
+        surplus = self.worker.adapters[env_index].last_metrics
+        self.worker.finished = [one for one in self.worker.finished if one is not surplus]
+
     def env_context(self: Any, vector_index: int) -> EnvContext:
         """Each env had a copy of its own."""
         given = copy.deepcopy(dict(self.config.env_config))
@@ -134,11 +137,11 @@ class OldRunner:
             )
 
 
-class OldEnvRunner(OldRunner, SingleAgentEnvRunner):
+class OldEnvRunner(OldRunner, MendedEnvRunner):
     pass
 
 
-class OldMultiAgentEnvRunner(OldRunner, MultiAgentEnvRunner):
+class OldMultiAgentEnvRunner(OldRunner, MendedMultiAgentEnvRunner):
     pass
 
 

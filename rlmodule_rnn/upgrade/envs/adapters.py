@@ -103,7 +103,8 @@ class EnvAdapter(Forwarding):
         steps = self._hand_out(obs, terminated, truncated, info)
         ends = bool(terminated.get(ALL)), bool(truncated.get(ALL))
         if any(ends):
-            self.worker.finished.append(episode.metrics())
+            self.last_metrics = episode.metrics()
+            self.worker.finished.append(self.last_metrics)
         return steps, ends[0], ends[1]
 
     def _hand_out(

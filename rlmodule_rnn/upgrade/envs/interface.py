@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from rlmodule_rnn.many_agents import has_many_agents
-from rlmodule_rnn.upgrade.mixing import mixed
+from rlmodule_rnn.mixing import mixed
 
 ALL = "__all__"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import gymnasium
 
+from rlmodule_rnn.mixing import mixed
 from rlmodule_rnn.upgrade.envs.interface import Forwarding, as_five, seed_env, split_reset
 from rlmodule_rnn.upgrade.gym.core import Wrapper
-from rlmodule_rnn.upgrade.mixing import mixed
 
 
 class TimeLimit(Wrapper):

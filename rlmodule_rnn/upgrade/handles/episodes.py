@@ -13,7 +13,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.spaces.space_utils import flatten_to_single_ndarray
 
-from rlmodule_rnn.upgrade.mixing import no_member
+from rlmodule_rnn.upgrade.members import no_member
 from rlmodule_rnn.upgrade.versions import is_before
 
 #: What the old stack called the agent of an env that has only one.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from rlmodule_rnn.mixing import mixed
 from rlmodule_rnn.ported.module import PortedModule
-from rlmodule_rnn.upgrade.mixing import mixed
 
 
 class _CalledTheOldWay:

@@ -11,7 +11,7 @@ import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbatch
 
-from rlmodule_rnn.upgrade.mixing import no_member
+from rlmodule_rnn.upgrade.members import no_member
 
 Decisions = tuple[Any, list[Any], dict[str, Any]]
 

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from rlmodule_rnn._ray import running
-from rlmodule_rnn.upgrade.mixing import no_member
+from rlmodule_rnn.upgrade.members import no_member
 
 Function = Callable[..., Any]
 

@@ -20,7 +20,7 @@ from rlmodule_rnn.upgrade.handles.configs import with_old_names
 from rlmodule_rnn.upgrade.handles.episodes import RolloutMetrics
 from rlmodule_rnn.upgrade.handles.module_policy import ModulePolicy
 from rlmodule_rnn.upgrade.handles.policy import as_array
-from rlmodule_rnn.upgrade.mixing import no_member
+from rlmodule_rnn.upgrade.members import no_member
 from rlmodule_rnn.upgrade.scripted import ScriptedModule
 from rlmodule_rnn.upgrade.versions import is_before
 

@@ -1,4 +1,4 @@
-"""Gives single objects old members, where patching their class would reach the whole process."""
+"""Adds behaviour to a class of RLlib's or the user's, which patching would change for everyone."""
 
 from __future__ import annotations
 
@@ -18,7 +18,3 @@ def mixed(mixin: type, base: type, behind: bool = False) -> Any:
     if bases not in _made:
         _made[bases] = type(base.__name__, bases, {"__module__": mixin.__module__})
     return _made[bases]
-
-
-def no_member(owner: str, name: str, new_way: str) -> AttributeError:
-    return AttributeError(f"The old `{owner}.{name}` is not available on the new stack. {new_way}")

@@ -1,0 +1,69 @@
+"""PPO's advantages, standardised over the steps that are trained on.
+
+RLlib adds a bootstrap step to each piece of an episode, and counts those in the mean and the
+spread. Their advantage is about minus their value, so a good critic drowns the real ones.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.connectors.learner import GeneralAdvantageEstimation
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.utils.numpy import convert_to_numpy
+from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets
+from torch import Tensor
+
+#: On a config: `vf_clip_param` limits how far a value moves, as it did before Ray 1.12.
+CLIPS_VALUE_CHANGES = "clips_value_changes"
+
+_READ = (Columns.REWARDS, Columns.TERMINATEDS, Columns.TRUNCATEDS, Columns.LOSS_MASK)
+
+
+def without_padding(columns: Any) -> Tensor:
+    """True at each step of a train batch, bootstrap steps included."""
+    mask = columns[Columns.LOSS_MASK]
+    if mask.ndim == 1:
+        return torch.ones_like(mask, dtype=torch.bool)
+    places = torch.arange(mask.shape[1], device=mask.device)
+    return places < torch.as_tensor(columns[Columns.SEQ_LENS], device=mask.device)[:, None]
+
+
+class EstimateAdvantages(GeneralAdvantageEstimation):
+    """It also reads each module's own `gamma` and `lambda_`, which RLlib ignores."""
+
+    #: The learner's, which changes as modules are added.
+    config: Any = None
+
+    def __call__(self, *, rl_module: Any, batch: Any, **kwargs: Any) -> Any:
+        # In the order of the modules, which may draw random numbers.
+        for name in filter(batch.__contains__, rl_module.keys()):
+            module = rl_module[name].unwrapped()
+            if isinstance(module, ValueFunctionAPI):
+                config = self.config.get_config_for_module(name)
+                batch[name].update(_estimates(module, batch[name], config))
+        return batch
+
+
+def _estimates(module: Any, columns: dict[str, Any], config: Any) -> dict[str, Tensor]:
+    with torch.no_grad():
+        padded = module.compute_values(columns)
+    kept = without_padding(columns).cpu().numpy()
+    values, rewards, terminateds, truncateds, is_trained = (
+        convert_to_numpy(x)[kept] for x in (padded, *(columns[key] for key in _READ))
+    )
+    targets = compute_value_targets(
+        values, rewards, terminateds, truncateds, config.gamma, config.lambda_
+    )
+    gaps = targets - values
+    trained = gaps[is_trained.astype(bool)] if is_trained.any() else gaps
+    both = np.zeros((2, *kept.shape), np.float32)
+    both[:, kept] = is_trained * (gaps - trained.mean()) / max(1e-4, trained.std()), targets
+    advantages, value_targets = torch.from_numpy(both).to(padded.device)
+    found = {Columns.ADVANTAGES: advantages, Columns.VALUE_TARGETS: value_targets}
+    if getattr(config, CLIPS_VALUE_CHANGES, False):
+        found[Columns.VF_PREDS] = padded
+    return found

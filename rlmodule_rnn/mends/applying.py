@@ -1,0 +1,53 @@
+"""Puts the mends on a config."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.impala import IMPALAConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.utils import force_list
+
+from rlmodule_rnn.mends.evaluation import share_statistics
+from rlmodule_rnn.mends.impala import MendedAPPOLearner, MendedIMPALALearner
+from rlmodule_rnn.mends.ppo import MendedPPOLearner
+from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
+from rlmodule_rnn.mixing import mixed
+
+logger = logging.getLogger("rlmodule_rnn")
+
+RUNNERS = (MendedEnvRunner, MendedMultiAgentEnvRunner)
+#: APPO's is a kind of IMPALA's, and so comes first.
+_LEARNERS = (MendedPPOLearner, MendedAPPOLearner, MendedIMPALALearner)
+_DEFAULT_TIMEOUT = AlgorithmConfig().sample_timeout_s
+
+
+def mend(config: Any, has_statistics: bool) -> None:
+    """`has_statistics` says whether a connector in rollouts may gather any."""
+    runner = config.env_runner_cls
+    if runner is None or runner in RUNNERS or runner in (cls.__bases__[-1] for cls in RUNNERS):
+        runner = MendedMultiAgentEnvRunner if config.is_multi_agent else MendedEnvRunner
+    config.env_runners(env_runner_cls=_mended(runner, RUNNERS))
+    if isinstance(config, (PPOConfig, IMPALAConfig)):
+        if (learner := _mended(config.learner_class, _LEARNERS)) is not config.learner_class:
+            config.learners(learner_class=learner)
+
+    if config.sample_timeout_s == _DEFAULT_TIMEOUT:
+        config.sample_timeout_s = None  # A slower fragment would be dropped, every time.
+    if isinstance(config, IMPALAConfig) and config.shuffle_batch_per_epoch:
+        logger.warning("`shuffle_batch_per_epoch` is turned off: V-trace needs steps in order.")
+        config.shuffle_batch_per_epoch = False
+    hooks = force_list(config.callbacks_on_evaluate_start)
+    if has_statistics and share_statistics not in hooks:
+        config.callbacks_on_evaluate_start = [share_statistics, *hooks]
+
+
+def _mended(theirs: Any, choices: tuple[type, ...]) -> Any:
+    """Ours goes between the user's class and RLlib's, so that their `super()` reaches it."""
+    for ours in choices:
+        stock = ours.__bases__[-1]
+        if isinstance(theirs, type) and issubclass(theirs, stock):
+            return ours if theirs is stock else mixed(ours, theirs, behind=True)
+    return theirs

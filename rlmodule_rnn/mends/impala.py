@@ -1,0 +1,91 @@
+"""The learners of IMPALA and APPO, with RLlib's losses on a mended V-trace.
+
+Algorithm checkpoints name these classes by their paths.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from ray.rllib.algorithms.appo.torch.appo_torch_learner import APPOTorchLearner
+from ray.rllib.algorithms.impala.torch.impala_torch_learner import IMPALATorchLearner
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
+from ray.rllib.utils.torch_utils import explained_variance
+from torch import Tensor
+
+from rlmodule_rnn.mends.vtrace import vtrace
+from rlmodule_rnn.ported.module import PortedModule
+
+#: APPO's limit on how much likelier an action may have been in its rollout than under the target.
+_HIGHEST_WEIGHT = 2.0
+
+
+def _policy_and_values(module: Any, batch: Any, fwd_out: Any) -> tuple[Any, Tensor]:
+    policy = module.get_train_action_dist_cls().from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
+    return policy, module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))
+
+
+def _mean(terms: Tensor) -> Tensor:
+    return terms.sum() / max(len(terms), 1)
+
+
+class MendedIMPALALearner(IMPALATorchLearner):
+    def compute_loss_for_module(
+        self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
+    ) -> Tensor:
+        module = self.module[module_id].unwrapped()
+        policy, values = _policy_and_values(module, batch, fwd_out)
+        logp = policy.logp(batch[Columns.ACTIONS])
+        steps, targets, advantages = vtrace(batch, logp, values, config)
+        acting, entropy = -logp[steps] * advantages, policy.entropy()[steps]
+        errors = (values[steps] - targets).square() / 2
+        found = {
+            **dict.fromkeys(("pi_loss", "policy_loss"), acting.sum()),
+            "mean_pi_loss": _mean(acting),
+            "vf_loss": errors.sum(),
+            "mean_vf_loss": _mean(errors),
+            "entropy": _mean(entropy),
+            "vf_explained_var": explained_variance(targets, values[steps]),
+        }
+        self.metrics.log_dict(found, key=module_id, window=1)
+        bonus = self.entropy_coeff_schedulers_per_module[module_id].get_current_value()
+        terms = acting + config.vf_loss_coeff * errors - bonus * entropy
+        # The old loss was a sum, and a port's `grad_clip` was chosen for that.
+        return terms.sum() if isinstance(module, PortedModule) else _mean(terms)
+
+
+class MendedAPPOLearner(APPOTorchLearner):
+    def compute_loss_for_module(
+        self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
+    ) -> Tensor:
+        module, actions = self.module[module_id].unwrapped(), batch[Columns.ACTIONS]
+        policy, values = _policy_and_values(module, batch, fwd_out)
+        logits = module.forward_target(batch)[TARGET_NETWORK_ACTION_DIST_INPUTS].detach()
+        target = module.get_train_action_dist_cls().from_logits(logits)
+        target_logp = target.logp(actions)
+        steps, targets, advantages = vtrace(batch, target_logp, values, config)
+
+        rollout_logp = batch[Columns.ACTION_LOGP][steps]
+        weights = (rollout_logp - target_logp[steps]).exp().clamp(max=_HIGHEST_WEIGHT)
+        ratios = weights * (policy.logp(actions)[steps] - rollout_logp).exp()
+        clipped = ratios.clamp(1 - config.clip_param, 1 + config.clip_param)
+        acting = -_mean(torch.minimum(advantages * ratios, advantages * clipped))
+        error = _mean((values[steps] - targets).square()) / 2
+        entropy = _mean(policy.entropy()[steps])
+        divergence = _mean(target.kl(policy)[steps]) if config.use_kl_loss else 0.0
+        penalty = self.curr_kl_coeffs_per_module[module_id]
+        found = {
+            "policy_loss": acting,
+            "vf_loss": error,
+            "entropy": entropy,
+            "mean_kl_loss": divergence,
+            "curr_kl_coeff": penalty,
+            "mean_IS": _mean(weights),
+            "var_IS": _mean((weights - _mean(weights)).square()),
+            "vf_explained_var": explained_variance(targets, values[steps]),
+        }
+        self.metrics.log_dict(found, key=module_id, window=1)
+        bonus = self.entropy_coeff_schedulers_per_module[module_id].get_current_value()
+        return acting + config.vf_loss_coeff * error - bonus * entropy + penalty * divergence

@@ -1,0 +1,75 @@
+"""PPO's learner, with mended advantages and a KL coefficient that follows the whole update.
+
+Algorithm checkpoints name this class by its path.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+import torch
+from ray.rllib.algorithms.ppo.ppo import LEARNER_RESULTS_KL_KEY
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.connectors.learner import GeneralAdvantageEstimation
+from ray.rllib.core.columns import Columns
+from ray.rllib.utils.torch_utils import explained_variance
+from torch import Tensor
+
+from rlmodule_rnn._ray import running
+from rlmodule_rnn.mends.advantages import CLIPS_VALUE_CHANGES, EstimateAdvantages
+
+
+class MendedPPOLearner(PPOTorchLearner):
+    def build(self) -> None:
+        super().build()
+        #: Each module's KL divergence in each minibatch of this update.
+        self.divergences: dict[Any, list[float]] = defaultdict(list)
+        connectors = getattr(running.learner_connectors(self), "connectors", [])
+        for index, stock in enumerate(connectors):
+            if type(stock) is GeneralAdvantageEstimation:
+                connectors[index] = EstimateAdvantages(gamma=stock.gamma, lambda_=stock.lambda_)
+                connectors[index].config = self.config
+
+    def compute_loss_for_module(
+        self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
+    ) -> Tensor:
+        clips_changes = config.use_critic and getattr(config, CLIPS_VALUE_CHANGES, False)
+        if clips_changes:
+            config = copy.copy(config)
+            vars(config)["use_critic"] = False
+        loss = super().compute_loss_for_module(
+            module_id=module_id, config=config, batch=batch, fwd_out=fwd_out
+        )
+        if config.use_kl_loss:
+            divergence = self.metrics.peek((module_id, LEARNER_RESULTS_KL_KEY))
+            self.divergences[module_id].append(torch.as_tensor(divergence).item())
+        if clips_changes:
+            loss = loss + config.vf_loss_coeff * self._value_loss(module_id, config, batch, fwd_out)
+        return loss
+
+    def _value_loss(self, module_id: Any, config: Any, batch: Any, fwd_out: Any) -> Tensor:
+        """That of the PPO paper's code: the worse of a value, and of one kept near its start."""
+        module, real = self.module[module_id].unwrapped(), batch[Columns.LOSS_MASK]
+        values = module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))[real]
+        start, targets = batch[Columns.VF_PREDS][real], batch[Columns.VALUE_TARGETS][real]
+        near = start + (values - start).clamp(-config.vf_clip_param, config.vf_clip_param)
+        errors = (values - targets).square()
+        loss = torch.maximum(errors, (near - targets).square()).mean()
+        found = {
+            "vf_loss": loss,
+            "vf_loss_unclipped": errors.mean(),
+            "vf_explained_var": explained_variance(targets, values),
+        }
+        self.metrics.log_dict(found, key=module_id, window=1)
+        return loss
+
+    def _update_module_kl_coeff(self, *, module_id: Any, config: Any, kl_loss: float) -> None:
+        # RLlib passes that of the last minibatch. One with no step to train on gives NaN.
+        seen = [x for x in self.divergences.pop(module_id, ()) if not math.isnan(x)]
+        super()._update_module_kl_coeff(
+            module_id=module_id, config=config, kl_loss=fmean(seen) if seen else kl_loss
+        )

@@ -1,0 +1,55 @@
+"""V-trace (Espeholt et al., 2018) on a train batch that has bootstrap steps.
+
+RLlib's takes a bootstrap step for a last step with no reward after it. So each piece of an episode
+that was cut or truncated is trained toward a value of zero at its end.
+"""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import torch
+from ray.rllib.core.columns import Columns
+from torch import Tensor
+
+from rlmodule_rnn.mends.advantages import without_padding
+
+
+class Trace(NamedTuple):
+    #: In the batch's shape, the steps to train on. The others have one entry for each of them.
+    steps: Tensor
+    value_targets: Tensor
+    advantages: Tensor
+
+
+def _at_most(ratios: Tensor, limit: float | None) -> Tensor:
+    return ratios if limit is None else ratios.clamp(max=limit)
+
+
+@torch.no_grad()
+def vtrace(batch: Any, logp: Tensor, values: Tensor, config: Any) -> Trace:
+    """`logp` is that of the batch's actions under the policy to evaluate.
+
+    Steps must be in their order. A trace ends with its row, as it did on the old stack.
+    """
+    kept = without_padding(batch)
+    goes_on = torch.ones_like(kept)
+    goes_on[..., -1] = False
+    counts, ends = batch[Columns.LOSS_MASK][kept].bool(), batch[Columns.TERMINATEDS][kept].bool()
+    counts[-1] &= ends[-1]  # A minibatch may stop short of the value that follows.
+    values, rewards, goes_on = values[kept].float(), batch[Columns.REWARDS][kept], goes_on[kept]
+    ratios = torch.where(counts, (logp - batch[Columns.ACTION_LOGP])[kept].exp(), 0)
+    discounts = config.gamma * ~ends
+    errors = rewards + discounts * values.roll(-1) - values
+    errors = torch.where(counts, errors, 0).float()
+
+    own = _at_most(ratios, config.vtrace_clip_rho_threshold) * errors
+    decays = discounts * ratios.clamp(max=1) * goes_on
+    backwards = zip(own.tolist()[::-1], decays.tolist()[::-1], strict=True)
+    sums = accumulate(backwards, lambda later, step: step[0] + step[1] * later, initial=0.0)
+    gaps = values.new_tensor(list(sums)[::-1])
+    advantages = errors + discounts * goes_on * gaps[1:]
+    advantages *= _at_most(ratios, config.vtrace_clip_pg_rho_threshold)
+    steps = kept.masked_scatter(kept, counts)
+    return Trace(steps, (values + gaps[:-1])[counts], advantages[counts])

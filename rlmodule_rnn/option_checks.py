@@ -1,0 +1,69 @@
+"""Refuses entries of `rl_module(model_config=...)` that no module would act on."""
+
+from __future__ import annotations
+
+import difflib
+import warnings
+from typing import Any
+
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.modules.recurrent import RecurrentModule
+from rlmodule_rnn.options import INSTEAD
+from rlmodule_rnn.ported.configuring import model_config_of
+from rlmodule_rnn.ported.module import PortedModule
+
+
+def _is_a(spec: RLModuleSpec, base: type) -> bool:
+    return bool(spec.module_class) and issubclass(spec.module_class, base)
+
+
+def refuse_ignored_options(config: Any) -> None:
+    specs, shared = _ray.module_specs(config), _ray.changed_model_config(config)
+    library = [spec for spec in specs if _is_a(spec, RecurrentModule)]
+    # A port's model config is its old dict, whose keys are the class's own affair.
+    others = [spec for spec in specs if spec not in library and not _is_a(spec, PortedModule)]
+    asked = [*map(model_config_of, others), {} if library else shared]
+    if any(given.get("normalize_observations") for given in asked):
+        raise ValueError(
+            "`normalize_observations` works only with the library's specs. For another module, "
+            'use `env_runners(observation_filter="MeanStdFilter")`. If your module reads this key '
+            "itself, rename the key."
+        )
+    if not library or len(library) < len(specs):
+        return
+    known = {name for spec in library for name in spec.module_class.options_class.names()}
+    is_extended = any(not spec.module_class.__module__.startswith(__package__) for spec in specs)
+    for name, value in shared.items():
+        if name in known:
+            _refuse_shadowed(name, value, specs)
+        elif "use_" in name and name in INSTEAD:
+            if value:
+                raise ValueError(f"`{name}` has no effect here. Give the spec `{INSTEAD[name]}`.")
+        elif not is_extended and name not in _ray.algorithms_model_config(config):
+            _object_to_unknown(name, known)
+
+
+def _refuse_shadowed(name: str, value: Any, specs: list[RLModuleSpec]) -> None:
+    own = [model_config_of(spec).get(name, value) for spec in specs]
+    if not any(x == value or (isinstance(x, (list, tuple)) and _are_alike(x, value)) for x in own):
+        raise ValueError(
+            f"`{name}` is given in `model_config` and also in the spec, whose {own[0]!r} would "
+            "always win. Remove it from the spec to set or search it in `model_config`."
+        )
+
+
+def _are_alike(sequence: Any, other: Any) -> bool:
+    return isinstance(other, (list, tuple)) and list(sequence) == list(other)
+
+
+def _object_to_unknown(name: str, known: set[str]) -> None:
+    near = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+    if instead := INSTEAD.get(name) or next(iter(near), None):
+        raise ValueError(
+            f"There is no option `{name}` in `model_config`. Did you mean `{instead}`?"
+        )
+    warnings.warn(
+        f"`{name}` in `model_config` is no option of the spec, which ignores it.", stacklevel=4
+    )
