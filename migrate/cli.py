@@ -19,7 +19,7 @@ from typer import Argument, Option
 
 from migrate.codes import RULES, Level
 from migrate.errors import MigrateError
-from migrate.report import Report, progress, shown
+from migrate.report import Report, printable, progress, shown
 
 if TYPE_CHECKING:
     from migrate.verify.settings import Settings
@@ -71,7 +71,7 @@ def _reporting(output: Format, stderr: bool = False) -> Iterator[Report]:
     try:
         yield report
     except (MigrateError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         report.document["error"] = str(error)
         raise typer.Exit(report.close(FAILED)) from None
 
@@ -120,6 +120,10 @@ def port(
     ] = None,
     ignore: Annotated[list[str] | None, Option(metavar="CODES", help="All but these.")] = None,
     exclude: Exclude = None,
+    from_version: Annotated[
+        str | None,
+        Option("--from", metavar="VERSION", help="The Ray that it was written for, such as 1.13."),
+    ] = None,
     show_all: Annotated[
         bool, Option("--all", help="List each finding and file, however many there are.")
     ] = False,
@@ -146,6 +150,7 @@ def port(
     from migrate import output as disk
     from migrate.port import plan_migration
     from migrate.project.discover import checked_path
+    from migrate.project.lock import locked
     from migrate.project.store import apply_changes
 
     with _reporting(output, stderr=diff) as report:
@@ -165,14 +170,15 @@ def port(
             disk.check_destination(paths[0], out := out.resolve())
         enabled = _enabled(select, ignore)
         settings = [_settings(path, env, model_config) for path in paths if then_verify]
-        disk.recover(paths, may_write=writes and not out)
-        migration = plan_migration(paths, exclude or [], enabled, progress)
-
+        in_place = writes and not out
+        with locked(paths if in_place else []):
+            disk.recover(paths, may_write=in_place)
+            migration = plan_migration(paths, exclude or [], enabled, progress, from_version)
+            if in_place:
+                apply_changes(paths, migration.changes)
         if out:
             migration = disk.write_copy(migration, paths[0], out)
-        elif writes:
-            apply_changes(paths, migration.changes)
-        else:
+        elif not writes:
             migration = migration.with_lines_before()
         if diff:
             report.diffs(migration.edits)
@@ -343,8 +349,9 @@ def undo(
 ) -> None:
     """Restore the originals from .migrate/, unless a file was edited since."""
     from migrate import output as disk
+    from migrate.project.lock import locked
 
-    with _reporting(Format.TEXT) as report:
+    with _reporting(Format.TEXT) as report, locked([path.resolve()]):
         restored = disk.undo(path.resolve())
         for file in restored:
             report.line(shown(file), "restored")

@@ -12,7 +12,7 @@ from pathlib import Path
 from migrate.errors import MigrateError
 from migrate.port import Migration
 from migrate.project.discover import is_environment
-from migrate.project.store import FOLDER, apply_changes, stores_around
+from migrate.project.store import FOLDER, apply_changes, digest, stores_around
 
 
 def recover(paths: Sequence[Path], may_write: bool) -> None:
@@ -50,7 +50,10 @@ def write_copy(migration: Migration, source: Path, destination: Path) -> Migrati
         return [replace(item, path=root / item.path.relative_to(source)) for item in inside]
 
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=f"{FOLDER}-") as scratch:
+    prefix = f"{FOLDER}-{digest(os.fsencode(destination.name))[:12]}-"
+    for leftover in destination.parent.glob(f"{prefix}*"):  # Of a run that was killed.
+        shutil.rmtree(leftover)
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=prefix) as scratch:
         copy = Path(scratch, destination.name)
         shutil.copytree(source, copy, symlinks=True, ignore=skipped)
         apply_changes([copy], under(copy, migration.changes))

@@ -28,6 +28,7 @@ from migrate.project.text import decode
 from migrate.rewrite.emitter import why_not_rewritable
 from migrate.rewrite.todos import is_accepted_in, with_todos
 from migrate.scripts.dependencies.files import Dependencies
+from migrate.scripts.old_version import OldVersion, old_version, stated_version
 from migrate.tidy import Tidier
 
 
@@ -37,6 +38,8 @@ class Migration:
     changes: list[Change] = field(default_factory=list)
     classes: list[ClassResult] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    #: Set if scripts were rewritten.
+    written_for: OldVersion | None = None
 
     @property
     def edits(self) -> list[Change]:
@@ -172,22 +175,30 @@ def plan_migration(
     exclude: Sequence[str] = (),
     enabled: Callable[[str], bool] = lambda code: True,
     progress: Progress = lambda items, label: items,
+    from_version: str | None = None,
 ) -> Migration:
     found = discover(paths, exclude)
     while True:
         try:
-            return _plan(found, list(_neighbours(paths)), enabled, progress)
+            return _plan(found, paths, enabled, progress, from_version)
         except FaultyOutput as error:
             found.findings += error.findings
 
 
 def _plan(
-    found: Discovered, neighbours: list[Path], enabled: Callable[[str], bool], progress: Progress
+    found: Discovered,
+    paths: Sequence[Path],
+    enabled: Callable[[str], bool],
+    progress: Progress,
+    from_version: str | None,
 ) -> Migration:
+    dependencies = Dependencies(found.dependency_files)
+    stated = stated_version(from_version, dependencies.ray_version)
     # A file that cannot be rewritten is read like one outside the migrated path.
     left = [finding.path for finding in found.findings if finding.code == codes.FILE_LEFT]
     project = Project(
-        [path for path in found.code if path not in left], dict.fromkeys([*left, *neighbours])
+        [path for path in found.code if path not in left],
+        dict.fromkeys([*left, *_neighbours(paths)]),
     )
     for path in progress(list(project.files), "Reading"):
         project.source(path)
@@ -199,9 +210,9 @@ def _plan(
 
     data_files = list(draft.data_files.values())
     is_old = bool(ports.ported) or any(file.shows_old_stack for file in data_files)
-    dependencies = Dependencies(found.dependency_files)
+    version = old_version(draft.survey, stated, paths)
     scripts, obstacles = rewrite_scripts(
-        draft.survey, enabled, is_old, [f.text for f in data_files], dependencies.ray_version
+        draft.survey, enabled, is_old, [f.text for f in data_files], stated, version
     )
     draft.update(scripts | tidier.tidied(scripts))
     draft.rename_in_data_files(enabled)
@@ -228,6 +239,8 @@ def _plan(
         findings = draft.findings(earlier, enabled)
 
     migration = Migration(len(found.code), findings=findings)
+    if scripts and any(family.is_for_rllib for family in draft.survey.families):
+        migration.written_for = version
     # `verify` needs the legacy version of every file that a port runs, changed or not.
     kept = {source.path for source in imported_sources(project, (c.source for c in ports.ported))}
     for path in sorted(kept | draft.contents.keys()):

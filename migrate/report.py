@@ -6,6 +6,7 @@ import difflib
 import io
 import json
 import os
+import re
 import sys
 import time
 from collections import Counter
@@ -50,7 +51,20 @@ _COLOURS = {
 }
 
 
+#: A terminal acts on these, and cannot print the last ones, which stand for stray bytes.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def shown(path: Path) -> str:
+    """For a line of text, which a name must not end."""
+    return printable(relative(path)).replace("\n", "\\n")
+
+
+def relative(path: Path) -> str:
     cwd = Path.cwd().resolve()
     return os.path.relpath(path, cwd) if path.is_relative_to(cwd) else str(path)
 
@@ -59,8 +73,8 @@ def _place(path: Path, line: int) -> dict[str, Any]:
     """In a notebook, a line is counted from the top of its cell."""
     if path.suffix == ".ipynb" and (notebook := _notebook(path, path.stat().st_mtime_ns)):
         cell, line = notebook.place(line)
-        return {"path": shown(path), "cell": cell, "line": line}
-    return {"path": shown(path), "line": line}
+        return {"path": relative(path), "cell": cell, "line": line}
+    return {"path": relative(path), "line": line}
 
 
 @lru_cache(maxsize=8)
@@ -72,7 +86,7 @@ def _notebook(path: Path, version: int) -> Notebook | None:
 
 
 def _where(path: Path, line: int) -> str:
-    place = _place(path, line)
+    place = _place(path, line) | {"path": shown(path)}
     return ("{path}:cell {cell}:{line}" if "cell" in place else "{path}:{line}").format(**place)
 
 
@@ -98,7 +112,12 @@ def unified_diff(change: Change) -> str:
     def lines(data: bytes) -> list[str]:
         return io.StringIO(data.decode(errors="surrogateescape"), newline="\n").readlines()
 
-    name = shown(change.path)
+    name = relative(change.path)
+    if not name.isprintable():  # As git quotes it.
+        escaped = (
+            chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03o}" for b in os.fsencode(name)
+        )
+        name = f'"{"".join(escaped)}"'
     diff = difflib.unified_diff(lines(change.before), lines(change.after), name, name)
     return "".join(x if x.endswith("\n") else x + "\n\\ No newline at end of file\n" for x in diff)
 
@@ -113,14 +132,16 @@ class Report:
 
     def line(self, text: str = "", status: str = "") -> None:
         label = Text(f"{status:<15}" if status else "", _COLOURS.get(status, "dim"))
-        self.console.print(Text.assemble(label, text))
+        self.console.print(Text.assemble(label, printable(text)))
 
     def detail(self, text: str) -> None:
         self.line(" " * 15 + text)
 
     def diffs(self, changes: Sequence[Change]) -> None:
         self.document["diff"] = "".join(map(unified_diff, changes))
-        if not self.as_json:
+        if not self.as_json and sys.stdout.isatty():
+            print(printable(self.document["diff"].replace("\r\n", "\n")), end="")
+        elif not self.as_json:
             sys.stdout.flush()
             sys.stdout.buffer.write(self.document["diff"].encode(errors="surrogateescape"))
             sys.stdout.flush()
@@ -129,9 +150,11 @@ class Report:
         self.document |= {
             "written": written,
             "files_read": migration.file_count,
-            "changed_files": [shown(change.path) for change in migration.edits],
+            "changed_files": [relative(change.path) for change in migration.edits],
             "classes": [asdict(c) | _place(c.path, c.line) for c in migration.classes],
         }
+        if version := migration.written_for:
+            self.document["written_for"] = asdict(version)
         if not show_all and len(migration.findings) > MOST_FINDINGS_LISTED:
             self.findings(migration.findings, in_brief)
         else:
@@ -140,6 +163,10 @@ class Report:
         counts = Counter(cls.status for cls in migration.classes)
         manual = sum(finding.rule.level is Level.MANUAL for finding in migration.findings)
         self.line()
+        if version and version.evidence != "--from":
+            self.line(
+                f"Assumed Ray {version.number}, from {version.evidence}. If not, pass --from."
+            )
         if not migration.classes:
             self.line(f"No legacy model in {_count(migration.file_count, 'Python file')}.")
         summary = [
@@ -175,7 +202,7 @@ class Report:
             self.line(text, status)
 
     def verdicts(self, verdicts: Sequence[Verdict]) -> None:
-        self.document["verified"] = [{**asdict(v), "path": shown(v.path)} for v in verdicts]
+        self.document["verified"] = [{**asdict(v), "path": relative(v.path)} for v in verdicts]
         for verdict in verdicts:
             self.line(f"{verdict.name}  {shown(verdict.path)}", verdict.status)
             for text in (
@@ -190,7 +217,9 @@ class Report:
         self.line(f"{clean} of {_count(len(verdicts), 'class')} passed.")
 
     def examinations(self, examined: Sequence[Examination], findings: Sequence[Finding]) -> None:
-        self.document["examined"] = [{**asdict(one), "path": shown(one.path)} for one in examined]
+        self.document["examined"] = [
+            {**asdict(one), "path": relative(one.path)} for one in examined
+        ]
         for one in examined:
             self.line(f"{one.name}  {shown(one.path)}  {' '.join(one.codes)}".rstrip(), one.status)
             for text in one.notes:

@@ -18,7 +18,7 @@ def test_rewriting_imports_neither_torch_nor_ray_and_runs_no_user_code(project):
     write(project, {"net.py": "open('ran', 'w')\n" + MODEL})
     loaded = modules_after("import migrate.cli; migrate.cli.main(['.'])")
     assert "libcst" in loaded
-    assert not loaded & {"torch", "ray", "gymnasium", "numpy", "rlmodule_rnn"}
+    assert not loaded & {"torch", "ray", "gymnasium", "numpy"}
     assert not (project / "ran").exists()
 
 

@@ -35,7 +35,7 @@ def test_generated_parts_are_fresh(page):
 @pytest.mark.parametrize(
     ("rules", "names"),
     [
-        (known._TABLE["results"], samples.RESULTS),
+        (known.TABLE["results"], samples.RESULTS),
         (moves._RAY_MOVES, [f"ray.{name}" for name in samples.IMPORTS]),
     ],
     ids=["results", "imports"],

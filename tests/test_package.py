@@ -30,7 +30,7 @@ def test_wheel_has_every_file_of_the_packages_and_no_other(dist):
         (metadata,) = (wheel.read(name) for name in wheel.namelist() if name.endswith("/METADATA"))
     files = [p for name in PACKAGES for p in (ROOT / name).rglob("*") if p.is_file()]
     assert names == {p.relative_to(ROOT).as_posix() for p in files if p.suffix != ".pyc"}
-    assert {"rlmodule_rnn/upgrade/old_settings.toml", "migrate/py.typed"} <= names
+    assert {"rlmodule_rnn/_old_stack/old_settings.toml", "migrate/py.typed"} <= names
     assert email.message_from_bytes(metadata)["License-Expression"] == "MIT"
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from migrate.checkpoint.reading import read_checkpoint
 from migrate.errors import MigrateError
-from migrate.report import Report, shown
+from migrate.report import Report, relative, shown
 from migrate.verify.isolate import run_job
 from rlmodule_rnn.checkpoints.files import MAX_SIZE
 from rlmodule_rnn.checkpoints.policies import OldPolicy
@@ -76,14 +76,14 @@ def convert_checkpoint(request: Request, report: Report) -> bool:
 
     for entry in result["policies"]:
         source = sources[entry["policy"]]
-        entry.update(path=shown(new / entry["policy"]), config_from=source and shown(source))
+        entry.update(path=relative(new / entry["policy"]), config_from=source and relative(source))
         _describe(entry, report)
     for name in skipped:
         report.line(f"{name}  has no weights", "skipped")
     report.document |= {"converted": result["policies"], "skipped": skipped}
     report.line(
-        f"Next: rlmodule_rnn.Agent.from_checkpoint({shown(new)!r}) to act, or "
-        f"rlmodule_rnn.resume(config, {shown(new)!r}) to train."
+        f"Next: rlmodule_rnn.Agent.from_checkpoint({relative(new)!r}) to act, or "
+        f"rlmodule_rnn.resume(config, {relative(new)!r}) to train."
     )
     return not any(entry["problems"] for entry in result["policies"])
 

@@ -123,6 +123,16 @@ class Family:
         return self.finishers == {"upgrade_config"}
 
     @property
+    def needs_old_names(self) -> bool:
+        """Whether some code may set or read a setting in a way that cannot be rewritten."""
+        old = (entry for entry in self.entries if entry.key in known.OLD_KEYS)
+        return self.is_pinned or any(
+            (entry.key_node is None and entry.key in known.RENAMED)
+            or (entry.form is Form.READ and entry.key in (*known.OBSOLETE, *known.ADAPTED))
+            for entry in old
+        )
+
+    @property
     def opts_out(self) -> bool:
         return any(literal(e.value_node) is not True for e in self.writes(*known.SWITCHES))
 

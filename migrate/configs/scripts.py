@@ -26,7 +26,8 @@ from migrate.configs.survey import Survey
 from migrate.port_classes import check_output, loaded
 from migrate.rewrite.emitter import why_not_rewritable
 from migrate.scripts.calls import adapt_calls
-from migrate.scripts.need import has_old_calls, needs_adapter, written_for
+from migrate.scripts.need import has_old_calls, needs_adapter
+from migrate.scripts.old_version import OldVersion
 
 
 def rewrite_scripts(
@@ -34,20 +35,21 @@ def rewrite_scripts(
     enabled: Callable[[str], bool],
     is_old: bool,
     others: list[str],
-    pinned: Version | None,
+    stated: OldVersion | None,
+    written_for: OldVersion,
 ) -> tuple[dict[Path, bytes], list[Finding]]:
     """`is_old` says that there are signs of the old stack outside the scripts."""
     project, trace = survey.models.project, survey.trace
     scripts = Scripts(project)
-    is_surely_old = bool(survey.scripts) and has_old_calls(survey, pinned)
+    is_surely_old = bool(survey.scripts) and has_old_calls(survey, stated)
     is_old = is_old or is_surely_old or survey.shows_old_stack
     version = None
     was_migrated = any(family.is_upgraded for family in survey.families) or (
         survey.classes.has_ports and not survey.has_new_configs
     )
     if (is_old or was_migrated) and enabled(codes.ADAPTER) and enabled(codes.CONFIG):
-        if needs_adapter(survey, others):
-            version = written_for(survey, pinned)
+        if needs_adapter(survey, others, written_for.number):
+            version = written_for.number
     rewriter = ConfigRewriter(trace, survey.classes, scripts, is_old, is_surely_old, version)
     if enabled(codes.CONFIG):
 

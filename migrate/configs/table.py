@@ -3,53 +3,53 @@
 from __future__ import annotations
 
 import re
-import sys
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from rlmodule_rnn._old_stack.results import (
+    is_gone_result,
+    is_old_result,
+    is_reported_by_adapter,
+    new_result_key,
+)
+from rlmodule_rnn._old_stack.table import (
+    ADAPTED,
+    NEED_CONFIGURE,
+    OBSOLETE,
+    OLD_KEYS,
+    RENAMED,
+    RENAMED_METHODS,
+    SCHEDULES,
+    SWITCHES,
+    TABLE,
+    TRAIN_PORTS,
+    TRANSLATED,
+    UNSUPPORTED,
+)
 
+#: What the codemod reads here of the table that it shares with the library.
+__all__ = [
+    "ADAPTED",
+    "NEED_CONFIGURE",
+    "OBSOLETE",
+    "RENAMED",
+    "RENAMED_METHODS",
+    "SCHEDULES",
+    "TRAIN_PORTS",
+    "TRANSLATED",
+    "is_gone_result",
+    "is_old_result",
+    "is_reported_by_adapter",
+    "new_result_key",
+]
 
-def _shared_table() -> dict[str, Any]:
-    """The run-time library's table, read as a file because importing that package loads Ray."""
-    spec = find_spec("rlmodule_rnn")
-    assert spec is not None
-    assert spec.origin is not None
-    path = Path(spec.origin).parent / "upgrade" / "old_settings.toml"
-    return tomllib.loads(path.read_text("utf-8"))
-
-
-_TABLE = _shared_table()
-RENAMED: dict[str, str] = _TABLE["renamed"]
-SCHEDULES: dict[str, str] = _TABLE["schedules"]
-UNSUPPORTED: dict[str, dict[str, Any]] = _TABLE["unsupported"]
-OBSOLETE = frozenset(_TABLE["obsolete"])
-TRAIN_PORTS = frozenset(_TABLE["train_ports"])
 #: The algorithms that put Q heads on a model.
 Q_LEARNING = frozenset({"DQN", "R2D2"})
-SHARED_BY_MODULES = frozenset(_TABLE["shared_by_modules"])
-
-DISCOUNTS_PER_MODULE: dict[str, list[str]] = _TABLE["discounts_per_module"]
-HOOKS_NEVER_CALLED: dict[str, str] = _TABLE["hooks_never_called"]
-EXAMPLE_ENVS = tuple(_TABLE["example_envs"])
-
-SWITCHES = frozenset({"enable_rl_module_and_learner", "enable_env_runner_and_connector_v2"})
+SHARED_BY_MODULES = frozenset(TABLE["shared_by_modules"])
+DISCOUNTS_PER_MODULE: dict[str, list[str]] = TABLE["discounts_per_module"]
+HOOKS_NEVER_CALLED: dict[str, str] = TABLE["hooks_never_called"]
+EXAMPLE_ENVS = tuple(TABLE["example_envs"])
 #: Set on the config, from where the old stack copied them into the `model` dict.
 MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
-#: The new stack accepts these, and only `configure` gives them an effect.
-NEED_CONFIGURE = {"observation_filter": ("NoFilter",), "clip_rewards": (None, False)}
-#: `upgrade_config` gives these their old effect.
-TRANSLATED = (*RENAMED, *SCHEDULES, "model", "num_gpus", "vf_share_layers")
-#: A config that has one of these was written for the old stack.
-OLD_KEYS = frozenset(
-    {*TRANSLATED, *OBSOLETE, "multiagent"}
-    | {key for key, entry in UNSUPPORTED.items() if "only" not in entry}
-) - {"render_env", "input", "optimizer"}
 #: A config that has one of these was written for the new one.
 NEW_KEYS = frozenset(
     "rl_module_spec _rl_module_spec model_config model_config_dict env_to_module_connector "
@@ -93,7 +93,6 @@ REJECTED_KEYWORDS = frozenset(
     "record_env replay_mode "
     "soft_horizon target_update_frequency vtrace_drop_last_ts".split()
 )
-RENAMED_METHODS = {"rollouts": "env_runners", "exploration": "env_runners"}
 #: Each builder method, with the settings that it takes by position.
 BUILDER_METHODS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(
@@ -174,78 +173,3 @@ def removal_message(algorithm: str) -> str:
 
 def no_ports_message(algorithm: str) -> str:
     return f"{algorithm} cannot train a ported class" + f"; use {_SAC_SPEC}" * (algorithm == "SAC")
-
-
-def unsupported(key: str, algorithms: frozenset[str]) -> dict[str, Any] | None:
-    entry = UNSUPPORTED.get(key)
-    algorithms = algorithms | {"PPO"} if "PG" in algorithms else algorithms
-    if not entry or ("only" in entry and algorithms.isdisjoint(entry["only"])):
-        return None
-    return None if is_translated(key, algorithms) else entry
-
-
-def is_never_read(entry: dict[str, Any], algorithms: frozenset[str]) -> bool:
-    return algorithms <= set(entry.get("ignored_by", ()))
-
-
-def is_harmless(entry: dict[str, Any], value: object) -> bool:
-    return value is None or value in entry.get("harmless", ())
-
-
-def is_translated(key: str, algorithms: frozenset[str]) -> bool:
-    """Whether `upgrade_config` converts the setting. It checks an unknown algorithm itself."""
-    translated = UNSUPPORTED.get(key, {}).get("translated", ())
-    return bool(translated) and not algorithms.isdisjoint({"?", *translated})
-
-
-def beyond_limits(key: str, value: object, algorithms: frozenset[str]) -> str | None:
-    """The message for what `upgrade_config` refuses in a setting that it converts."""
-    entry = UNSUPPORTED[key]
-    if algorithms.isdisjoint(entry["translated"]) and is_harmless(entry, value):
-        return None
-    pairs = [(value, entry.get("limits", {}))]
-    for given, limits in pairs:
-        for name, found in given.items() if isinstance(given, dict) else ():
-            allowed = limits.get(name)
-            if isinstance(allowed, dict):
-                pairs.append((found, allowed))
-            elif allowed and isinstance(found, (str, float)) and "Episode" not in str(found):
-                if (found.rpartition(".")[2] if isinstance(found, str) else found) not in allowed:
-                    return f"{key}: there is no `{name}={found!r}`. {entry['advice']}"
-    return None
-
-
-def needs_upgrade(key: str, value: object, algorithms: frozenset[str]) -> bool:
-    """Whether a converted setting is in a form that only the old stack took."""
-    if not is_translated(key, algorithms) or is_harmless(UNSUPPORTED[key], value):
-        return False
-    if key != "replay_buffer_config":
-        return True
-    buffer = value if isinstance(value, dict) else {}
-    old_keys = {*_TABLE["old_buffer_keys"], "prioritized_replay_alpha", "prioritized_replay_beta"}
-    kind = buffer.get("type")
-    return (isinstance(kind, str) and "Episode" not in kind) or not old_keys.isdisjoint(buffer)
-
-
-@cache
-def new_result_key(old: str) -> str:
-    key = old.removeprefix("evaluation/")
-    prefix = old.removesuffix(key)
-    for pattern, replacement in _TABLE["results"]:
-        key = re.sub(pattern, replacement, key)
-    return prefix + key
-
-
-def is_gone_result(key: str) -> bool:
-    new = new_result_key(key).removeprefix("evaluation/")
-    return re.match(_TABLE["results_gone"], new) is not None
-
-
-def is_reported_by_adapter(key: str) -> bool:
-    own = key.removeprefix("evaluation/")
-    return not is_gone_result(key) or re.match(_TABLE["results_adapted"], own) is not None
-
-
-def is_old_result(key: str) -> bool:
-    """For a key of unknown origin, so a word as plain as "info" does not count."""
-    return key not in ("info", "counters") and (new_result_key(key) != key or is_gone_result(key))

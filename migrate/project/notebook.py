@@ -52,20 +52,23 @@ class Notebook:
         for (number, (start, _)), cell in zip(
             _members(text, cells[0]), content["cells"], strict=True
         ):
-            if isinstance(cell, dict) and cell.get("cell_type") == "code" and cell.get("source"):
+            kind = cell.get("cell_type") if isinstance(cell, dict) else "raw"
+            if kind not in ("markdown", "raw") and cell.get("source"):
                 span = dict(_members(text, start))["source"]
-                self._add(int(number) + 1, span, "".join(map(str, cell["source"])))
+                self._add(int(number) + 1, span, "".join(map(str, cell["source"])), kind)
         self.script = "".join(
             _MARK.format(number) + (cell.code or "") + "\n" for number, cell in self._cells.items()
         )
 
-    def _add(self, number: int, span: tuple[int, int], text: str) -> None:
+    def _add(self, number: int, span: tuple[int, int], text: str, kind: object) -> None:
         newline, text = "\r\n" if "\r\n" in text else "\n", text.replace("\r\n", "\n")
         header = match[0] if (match := _HEADER.match(text)) else ""
         known = len(self._magics)
         is_other_language = not header and text.lstrip().startswith("%%")
-        code = None if is_other_language else self._masked(text[len(header) :])
-        if code is None:
+        code = None if is_other_language or kind != "code" else self._masked(text[len(header) :])
+        if kind != "code":
+            self.left_out.append((number, f"a cell of the unknown type {kind!r}", text))
+        elif code is None:
             self.left_out.append((number, "a cell that is not valid Python", text))
         else:
             self.left_out += [(number, "a magic", magic) for magic in self._magics[known:]]

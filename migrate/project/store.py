@@ -1,7 +1,8 @@
 """`.migrate/`: the originals of everything that was rewritten, and atomic writes.
 
     manifest.json              {"format": 1, "pending": [...], "files": {path: [revision, ...]}}
-    originals/<path>.<hash>    a file's bytes before a run
+    originals/<path>.<hash>    a file's bytes before a run; a name that is too long is cut short
+    lock                       there while a command writes
 
 Originals and manifest are written before any source file. `pending` lists the files of a run
 until it has written them all, so that the next command can take back half a run.
@@ -17,13 +18,16 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from migrate.errors import MigrateError
 from migrate.project.discover import is_environment
 
 FOLDER = ".migrate"
 FORMAT = 1
+#: What `write_atomically` names its files.
+TEMPORARY = f"{FOLDER}-????????.tmp"
+_LONGEST_NAME = 255
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ def _digest_on_disk(path: Path) -> str | None:
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace the file in one step, keeping its permissions and, where allowed, its owner."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".migrate-", suffix=".tmp")
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=f"{FOLDER}-", suffix=".tmp")
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(data)
@@ -118,7 +122,11 @@ class Store:
 
     def _original_path(self, name: str, revision: Revision) -> Path:
         # Not ending in .py, so that linters and test runners pass over it.
-        return self.folder / "originals" / f"{PurePosixPath(name)}.{revision.before[:12]}"
+        path, ending = self.folder / "originals" / name, f".{revision.before[:12]}"
+        stem = path.name
+        while len(os.fsencode(stem + ending)) > _LONGEST_NAME:
+            stem = stem[:-1]
+        return path.with_name(stem + ending)
 
     def original(self, name: str, revision: Revision) -> bytes:
         path = self._original_path(name, revision)
@@ -197,15 +205,17 @@ def _has_store(folder: Path) -> bool:
     return os.path.isfile(folder / FOLDER / "manifest.json")
 
 
-def stores_around(path: Path) -> Iterator[Store]:
-    """Every store that may hold files of `path`: above it, in it, and below it."""
-    yield from (Store(folder) for folder in reversed(path.parents) if _has_store(folder))
+def folders_under(path: Path) -> Iterator[Path]:
     for folder, children, _ in os.walk(path):
-        if _has_store(Path(folder)):
-            yield Store(Path(folder))
+        yield Path(folder)
         children[:] = sorted(
             name for name in children if name[0] != "." and not is_environment(Path(folder, name))
         )
+
+
+def stores_around(path: Path) -> Iterator[Store]:
+    """Every store that may hold files of `path`: above it, in it, and below it."""
+    return map(Store, filter(_has_store, (*reversed(path.parents), *folders_under(path))))
 
 
 def apply_changes(paths: Sequence[Path], changes: Sequence[Change]) -> None:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-from packaging.version import Version
-
 from migrate import codes
 from migrate.analysis.import_plan import imports_gym
 from migrate.analysis.reach import imported_sources
@@ -18,7 +16,9 @@ from migrate.configs.survey import Survey
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import Class, External, Function, Kind, Table, only
 from migrate.scripts.calls import has_hidden_options
-from migrate.scripts.envs import OLD_GYM, is_of_gyms_time
+from migrate.scripts.envs import OLD_GYM
+from migrate.scripts.old_version import OldVersion
+from rlmodule_rnn._old_stack.defaults import old_defaults
 
 #: Only code for the old stack gets these.
 _TELLING = {
@@ -31,23 +31,20 @@ _COVERED = {*_TELLING, codes.UNLISTED_AGENTS, codes.HOOK_NEVER_CALLED}
 _OTHER_ENVS = re.compile(
     rf"MultiAgentEnv|PettingZooEnv|make_multi_agent|multi_agent import|{OLD_GYM}"
 )
-_ADAPTED = [key for key, entry in known.UNSUPPORTED.items() if entry.get("adapted")]
-#: The first Ray whose default was the new stack.
-_NEW_BY_DEFAULT = Version("2.40")
 
 
 def _codes(survey: Survey) -> set[str]:
     return {finding.code for check in (api.check, configs.check) for finding in check(survey)}
 
 
-def has_old_calls(survey: Survey, pinned: Version | None) -> bool:
+def has_old_calls(survey: Survey, stated: OldVersion | None) -> bool:
     """Whether code beside the configs, or a pin, shows that they are for the old stack."""
     if any(family.is_for_new_stack for family in survey.families):
         return False
-    return pinned < _NEW_BY_DEFAULT if pinned else not _TELLING.isdisjoint(_codes(survey))
+    return stated.had_old_stack_by_default if stated else not _TELLING.isdisjoint(_codes(survey))
 
 
-def needs_adapter(survey: Survey, data_texts: list[str]) -> bool:
+def needs_adapter(survey: Survey, data_texts: list[str], version: str) -> bool:
     """False only where RLlib's own algorithms are seen to do all that the code asks."""
     trace, project = survey.trace, survey.models.project
     used = imported_sources(project, survey.scripts)
@@ -58,12 +55,17 @@ def needs_adapter(survey: Survey, data_texts: list[str]) -> bool:
         for r in project.references(s)
     )
     stand_ins = (stand_in(name, False) for name in names)
-    in_files = re.compile(rf"""\b({"|".join(_ADAPTED)}|PG|custom_metrics)\b""")
+    algorithms = {name for f in survey.families if f.is_for_rllib for name in f.algorithms}
+    in_files = re.compile(rf"""\b({"|".join(known.ADAPTED)}|PG|custom_metrics)\b""")
     return bool(used) and (
         survey.is_adapted
+        or any(old_defaults(name, version) != old_defaults(name, "") for name in algorithms)
         or not _COVERED.isdisjoint(_codes(survey))
         or any(api.restores(survey))
-        or any(family.writes(*_ADAPTED, "custom_evaluation_function") for family in survey.families)
+        or any(
+            family.writes(*known.ADAPTED, "custom_evaluation_function")
+            for family in survey.families
+        )
         or any("PG" in family.algorithms for family in survey.families)
         or any(only(Class, p.slots[0]) for family in survey.families for p in family.policies)
         or any(known.is_gone_result(key) or "policy_reward" in key for key in keys)
@@ -93,19 +95,3 @@ def _is_plain_env(survey: Survey, creators: tuple[object, ...]) -> bool:
         if not bases or any(base.name != "gymnasium.Env" for base in bases):
             return False
     return True
-
-
-def written_for(survey: Survey, pinned: Version | None) -> str:
-    """By an earlier run, by the pin, or else the last Ray that had what the code uses."""
-    text = "\n".join(source.text for source in survey.scripts)
-    if earlier := re.search(r"""written_for=["']([\d.]+)""", text):
-        return earlier[1]
-    if pinned:
-        return f"{pinned.major}.{pinned.minor}"
-    if "ray.rllib.agents" in text or re.search(r"checkpoint-(\d|\{|%|[\"'])", text):
-        return "1.13"
-    if is_of_gyms_time(survey.models.project):
-        return "2.2"
-    if re.search(r"""\.(env_runners|api_stack)\(|["']env_runners\b|_old_api_stack""", text):
-        return "2.39"
-    return "2.9" if re.search(r"\.checkpoint\.path|\btrain\.(report|RunConfig)", text) else "2"

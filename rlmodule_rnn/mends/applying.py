@@ -21,7 +21,7 @@ logger = logging.getLogger("rlmodule_rnn")
 RUNNERS = (MendedEnvRunner, MendedMultiAgentEnvRunner)
 #: APPO's is a kind of IMPALA's, and so comes first.
 _LEARNERS = (MendedPPOLearner, MendedAPPOLearner, MendedIMPALALearner)
-_DEFAULT_TIMEOUT = AlgorithmConfig().sample_timeout_s
+_DEFAULTS = AlgorithmConfig()
 
 
 def mend(config: Any, has_statistics: bool) -> None:
@@ -34,8 +34,10 @@ def mend(config: Any, has_statistics: bool) -> None:
         if (learner := _mended(config.learner_class, _LEARNERS)) is not config.learner_class:
             config.learners(learner_class=learner)
 
-    if config.sample_timeout_s == _DEFAULT_TIMEOUT:
+    if config.sample_timeout_s == _DEFAULTS.sample_timeout_s:
         config.sample_timeout_s = None  # A slower fragment would be dropped, every time.
+    if config.evaluation_sample_timeout_s == _DEFAULTS.evaluation_sample_timeout_s:
+        config.evaluation_sample_timeout_s = 180.0  # As on the old stack.
     if isinstance(config, IMPALAConfig) and config.shuffle_batch_per_epoch:
         logger.warning("`shuffle_batch_per_epoch` is turned off: V-trace needs steps in order.")
         config.shuffle_batch_per_epoch = False

@@ -17,6 +17,7 @@ from rlmodule_rnn.upgrade.config import upgrade_config
 from rlmodule_rnn.upgrade.envs.tasks import TaskSettableEnv
 from rlmodule_rnn.upgrade.experiments import upgrade_experiments, upgrade_run
 from rlmodule_rnn.upgrade.handles.policy import Policy
+from rlmodule_rnn.upgrade.old_names import old_config
 from rlmodule_rnn.upgrade.policy_gradient import PG, PGConfig
 from rlmodule_rnn.upgrade.r2d2 import R2D2, R2D2Config
 from rlmodule_rnn.upgrade.results import collect_episodes, collect_metrics, summarize_episodes
@@ -42,6 +43,7 @@ __all__ = [
     "TaskSettableEnv",
     "collect_episodes",
     "collect_metrics",
+    "old_config",
     "summarize_episodes",
     "upgrade_algorithm",
     "upgrade_config",

@@ -28,6 +28,7 @@ from rlmodule_rnn.upgrade.handles.worker_sets import WorkerSet
 from rlmodule_rnn.upgrade.loggers import logger_for
 from rlmodule_rnn.upgrade.models import shared_model
 from rlmodule_rnn.upgrade.saving.methods import OldSaving
+from rlmodule_rnn.upgrade.schedules import count_schedules_in_agent_steps
 from rlmodule_rnn.upgrade.table import setting
 from rlmodule_rnn.upgrade.versions import WRITTEN_FOR
 
@@ -95,6 +96,7 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
     def _when_built(self, **kwargs: Any) -> None:
         if worker := getattr(self.env_runner_group and self.env_runner, "worker", None):
             self._link = worker.learners = LearnerLink(self)
+        count_schedules_in_agent_steps(self)
         self.config = with_old_names(self.config, shared_model(self.config))
 
     def after_restoring(self) -> None:

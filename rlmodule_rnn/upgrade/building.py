@@ -9,6 +9,7 @@ from typing import Any
 from ray.rllib.policy.policy import PolicySpec
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._old_stack.table import ADAPTED
 from rlmodule_rnn.configure import configure
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
 from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
@@ -16,7 +17,7 @@ from rlmodule_rnn.mixing import mixed
 from rlmodule_rnn.upgrade.envs.making import makes_many_agents
 from rlmodule_rnn.upgrade.envs.spaces import DECLARED
 from rlmodule_rnn.upgrade.runners import JSON_OUTPUT, OLD_RUNNERS
-from rlmodule_rnn.upgrade.table import TABLE, setting
+from rlmodule_rnn.upgrade.table import setting
 
 _FAST = (FastEnvRunner, FastMultiAgentEnvRunner)
 
@@ -50,8 +51,7 @@ class OldEvaluation:
 
 def settings_for_the_adapter(config: Any) -> list[str]:
     """Those that are set, and that RLlib by itself would ignore."""
-    keys = (key for key, entry in TABLE["unsupported"].items() if entry.get("adapted"))
-    return [key for key in (*keys, JSON_OUTPUT) if setting(config, key)]
+    return [key for key in (*ADAPTED, JSON_OUTPUT) if setting(config, key)]
 
 
 def refuse_plain_algorithm(*, algorithm: Any, **kwargs: Any) -> None:

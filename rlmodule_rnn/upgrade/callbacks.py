@@ -10,8 +10,8 @@ from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
+from rlmodule_rnn._old_stack.table import TABLE
 from rlmodule_rnn.upgrade.handles.batches import Samples
-from rlmodule_rnn.upgrade.table import TABLE
 
 _OF_EPISODES = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
 #: The old hooks that a new one also calls.

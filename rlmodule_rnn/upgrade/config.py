@@ -11,24 +11,32 @@ from ray.rllib.utils import force_list
 from ray.tune.registry import get_trainable_cls
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._old_stack.defaults import checked_version
+from rlmodule_rnn._old_stack.table import ATTRIBUTES, SWITCHES, TABLE, same
 from rlmodule_rnn.configure import configure
 from rlmodule_rnn.ported.defaults import copy_containers
 from rlmodule_rnn.upgrade import r2d2
 from rlmodule_rnn.upgrade.algorithms import algorithm_named, upgrade_algorithm
 from rlmodule_rnn.upgrade.building import refuse_plain_algorithm, settings_for_the_adapter
+from rlmodule_rnn.upgrade.defaults import (
+    DEFAULTS_OF,
+    apply_old_defaults,
+    keep_old_meanings,
+    stock_config,
+)
 from rlmodule_rnn.upgrade.models import (
     set_specs,
     split_policies,
     take_model,
     without_scripted,
 )
+from rlmodule_rnn.upgrade.old_names import plain_copy
 from rlmodule_rnn.upgrade.q_learning import keep_old_exploration
 from rlmodule_rnn.upgrade.runners import JSON_OUTPUT
-from rlmodule_rnn.upgrade.settings import translated
-from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, family_of, has_search, same
-from rlmodule_rnn.upgrade.versions import WRITTEN_FOR, checked_version
+from rlmodule_rnn.upgrade.settings import is_dump, translated
+from rlmodule_rnn.upgrade.table import family_of, has_search
+from rlmodule_rnn.upgrade.versions import WRITTEN_FOR
 
-_SWITCHES = ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
 _OLD_ATTRIBUTES = (
     *TABLE["renamed"],
     *TABLE["schedules"],
@@ -50,25 +58,33 @@ def upgrade_config(
     Old names are translated, `model` becomes a spec, and `configure` is applied. A setting with no
     equivalent raises an error. A dict needs its `algorithm`, by class or by name. `config` itself
     is not changed, and Tune's search spaces in it are kept. `written_for` is the version of Ray
-    that the code ran on, such as "1.13", for the few things that differed between versions.
+    that the code ran on, such as "1.13". A setting that is not given gets its old default. So
+    does one that an object holds at the new default, unless the object is from `old_config`.
     """
-    if isinstance(config, AlgorithmConfig):
-        upgraded, given = _take_apart(config)
-    elif isinstance(config, Mapping):
-        upgraded, given = _default_config(algorithm), copy_containers(dict(config))
-    else:
+    if not isinstance(config, (AlgorithmConfig, Mapping)):
         raise TypeError(f"`upgrade_config` takes a dict or an AlgorithmConfig, not {config!r}.")
+    is_object = isinstance(config, AlgorithmConfig)
+    upgraded = plain_copy(config if is_object else _default_config(algorithm))
+    own = {} if is_object else copy_containers(dict(config))
+    earlier = vars(upgraded) | own
+    version = checked_version(written_for) or earlier.get(WRITTEN_FOR, earlier.get(DEFAULTS_OF, ""))
     _refuse_custom_policy(upgraded.algo_class)
-    name, defaults = family_of(upgraded), type(upgraded)()
+    name, defaults = family_of(upgraded), stock_config(upgraded)
+    if DEFAULTS_OF not in own and WRITTEN_FOR not in own:
+        changed = apply_old_defaults(upgraded, version, is_fresh=not (is_object or is_dump(own)))
+        for key in changed.keys() & own.keys() if is_dump(own) else ():
+            own[key] = changed[key] if same(own[key], vars(defaults).get(key)) else own[key]
+    inherited = _take_old_attributes(upgraded, defaults)
+    given = inherited | own
+    if isinstance(own.get("model"), dict) and _ray.search_choices(own["model"]) is None:
+        given["model"] = inherited.get("model", {}) | own["model"]
     settings = translated(given, name, defaults)
-    model, gpus = take_model(settings, defaults.model), settings.pop("num_gpus", None)
-    settings |= dict.fromkeys(_SWITCHES, True) | {"framework": "torch"}
+    model, gpus = take_model(settings, defaults.model), settings.pop("num_gpus", defaults.num_gpus)
+    settings |= dict.fromkeys(SWITCHES, True) | {"framework": "torch"}
     upgraded.update_from_dict(settings)
-    setattr(
-        upgraded, WRITTEN_FOR, checked_version(written_for) or getattr(upgraded, WRITTEN_FOR, "")
-    )
+    setattr(upgraded, WRITTEN_FOR, version)
     upgraded.algo_class = upgrade_algorithm(upgraded.algo_class)
-    if upgraded.output and written_for:
+    if upgraded.output and version:
         # RLlib now records one agent only, in another format and through a runner of its own.
         setattr(upgraded, JSON_OUTPUT, upgraded.output)
         upgraded.output = None
@@ -76,7 +92,7 @@ def upgrade_config(
     _assign_gpus(upgraded, gpus, is_default=same(gpus, defaults.num_gpus))
     keep_old_exploration(upgraded)
 
-    own_models = split_policies(upgraded, name, model)
+    own_models = split_policies(upgraded, name, model, given)
     has_model = bool(model) or any(own_models.values())
     if _ray.module_specs(upgraded) or _ray.explicit_model_config(upgraded):
         if has_model:
@@ -91,6 +107,7 @@ def upgrade_config(
             "network with `rl_module(model_config=DefaultModelConfig(...))` or, for SAC with "
             "memory or masks, with `recurrent_sac_spec`, and remove `model`."
         )
+    keep_old_meanings(upgraded)
     upgraded.policies_to_train = without_scripted(upgraded, upgraded.policies_to_train)
     if isinstance(upgraded, r2d2.R2D2Config):
         r2d2.add_burn_in(upgraded)
@@ -110,19 +127,20 @@ def _guard_adapted_settings(config: AlgorithmConfig) -> None:
         config.callbacks_on_algorithm_init = [*hooks, refuse_plain_algorithm]
 
 
-def _take_apart(config: AlgorithmConfig) -> tuple[AlgorithmConfig, dict[str, Any]]:
-    """A copy with its old attributes reset, and what they held."""
-    copy, defaults = config.copy(copy_frozen=False), vars(type(config)())
-    attributes, given = vars(copy), {}
+def _take_old_attributes(config: AlgorithmConfig, defaults: AlgorithmConfig) -> dict[str, Any]:
+    """Resets them, and returns those that had been changed."""
+    attributes, initial, given = vars(config), vars(defaults), {}
     for key in _OLD_ATTRIBUTES:
         if key in attributes:
-            given[key] = attributes.pop(key)
-            if key in defaults:
-                attributes[key] = defaults[key]
+            value = attributes.pop(key)
+            if key in initial:
+                attributes[key] = copy_containers(initial[key])
+            if key not in initial or not same(value, initial[key]):
+                given[key] = value
     for key in ("lr", "entropy_coeff", "input_"):
         if key in attributes:
             given.setdefault(key.rstrip("_"), attributes[key])
-    return copy, given
+    return given
 
 
 def _default_config(algorithm: Any) -> AlgorithmConfig:

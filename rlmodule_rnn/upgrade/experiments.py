@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import inspect
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 
+from rlmodule_rnn._old_stack import results
 from rlmodule_rnn.upgrade.algorithms import upgrade_algorithm
 from rlmodule_rnn.upgrade.config import trainable_named, upgrade_config
-from rlmodule_rnn.upgrade.table import TABLE
 
 _CHECKPOINT_OPTIONS = {
     "checkpoint_at_end": "checkpoint_at_end",
@@ -80,15 +79,11 @@ def _upgraded(experiment: dict[str, Any], written_for: str) -> dict[str, Any]:
 
 
 def _result_key(old: str) -> str:
-    key = old.removeprefix("evaluation/")
-    if re.match(TABLE["results_adapted"], key):
+    if results.keeps_its_name_under_adapter(old):
         return old
-    prefix = old.removesuffix(key)
-    for pattern, replacement in TABLE["results"]:
-        key = re.sub(pattern, replacement, key)
-    if re.match(TABLE["results_gone"], key):
+    if results.is_gone_result(old):
         raise ValueError(
             f"The new stack does not report {old!r}, so a condition on it would never be met. "
             "Choose a key that `algo.train()` returns."
         )
-    return prefix + key
+    return results.new_result_key(old)

@@ -11,6 +11,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
+from rlmodule_rnn._old_stack.table import ATTRIBUTES, TABLE, same
 from rlmodule_rnn._ray import explicit_spec, search_choices
 from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
@@ -21,14 +22,7 @@ from rlmodule_rnn.upgrade.scripted import (
     scripted_spec,
 )
 from rlmodule_rnn.upgrade.settings import translated
-from rlmodule_rnn.upgrade.table import (
-    ATTRIBUTES,
-    TABLE,
-    family_of,
-    for_each_choice,
-    has_search,
-    same,
-)
+from rlmodule_rnn.upgrade.table import family_of, for_each_choice, has_search
 
 Model = dict[str, Any]
 #: A policy's own model, or the spec of a scripted one.
@@ -50,8 +44,13 @@ def take_model(settings: dict[str, Any], defaults: Mapping[str, Any]) -> Any:
     return for_each_choice(settings.pop("model", None), "model", chosen)
 
 
-def split_policies(config: AlgorithmConfig, algorithm: str, shared: Any) -> dict[str, Own]:
-    """Move each policy's settings to where the new stack reads them, and return their models."""
+def split_policies(
+    config: AlgorithmConfig, algorithm: str, shared: Any, old: Mapping[str, Any]
+) -> dict[str, Own]:
+    """Move each policy's settings to where the new stack reads them, and return their models.
+
+    `old` has the config's settings as they were given.
+    """
     if not isinstance(config.policies, dict):
         config.multi_agent(policies=config.policies)
     models: dict[str, Own] = {}
@@ -66,7 +65,7 @@ def split_policies(config: AlgorithmConfig, algorithm: str, shared: Any) -> dict
             models[name] = scripted_spec(spec.policy_class, own or {}, inherited)
             continue
         refuse_custom_policy(name, spec.policy_class)
-        settings = by_policy[name] = translated(own or {}, algorithm, config)
+        settings = by_policy[name] = translated(_with_schedules(own or {}, old), algorithm, config)
         models[name] = take_model(settings, inherited)
         if has_search(models[name]):
             raise ValueError(
@@ -80,6 +79,15 @@ def split_policies(config: AlgorithmConfig, algorithm: str, shared: Any) -> dict
             config.rl_module(algorithm_config_overrides_per_module={name: overrides})
     config.multi_agent(policies=policies)
     return models
+
+
+def _with_schedules(own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
+    """A policy inherited a schedule and its fixed value apart, and the schedule won."""
+    settings = dict(own)
+    for pair in TABLE["schedules"].items():
+        if not settings.keys().isdisjoint(pair):
+            settings = {key: shared[key] for key in pair if key in shared} | settings
+    return settings
 
 
 def _discounts_of(config: AlgorithmConfig) -> list[str]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.utils.replay_buffers.episode_replay_buffer import EpisodeReplayBuffer
 
-from rlmodule_rnn.upgrade.table import TABLE, UNSET, for_each_choice, has_search, same
+from rlmodule_rnn._old_stack.decisions import is_episode_buffer, kind_name
+from rlmodule_rnn._old_stack.table import TABLE, UNSET, same
+from rlmodule_rnn._ray import search_choices
+from rlmodule_rnn.upgrade.table import for_each_choice, has_search
 
 _EPSILON = {
     "initial_epsilon": 1.0,
@@ -38,8 +39,12 @@ def translate_off_policy(settings: dict[str, Any], algorithm: str, defaults: Any
     for key, entry in TABLE["unsupported"].items():
         if algorithm in entry.get("translated", ()):
             if (value := settings.pop(key, None)) is not None and not same(value, UNSET):
-                if "limits" in entry:
-                    for_each_choice(value, key, partial(_check, key))
+                if "limits" in entry and not all(
+                    isinstance(x, dict) for x in search_choices(value) or [value]
+                ):
+                    raise ValueError(
+                        f"`{key}` holds {value!r} where a dict belongs. {entry['advice']}"
+                    )
                 given[key] = value
     if exploration := given.pop("exploration_config", None):
         settings["epsilon"] = for_each_choice(exploration, "exploration_config", _epsilon)
@@ -50,37 +55,6 @@ def translate_off_policy(settings: dict[str, Any], algorithm: str, defaults: Any
         settings["replay_buffer_config"] = for_each_choice(
             inner, "replay_buffer_config", lambda one: _buffer(one | given, settings, defaults)
         )
-
-
-def _check(key: str, value: Any) -> None:
-    entry = TABLE["unsupported"][key]
-
-    def check(given: Any, limits: Mapping[str, Any]) -> None:
-        if not isinstance(given, dict):
-            raise ValueError(f"`{key}` holds {given!r} where a dict belongs. {entry['advice']}")
-        for name, allowed in limits.items():
-            if (found := given.get(name)) is None or same(found, UNSET):
-                continue
-            if isinstance(allowed, dict):
-                check(found, allowed)
-            elif not (_plain(found) in allowed or _is_new(found)):
-                raise ValueError(
-                    f"The new stack has no `{name}={found!r}` in `{key}`. {entry['advice']}"
-                )
-
-    check(value, entry["limits"])
-
-
-def _plain(value: Any) -> Any:
-    """A type may be a class, its name or its import path."""
-    value = getattr(value, "__name__", value)
-    return value.rpartition(".")[2] if isinstance(value, str) else value
-
-
-def _is_new(kind: Any) -> bool:
-    if isinstance(kind, type):
-        return issubclass(kind, EpisodeReplayBuffer)
-    return isinstance(kind, str) and "Episode" in kind
 
 
 def _epsilon(exploration: Mapping[str, Any]) -> Any:
@@ -121,10 +95,10 @@ def _buffer(old: dict[str, Any], settings: dict[str, Any], defaults: Any) -> dic
             "The kind of replay buffer is a search space. Search over whole "
             "`replay_buffer_config` dicts instead."
         )
-    if not _is_new(kind) or "prioritized_replay" in old:
-        is_prioritized = old.get("prioritized_replay", "Prioritized" in _plain(kind))
+    if not is_episode_buffer(kind) or "prioritized_replay" in old:
+        is_prioritized = old.get("prioritized_replay", "Prioritized" in kind_name(kind))
         kind = "PrioritizedEpisodeReplayBuffer" if is_prioritized else "EpisodeReplayBuffer"
-    if "Prioritized" in _plain(kind):
+    if "Prioritized" in kind_name(kind):
         return {**defaults.replay_buffer_config, **_PRIORITIES, **new, "type": kind}
     new = {"capacity": defaults.replay_buffer_config["capacity"], **new, "type": kind}
     return {key: value for key, value in new.items() if key not in _PRIORITIES}

@@ -10,26 +10,10 @@ import numpy as np
 import ray
 from ray.rllib.core import ALL_MODULES
 
+from rlmodule_rnn._old_stack.results import LEARNER_STATS
 from rlmodule_rnn.upgrade.handles.episodes import RolloutMetrics
 
 _SUMMARIES: dict[str, Any] = {"mean": np.mean, "min": np.min, "max": np.max}
-#: The old `learner_stats`, by their new names.
-_LEARNER_STATS = {
-    **{key: key for key in "entropy policy_loss total_loss vf_explained_var vf_loss".split()},
-    "actor_loss": "policy_loss",
-    "alpha_loss": "alpha_loss",
-    "alpha_value": "alpha_value",
-    "critic_loss": "qf_loss",
-    "cur_kl_coeff": "curr_kl_coeff",
-    "cur_lr": "default_optimizer_learning_rate",
-    "entropy_coeff": "curr_entropy_coeff",
-    "grad_gnorm": "gradients_default_optimizer_global_norm",
-    "kl": "mean_kl_loss",
-    "max_q": "qf_max",
-    "mean_q": "qf_mean",
-    "mean_td_error": "td_error_mean",
-    "min_q": "qf_min",
-}
 
 
 def _summary(kind: str, values: Sequence[Any]) -> Any:
@@ -138,7 +122,7 @@ def add_progress(
     result["num_healthy_workers"] = result.get("fault_tolerance", {}).get("num_healthy_workers", 0)
     learner = {}
     for name, new in result.get("learners", {}).items():
-        stats = {old: new[key] for old, key in _LEARNER_STATS.items() if key in new}
+        stats = {old: new[key] for old, key in LEARNER_STATS.items() if key in new}
         if name != ALL_MODULES and "total_loss" in stats:
             learner[name] = {"learner_stats": stats, "custom_metrics": {}, "model": {}}
     first_names = {

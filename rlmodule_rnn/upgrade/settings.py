@@ -6,38 +6,55 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from rlmodule_rnn._old_stack.decisions import Fate, decide
+from rlmodule_rnn._old_stack.table import ATTRIBUTES, RENAMED, SCHEDULES, UNSET, is_among, same
+from rlmodule_rnn._ray import search_choices
 from rlmodule_rnn.upgrade.callbacks import FunctionCallbacks
 from rlmodule_rnn.upgrade.q_learning import translate_off_policy
-from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, UNSET, for_each_choice, same
+from rlmodule_rnn.upgrade.table import for_each_choice
+
+#: In a dump that has each setting under all its names: the values that it started with.
+AS_DUMPED = "_values_as_dumped"
 
 
-def translated(given: Mapping[str, Any], algorithm: str, defaults: Any) -> dict[str, Any]:
-    """The same settings under their new names. `model` and `num_gpus` are left to the caller."""
+def is_dump(settings: Mapping[str, Any]) -> bool:
+    """Whether it is a whole config, with every default."""
+    return "_rl_module_spec" in settings
+
+
+def renamed(given: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(given)
-    settings |= settings.pop("multiagent", None) or {}
-    if settings.get("policies") == {}:
-        del settings["policies"]  # Ray 1's way to say that there is one agent.
-    # A dump of a whole config has every new name, and an old one only if somebody set it.
-    is_dump = "_rl_module_spec" in settings
-    for old, new in TABLE["renamed"].items():
+    dumped = settings.pop(AS_DUMPED, None) or {}
+    for old, new in RENAMED.items():
         value = settings.pop(old, None)
-        if value is None or same(value, UNSET):
+        if is_among(value, (None, UNSET, dumped.get(new))):
             continue
-        if new in given and not is_dump and not same(value, given[new]):
+        # A dump has every new name, whether somebody set it or not.
+        is_set = not same(given.get(new), dumped[new]) if new in dumped else not is_dump(given)
+        if new in given and is_set and not same(value, given[new]):
             raise ValueError(
                 f"The config sets `{old}` to {value!r} and its new name `{new}` to {given[new]!r}. "
                 f"Write `{new}` in both places."
             )
         settings[new] = value
-    for key in TABLE["obsolete"]:
-        settings.pop(key, None)
-    for old, new in TABLE["schedules"].items():
+    return settings
+
+
+def translated(given: Mapping[str, Any], algorithm: str, defaults: Any) -> dict[str, Any]:
+    """The same settings under their new names. `model` and `num_gpus` are left to the caller."""
+    settings = renamed({**given, **(given.get("multiagent") or {})})
+    settings.pop("multiagent", None)
+    if settings.get("policies") == {}:
+        del settings["policies"]  # Ray 1's way to say that there is one agent.
+    for old, new in SCHEDULES.items():
         if (schedule := settings.pop(old, None)) is not None:
             fixed = settings.get(new, getattr(defaults, new, None))
             settings[new] = _scheduled(old, schedule, fixed)
     if same(settings.get("observation_filter"), "ConcurrentMeanStdFilter"):
         settings["observation_filter"] = "MeanStdFilter"  # The same, behind a lock.
-    _drop_unsupported(settings, algorithm, defaults)
+    settings = {
+        k: v for k, v in settings.items() if k == "model" or _stays(k, v, algorithm, defaults)
+    }
     translate_off_policy(settings, algorithm, defaults)
     if isinstance(functions := settings.get("callbacks"), dict):
         settings["callbacks"] = type("Callbacks", (FunctionCallbacks,), {"functions": functions})
@@ -60,21 +77,22 @@ def _scheduled(name: str, schedule: Any, fixed: Any) -> Any:
     return for_each_choice(schedule, name, convert)
 
 
-def _drop_unsupported(settings: dict[str, Any], algorithm: str, defaults: Any) -> None:
-    for key, entry in TABLE["unsupported"].items():
-        applies = algorithm in entry.get("only", [algorithm])
-        if key not in settings or not applies or algorithm in entry.get("translated", ()):
-            continue
-        if entry.get("adapted"):
-            continue
-        value = settings.pop(key)
-        harmless = [None, getattr(defaults, ATTRIBUTES.get(key, key), None), UNSET]
-        if any(same(value, other) for other in (*harmless, *entry.get("harmless", ()))):
-            continue
-        if algorithm in entry.get("ignored_by", ()):
-            warnings.warn(f"Dropping `{key}`, which the old {algorithm} never read.", stacklevel=4)
-            continue
-        message = f"The new stack has no `{key}={value!r}`. {entry['advice']} Then remove it."
-        if not entry.get("cosmetic"):
-            raise ValueError(message)
-        warnings.warn(message, stacklevel=4)
+def _stays(key: str, value: Any, algorithm: str, defaults: Any) -> bool:
+    """Raises an error for a setting that learning would miss."""
+    worst = decide(key, ..., {algorithm})
+    if worst.fate in (Fate.KEEP, Fate.CONFIGURE, Fate.ADAPT):
+        return True
+    is_converted = worst.fate is Fate.CONVERT
+    if is_among(value, (UNSET, getattr(defaults, ATTRIBUTES.get(key, key), None))):
+        return is_converted
+    for choice in search_choices(value) or [value]:
+        decision = decide(key, choice, {algorithm})
+        advice = decision.advice[:1].upper() + decision.advice[1:]
+        message = f"The new stack has no `{key}={choice!r}`. {advice}"
+        if decision.fate is Fate.NEVER_READ:
+            warnings.warn(f"Dropping `{key}`, which the old {algorithm} never read.", stacklevel=5)
+        elif decision.fate is Fate.REFUSE and decision.matters:
+            raise ValueError(message + " Then remove it." * (not is_converted))
+        elif decision.fate is Fate.REFUSE:
+            warnings.warn(f"{message} Then remove it.", stacklevel=5)
+    return is_converted

@@ -1,41 +1,14 @@
-"""The table of old settings, and ways to look at values that may be search spaces."""
+"""Ways to look at a config, and at values that may be search spaces."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from importlib.resources import files
 from typing import Any
 
 from ray import tune
 
+from rlmodule_rnn._old_stack.table import UNSET, same
 from rlmodule_rnn._ray import search_choices
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-TABLE = tomllib.loads((files(__package__) / "old_settings.toml").read_text("utf-8"))
-
-#: What an AlgorithmConfig holds in a retired attribute.
-UNSET = -1
-#: Dict keys whose attribute has another name.
-ATTRIBUTES = {
-    "callbacks": "callbacks_class",
-    "framework": "framework_str",
-    "input": "input_",
-    "lambda": "lambda_",
-}
-
-
-def same(one: Any, other: Any) -> bool:
-    """Equality that also takes arrays and layers, which are never equal to a default."""
-    plain = (bool, int, float, str, list, tuple, dict)
-    try:
-        return one is other or (isinstance(one, plain) and bool(one == other))
-    except (ValueError, RuntimeError):
-        return False
 
 
 def has_search(value: Any) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from migrate import codes
 from migrate.analysis.models import Status
@@ -31,6 +30,8 @@ from migrate.configs.trace.values import (
     only,
     strings,
 )
+from rlmodule_rnn._old_stack.decisions import Decision, Fate, decide
+from rlmodule_rnn._old_stack.table import ANY
 
 ATARI = re.compile(r"ALE/|ale_py:|NoFrameskip|Deterministic-v")
 ATARI_MESSAGE = (
@@ -44,16 +45,20 @@ MODEL_KEYS = {
         "custom_preprocessor: move it into a `gymnasium.ObservationWrapper`",
     ),
 }
-MODEL_IGNORED = "model: describe the network with `rl_module(model_config=...)` or with a spec"
 
 
-def unsupported_message(
-    key: str, entry: dict[str, Any], algorithms: frozenset[str]
-) -> tuple[str, str]:
-    if known.is_never_read(entry, algorithms):
-        return codes.NEVER_READ, f"{key}: {min(algorithms)} never read it"
-    code = codes.REJECTED_ARGUMENT if entry.get("cosmetic") else codes.IGNORED_SETTING
-    return code, f"{key}: {entry['advice']}"
+def is_lost(decision: Decision, is_adapted: bool) -> bool:
+    fate = decision.fate
+    return fate in (Fate.REFUSE, Fate.NEVER_READ) or (fate is Fate.ADAPT and not is_adapted)
+
+
+def problem_with(key: str, decision: Decision) -> tuple[str, str]:
+    """The code and the message for a setting that has no effect."""
+    code = codes.IGNORED_SETTING if decision.matters else codes.REJECTED_ARGUMENT
+    return (
+        codes.NEVER_READ if decision.fate is Fate.NEVER_READ else code,
+        f"{key}: {decision.advice}",
+    )
 
 
 def check(survey: Survey) -> Iterator[Finding]:
@@ -85,19 +90,19 @@ def _at(entry: Entry, code: str, message: str) -> Finding:
 
 def _unsupported(family: Family, is_adapted: bool) -> Iterator[Finding]:
     for write in family.writes(*known.UNSUPPORTED):
-        if (entry := known.unsupported(write.key, family.algorithms)) is None:
-            continue
-        if is_adapted and entry.get("adapted"):
+        # Whatever the value, it is converted or means nothing to these algorithms.
+        worst = decide(write.key, ..., family.algorithms)
+        if not is_lost(worst, is_adapted):
             continue
         values = choices(family.values(write))
         given = [v.value if isinstance(v, Constant) else literal(write.value_node) for v in values]
-        asked = [value for value in given if not known.is_harmless(entry, value)]
+        asked = [x for x in given if is_lost(decide(write.key, x, family.algorithms), is_adapted)]
         # `upgrade_config` checks a value that is known only at run time.
         is_optional = len(asked) < len(given) or write.key not in known.OLD_KEYS
         is_deferred = family.is_upgraded and is_optional and all(value is ... for value in asked)
         is_rejected = write.form is Form.BUILDER and write.key in known.REJECTED_KEYWORDS
         if is_rejected or (asked and not is_deferred):
-            yield _at(write, *unsupported_message(write.key, entry, family.algorithms))
+            yield _at(write, *problem_with(write.key, worst))
     if is_adapted:
         return
     for write in family.writes("custom_evaluation_function"):
@@ -113,17 +118,16 @@ def _unsupported(family: Family, is_adapted: bool) -> Iterator[Finding]:
 
 def _translated(family: Family) -> Iterator[Finding]:
     algorithms = family.algorithms
-    for key in filter(lambda key: known.is_translated(key, algorithms), known.UNSUPPORTED):
+    for key in (k for k in known.UNSUPPORTED if decide(k, ..., algorithms).fate is Fate.CONVERT):
         given = [(w, plain_data(family.values(w))) for w in family.writes(key)]
         # As in `config["exploration_config"]["type"] = "SoftQ"`.
         inner = (table.implied[key] for table in family.scopes if key in table.implied)
         edits = (e for table in inner for e in table.entries if e.form is not Form.READ)
         given += [(edit, {edit.key: plain_data(edit.values)}) for edit in edits]
         for write, value in given:
-            if message := known.beyond_limits(key, value, algorithms):
-                yield _at(write, codes.IGNORED_SETTING, message)
-            elif not family.is_upgraded and known.needs_upgrade(key, value, algorithms):
-                yield _at(write, codes.IGNORED_SETTING, _what_became_of(key))
+            decision = decide(key, value, algorithms)
+            if decision.fate is Fate.REFUSE or (decision.matters and not family.is_upgraded):
+                yield _at(write, *problem_with(key, decision))
 
 
 def _r2d2(family: Family) -> Iterator[Finding]:
@@ -144,20 +148,13 @@ def _not_upgraded(family: Family) -> Iterator[Finding]:
             yield _at(write, codes.REJECTED_ARGUMENT, _what_became_of(write.key))
     if family.is_upgraded:
         return
-    left = [
-        write
-        for write in family.writes(*known.TRANSLATED)
-        if literal(write.value_node) not in (None, 0)
-    ]
-    left = [w for w in left if not (w.form is Form.BUILDER and w.key in known.RENAMED)]
-    left += family.writes(*known.SWITCHES) if family.opts_out else []
-    if "" in family.finishers:
-        left += [
-            write
-            for key, defaults in known.NEED_CONFIGURE.items()
-            for write in family.writes(key)
-            if literal(write.value_node) not in defaults
-        ]
+    left = []
+    for write in family.writes(*known.TRANSLATED, *known.SWITCHES, *known.NEED_CONFIGURE):
+        decision = decide(write.key, literal(write.value_node), family.algorithms)
+        is_done = decision.fate is Fate.CONFIGURE and "" not in family.finishers
+        is_reported = write.form is Form.BUILDER and write.key in known.RENAMED
+        if decision.matters and not (decision.fate is Fate.KEEP or is_done or is_reported):
+            left.append(write)
     if left and not (family.handovers or family.is_for_new_stack):
         yield _at(left[0], codes.UNTRACED_CONFIG, _lists(left))
     else:
@@ -165,13 +162,7 @@ def _not_upgraded(family: Family) -> Iterator[Finding]:
 
 
 def _what_became_of(key: str) -> str:
-    if new := known.RENAMED.get(key) or known.SCHEDULES.get(key):
-        return f"{key}: it is now `{new}`"
-    return {
-        "model": MODEL_IGNORED,
-        "num_gpus": "num_gpus: use `learners(num_learners=..., num_gpus_per_learner=...)`",
-        "vf_share_layers": "vf_share_layers: set it in the module's `model_config`",
-    }.get(key, f"{key}: pass the config through `upgrade_config`")
+    return f"{key}: {decide(key, ..., {ANY}).advice}"
 
 
 def _lists(entries: list[Entry]) -> str:
@@ -254,8 +245,10 @@ def _models(survey: Survey, family: Family) -> Iterator[Finding]:
             legacy = [cls for cls in legacy if not survey.classes.is_for_tensorflow(cls)]
         problems += [f"{cls.node.name} is not ported" for cls in legacy]
         yield from (_at(write, codes.CUSTOM_MODEL_CONFIG, problem) for problem in problems[:1])
-    if family.is_upgraded and family.algorithms <= known.ALGORITHMS.keys() - known.TRAIN_PORTS:
-        yield from (_at(w, codes.IGNORED_SETTING, MODEL_IGNORED) for w in family.writes("model"))
+    for write in family.writes("model") if family.is_upgraded else ():
+        decision = decide("model", literal(write.value_node), family.algorithms)
+        if decision.fate is Fate.REFUSE:
+            yield _at(write, *problem_with("model", decision))
 
 
 def _is_set(write: Entry) -> bool:

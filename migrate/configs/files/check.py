@@ -14,6 +14,7 @@ from migrate.configs.checks.results import message_for
 from migrate.configs.files.read import Config, DataFile, child, pairs, plain
 from migrate.configs.files.rewrite import obstacle
 from migrate.configs.survey import Survey
+from rlmodule_rnn._old_stack.decisions import Fate, decide
 
 _Problem = tuple[Node, str, str]
 _OF_EXPERIMENTS = {"checkpoint_at_end", "checkpoint_freq", "keep_checkpoints_num", "local_dir"}
@@ -42,7 +43,6 @@ def check(file: DataFile, survey: Survey, is_named: Callable[[str], bool]) -> It
 def _settings(
     config: Config, survey: Survey, is_named: Callable[[str], bool]
 ) -> Iterator[_Problem]:
-    algorithms = frozenset({config.algorithm or "?"})
     # Code that looks a key up by name has taken it for its own.
     items = [
         (name, key, plain(value))
@@ -52,24 +52,10 @@ def _settings(
     ]
     waiting = []
     for name, key, value in items:
-        entry = known.unsupported(name, algorithms)
-        if entry and not known.is_harmless(entry, value):
-            if survey.is_adapted and entry.get("adapted"):
-                waiting.append(key)
-            else:
-                yield key, *settings.unsupported_message(name, entry, algorithms)
-        elif known.is_translated(name, algorithms):
-            if message := known.beyond_limits(name, value, algorithms):
-                yield key, codes.IGNORED_SETTING, message
-            elif known.needs_upgrade(name, value, algorithms):
-                waiting.append(key)
-        elif name == "model" and value and algorithms < known.ALGORITHMS.keys() - known.TRAIN_PORTS:
-            yield key, codes.IGNORED_SETTING, settings.MODEL_IGNORED
-        elif (
-            (name in known.TRANSLATED and value)
-            or (name in known.SWITCHES and value is False)
-            or (name in known.NEED_CONFIGURE and value not in known.NEED_CONFIGURE[name])
-        ):
+        decision = decide(name, value, config.algorithms)
+        if settings.is_lost(decision, survey.is_adapted):
+            yield key, *settings.problem_with(name, decision)
+        elif decision.fate is Fate.ADAPT or (decision.matters and decision.fate is not Fate.KEEP):
             waiting.append(key)
     waiting += [
         key for name, (key, _) in pairs(config.experiment).items() if name in _OF_EXPERIMENTS

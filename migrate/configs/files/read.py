@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import mmap
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from migrate.configs import table as known
 from migrate.project.data import YamlLoader, yaml_problem
 from migrate.project.source import MAX_BYTES
 from migrate.project.text import Encoding, decode, line_at
+from rlmodule_rnn._old_stack.table import ANY
 
 #: Only RLlib has these, so one of them marks a mapping of mostly known keys as its config.
 _TELLING = (
@@ -24,6 +26,7 @@ _TELLING = (
     | known.SWITCHES
     | {"observation_filter", *(name for name in known.RENAMED.values() if "env_runner" in name)}
 )
+_OF_CONFIGS = _TELLING | {"custom_model"}
 _MODEL_WORDS = {"custom_model", "fcnet_hiddens", "conv_filters", "use_lstm", "use_attention"}
 #: With these, `num_workers` and `model` are RLlib's.
 _SUPPORTING = {"env_config", "rollout_fragment_length", "clip_param", "vf_loss_coeff", "framework"}
@@ -80,6 +83,10 @@ class Config:
     def algorithm(self) -> str | None:
         run = plain(child(self.experiment, "run"))
         return known.algorithm_named(run) if isinstance(run, str) else None
+
+    @property
+    def algorithms(self) -> frozenset[str]:
+        return frozenset({self.algorithm or ANY})
 
     @property
     def mappings(self) -> list[MappingNode]:
@@ -172,8 +179,10 @@ def _looks_like_a_config(node: Node) -> bool:
 def read_data_file(path: Path, data: bytes | None = None) -> DataFile | None:
     """None if it cannot hold a config."""
     try:
-        if _RECORDS.fullmatch(path.name) or (data is None and path.stat().st_size > MAX_BYTES):
+        if _RECORDS.fullmatch(path.name):
             return None
+        if data is None and path.stat().st_size > MAX_BYTES:
+            return _too_large(path)
         data = path.read_bytes() if data is None else data
         file = DataFile(path, data, *decode(data))
     except OSError:
@@ -188,10 +197,20 @@ def read_data_file(path: Path, data: bytes | None = None) -> DataFile | None:
     try:
         file.roots = _parsed(path, file.text)
     except (yaml.YAMLError, RecursionError) as error:
-        if words & (_TELLING | {"custom_model"}):
+        if words & _OF_CONFIGS:
             is_json = path.suffix == ".json"
             file.problem = (is_json and _json_problem(file.text)) or yaml_problem(error, file.text)
     return file
+
+
+def _too_large(path: Path) -> DataFile | None:
+    """Most are data, so only one that names old settings is reported."""
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+        ends = whole[:MAX_BYTES] + whole[-MAX_BYTES:]
+    if not set(_MENTION.findall(ends.replace(b"\0", b"").decode("latin-1"))) & _OF_CONFIGS:
+        return None
+    problem = 1, f"it is over the limit of {MAX_BYTES / 1e6:.0f} MB; move the config out of it"
+    return DataFile(path, b"", *decode(b""), problem=problem)
 
 
 def _parsed(path: Path, text: str) -> list[Node]:

@@ -14,6 +14,7 @@ from migrate.configs import table as known
 from migrate.configs.files.read import Config, DataFile, child, pairs, plain
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.trace.values import Constant
+from rlmodule_rnn._old_stack.decisions import Fate, decide
 
 Edit = tuple[int, int, str]
 
@@ -93,37 +94,23 @@ def _held_keys(file: DataFile) -> Iterator[str]:
 def _edits(file: DataFile, config: Config, is_free: Callable[[str], bool]) -> Iterator[Edit]:
     for mapping in config.mappings:
         items = pairs(mapping)
-        targets = [known.RENAMED.get(name, name) for name in items]
-        for name, (key, value) in items.items():
-            if not is_free(name):
-                continue
-            if name in known.RENAMED and targets.count(known.RENAMED[name]) == 1:
-                yield _renamed(file, key, known.RENAMED[name])
-            elif name in known.SWITCHES and plain(value) is False and value.end_mark:
+        # Elsewhere, another file's settings may be merged in.
+        is_whole = config.experiment and mapping is config.node and "<<" not in file.text
+        for name in filter(is_free, items):
+            key, value = items[name]
+            decision = decide(name, plain(value), config.algorithms, items)
+            new = decision.new_name
+            if name in known.SWITCHES and plain(value) is False and value.end_mark:
                 yield from _removed(file, mapping, key, value)
-            elif config.experiment and mapping is config.node:
-                yield from _converted(file, config, name, is_free)
-
-
-def _converted(
-    file: DataFile, config: Config, name: str, is_free: Callable[[str], bool]
-) -> Iterator[Edit]:
-    """Only in an experiment, which is whole, where another file's settings cannot be merged in."""
-    items, own = pairs(config.node), dict(config.node.value)
-    key, value = items[name]
-    given = plain(value)
-    if key not in own or len(own) < len(items) or "<<" in file.text:
-        return
-    if name == "num_gpus" and isinstance(given, (int, float)) and given <= 1:
-        is_default_kept = given or config.algorithm not in ("IMPALA", None)
-        if is_default_kept and not items.keys() & {"_fake_gpus", "num_gpus_per_learner"}:
-            yield _renamed(file, key, "num_gpus_per_learner")
-    elif name in known.SCHEDULES and is_free(new := known.SCHEDULES[name]):
-        points = given if isinstance(given, list) else []
-        if len(points) > 1 and isinstance(points[0], list) and points[0][:1] == [0]:
-            removal = list(_removed(file, config.node, *items[new])) if new in items else []
-            if removal or new not in items:
-                yield from (*removal, _renamed(file, key, new))
+            elif decision.fate is not Fate.RENAME or not (name in known.RENAMED or is_whole):
+                continue
+            elif name not in known.SCHEDULES:
+                yield _renamed(file, key, new)
+            elif is_free(new):
+                # The schedule overrode the fixed value, and now takes its place.
+                removal = list(_removed(file, mapping, *items[new])) if new in items else []
+                if removal or new not in items:
+                    yield from (*removal, _renamed(file, key, new))
 
 
 def _renamed(file: DataFile, key: ScalarNode, name: str) -> Edit:

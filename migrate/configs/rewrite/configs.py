@@ -24,11 +24,14 @@ from migrate.configs.trace.values import (
     External,
     Form,
     Kind,
+    Table,
     literal,
     only,
     strings,
 )
 from migrate.project.source import Source
+from rlmodule_rnn._old_stack.decisions import Fate, decide
+from rlmodule_rnn._old_stack.defaults import old_defaults
 
 
 class ConfigRewriter:
@@ -49,6 +52,7 @@ class ConfigRewriter:
         self.plain: set[Source] = set()
         self.upgraded: set[Source] = set()
         self.specs = SpecRewriter(classes, scripts)
+        self.with_old_names: set[Table] = set()
         #: Some config may look a model up by its registered name when it runs.
         self.needs_registry = False
 
@@ -82,7 +86,17 @@ class ConfigRewriter:
             return
         is_to_port = self.is_to_port(family)
         places = family.handovers or _last_exits(family)
-        deferred = SettingsRewriter(family, self.scripts, is_to_port).run()
+        has_other_defaults = is_to_port and any(
+            old_defaults(name, self.written_for or "") for name in family.algorithms
+        )
+        keeps_old_names = (
+            is_to_port
+            and bool(places)
+            and not family.is_upgraded
+            and (has_other_defaults or family.needs_old_names)
+            and self.keep_old_names(family, {place.node for place in places})
+        )
+        deferred = SettingsRewriter(family, self.scripts, is_to_port, keeps_old_names).run()
         rewrite_policies(family, self.scripts)
         if family.is_upgraded:
             self.upgraded.update(handover.source for handover in family.handovers)
@@ -95,6 +109,8 @@ class ConfigRewriter:
             upgrade = (
                 (can_train and not has_specs)
                 or family.is_open
+                or keeps_old_names
+                or has_other_defaults
                 or bool(deferred)
                 or any(config.passed and config.kind is Kind.DICT for config in family.scopes)
                 or any(_is_policys_own(family, entry) for entry in family.entries)
@@ -107,9 +123,8 @@ class ConfigRewriter:
                     h.source for h in family.handovers
                 )
         needs_configure = has_specs or any(
-            literal(write.value_node) not in defaults
-            for key, defaults in known.NEED_CONFIGURE.items()
-            for write in family.writes(key)
+            decide(write.key, literal(write.value_node), family.algorithms).fate is Fate.CONFIGURE
+            for write in family.writes(*known.NEED_CONFIGURE)
         )
         done = {"upgrade_config"} if upgrade else {"upgrade_config", "configure"}
         for handover in _by_place(places):
@@ -121,6 +136,19 @@ class ConfigRewriter:
             method = getattr(handover.place, "func", None)
             if is_to_port and isinstance(method, ast.Attribute) and method.attr == "build":
                 self.scripts[handover.source].rename(method, "build_algo")
+
+    def keep_old_names(self, family: Family, handed: set[ast.expr | None]) -> bool:
+        """Has each config made through `old_config`. Returns whether there was any."""
+        self.with_old_names.update(family.scopes)
+        made = {
+            call.node: call
+            for call, config in self.trace.constructions
+            if config in family.scopes and call.source.path in self.scripts.project.files
+        }
+        for call in made.values():
+            if call.node not in handed:
+                handovers.keep_old_names(self.scripts[call.source], call, self.written_for)
+        return bool(made) or any(table in family.scopes for *_, table in self.trace.defaults)
 
     def has_ported_specs(self, family: Family) -> bool:
         """As an earlier run, without the adapter, has left it."""
@@ -136,12 +164,15 @@ class ConfigRewriter:
         """Each use of `DEFAULT_CONFIG` gets a dict of its own, unless some use changes it."""
         uses = [(self.scripts[source], node, name) for source, node, name, _ in self.trace.defaults]
         changed = {name for script, node, name in uses if _is_changed_in_place(script, node)}
+        old = {node for _, node, _, table in self.trace.defaults if table in self.with_old_names}
         for script, node, algorithm in uses:
             if algorithm in known.MODULES.keys() - changed:
                 parent = script.parents[node]
                 whole = script.parents[parent] if getattr(parent, "attr", "") == "copy" else node
                 cls = handovers.config_class(script, algorithm, node.lineno)
-                script.replace(script.span(whole), f"{cls}().to_dict()")
+                ends = handovers.old_config(script, node, self.written_for) if node in old else None
+                before, after = ends or ("", "")
+                script.replace(script.span(whole), f"{before}{cls}(){after}.to_dict()")
 
     def rewrite_registrations(self, count_name: Callable[[str], int]) -> None:
         calls: dict[ast.Call, list[Call]] = {}

@@ -8,7 +8,7 @@ import re
 from migrate.configs import table as known
 from migrate.configs.rewrite.editor import Kept
 from migrate.configs.rewrite.script import Script
-from migrate.configs.trace.record import Handover
+from migrate.configs.trace.record import Call, Handover
 from migrate.configs.trace.values import Kind
 
 UPGRADE = "rlmodule_rnn.upgrade"
@@ -16,6 +16,23 @@ UPGRADE = "rlmodule_rnn.upgrade"
 
 def config_class(script: Script, algorithm: str, line: int) -> str:
     return script.name_for(known.MODULES[algorithm], f"{algorithm}Config", line)
+
+
+def old_config(script: Script, node: ast.expr, written_for: str | None) -> tuple[str, str]:
+    """What goes before a new config and after it."""
+    version = f', written_for="{written_for}"' if written_for else ""
+    return script.name_for(UPGRADE, "old_config", node.lineno) + "(", f"{version})"
+
+
+def keep_old_names(script: Script, call: Call, written_for: str | None) -> None:
+    before, after = old_config(script, call.node, written_for)
+    method = call.node.func
+    if call.name == "from_dict" and isinstance(method, ast.Attribute):
+        # The old names must work by the time that the dict is read.
+        script.wrap(method.value, before, f"(){after}")
+        script.rename(method, "update_from_dict")
+    else:
+        script.wrap(call.node, before, after)
 
 
 def finish(script: Script, handover: Handover, upgrade: bool, written_for: str | None) -> None:

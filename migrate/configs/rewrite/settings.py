@@ -9,16 +9,20 @@ from migrate.configs import table as known
 from migrate.configs.families import Family, Scope
 from migrate.configs.rewrite.editor import Group
 from migrate.configs.rewrite.script import Script, Scripts
-from migrate.configs.trace.rllib import ANY
-from migrate.configs.trace.values import Constant, Entry, Form, Items, Kind, Table, literal, only
+from migrate.configs.trace.values import Entry, Form, Kind, Table, certain_data, literal, only
+from rlmodule_rnn._old_stack.decisions import Decision, Fate, decide
 
 #: `config["lambda"] = ...` on an AlgorithmConfig sets an attribute that nothing reads.
 _SPECIAL_KEYS = ("callbacks", "framework", "input", "lambda")
 
 
 class SettingsRewriter:
-    def __init__(self, family: Family, scripts: Scripts, can_defer: bool) -> None:
+    def __init__(
+        self, family: Family, scripts: Scripts, can_defer: bool, keeps_old_names: bool
+    ) -> None:
         self.family, self.scripts = family, scripts
+        #: Whether the config is made through `old_config`.
+        self.keeps_old_names = keeps_old_names
         #: Whether `upgrade_config` may be called to do the rest.
         self.can_defer = can_defer
         #: What is left for it.
@@ -49,27 +53,18 @@ class SettingsRewriter:
             return self.flatten_multiagent()
         if not writes:
             return True
-        if key in known.OBSOLETE:
+        fates = {self.decision(write).fate for write in writes}
+        if fates == {Fate.DROP} or (key in known.SWITCHES and Fate.DROP in fates):
             return self.drop(key)
-        if key in known.SWITCHES:
-            return not self.family.opts_out or self.drop(key)
         if key in known.SCHEDULES:
-            return self.drop(key) if self.are_literally(writes, [None]) else self.schedule(key)
-        if known.is_translated(key, self.family.algorithms):
-            harmless = [None, *known.UNSUPPORTED[key].get("harmless", ())]
-            is_for_others = self.family.algorithms == {ANY} and self.are_literally(writes, harmless)
-            return is_for_others and (key not in known.OLD_KEYS or self.drop(key))
-        if entry := known.unsupported(key, self.family.algorithms):
-            if self.are_literally(writes, [None, *entry.get("harmless", ())]):
-                return key not in known.OLD_KEYS or self.drop(key)
-            is_moved = entry.get("adapted") or known.is_never_read(entry, self.family.algorithms)
-            return bool(is_moved and key in known.REJECTED_KEYWORDS) and self.keep_for_upgrade(
-                writes
-            )
+            return self.schedule(key)
         if key == "num_gpus":
-            return self.gpus(writes)
-        if key == "vf_share_layers":
+            return fates == {Fate.RENAME} and self.gpus(writes)
+        is_rejected = key in known.REJECTED_KEYWORDS and fates & {Fate.ADAPT, Fate.NEVER_READ}
+        if is_rejected or key == "vf_share_layers":
             return self.keep_for_upgrade(writes)
+        if key != "model" and not fates <= {Fate.KEEP, Fate.CONFIGURE}:
+            return False
         for write in writes:
             if write.form is Form.BUILDER and write.key_node and key in known.HOMES:
                 self.scripts[write.source].call(write.holder).homes[write.key_node] = known.HOMES[
@@ -81,8 +76,10 @@ class SettingsRewriter:
             return False
         return key != "framework" or self.use_torch(writes)
 
-    def are_literally(self, writes: Iterable[Entry], values: list[object]) -> bool:
-        return all(literal(write.value_node) in values for write in writes)
+    def decision(self, write: Entry) -> Decision:
+        family = self.family
+        keys = [entry.key for entry in family.entries if entry.form is not Form.READ]
+        return decide(write.key, literal(write.value_node), family.algorithms, keys)
 
     def is_editable(self, entries: Iterable[Entry]) -> bool:
         """Whether these are all the places that know the key, and each can be edited."""
@@ -109,7 +106,7 @@ class SettingsRewriter:
             # A builder rejects the old name, and RLlib's defaults do not have it.
             by_builder = [write for write in writes if write.form is Form.BUILDER]
             follows = len(by_builder) == len(writes) and (writes or family.has_defaults)
-            reads = family.reads(old) if follows else []
+            reads = family.reads(old) if follows and not self.keeps_old_names else []
             uses = [] if clashes else [*by_builder, *filter(self.is_placed_right, reads)]
         for entry in uses:
             if entry.key_node:
@@ -136,7 +133,10 @@ class SettingsRewriter:
             not (more or family.is_open or family.reads(old) or family.reads(new))
             and self.is_editable([schedule, *fixed])
             and all(write.holder is schedule.holder and _has_no_effects(write) for write in fixed)
-            and all(map(_starts_at_zero, family.values(schedule)))
+            and all(
+                decide(old, certain_data((value,)), family.algorithms).fate is Fate.RENAME
+                for value in family.values(schedule)
+            )
             and family.scopes[schedule.table] is Scope.TOP
         )
         if is_plain:
@@ -147,17 +147,7 @@ class SettingsRewriter:
 
     def gpus(self, writes: list[Entry]) -> bool:
         family = self.family
-        amounts = [literal(write.value_node) for write in writes]
-        is_plain = (
-            all(isinstance(amount, (int, float)) and amount <= 1 for amount in amounts)
-            and not (family.is_open or family.reads("num_gpus"))
-            and not family.writes(
-                "_fake_gpus", "num_gpus_per_learner", "num_gpus_per_learner_worker"
-            )
-            and self.is_editable(writes)
-            # Without the 0, `upgrade_config` would give IMPALA its old default.
-            and (all(amounts) or family.algorithms.isdisjoint({"IMPALA", ANY}))
-        )
+        is_plain = not (family.is_open or family.reads("num_gpus")) and self.is_editable(writes)
         for write in writes if is_plain else ():
             self.scripts[write.source].rename_setting(write, "num_gpus_per_learner")
         return is_plain
@@ -213,14 +203,3 @@ def _has_no_effects(entry: Entry) -> bool:
 
 def _is_item_of_config(entry: Entry) -> bool:
     return entry.table.kind is Kind.CONFIG and entry.form is not Form.BUILDER
-
-
-def _starts_at_zero(schedule: object) -> bool:
-    if not (isinstance(schedule, Items) and schedule.exact and len(schedule.slots) > 1):
-        return False
-    return all(
-        isinstance(point, Items)
-        and point.slots
-        and all(isinstance(step, Constant) and step.value == 0 for step in point.slots[0])
-        for point in schedule.slots[0]
-    )

@@ -163,7 +163,10 @@ class SpecRewriter:
                 self.removed.append(model.item)
                 is_alone = len(model.item.table.entries) == 1 and not model.item.table.parents
                 is_emptied = is_alone and "#" not in script.code(node)
-            arguments += [] if is_emptied else [["model_config=", script.kept(node)]]
+            given: list[Piece] = [script.kept(node)]
+            if model.entry.form is Form.BUILDER and not isinstance(node, (ast.Dict, ast.Call)):
+                given = ["dict(", *given, ")"]  # `training` copied it, and a spec does not.
+            arguments += [] if is_emptied else [["model_config=", *given]]
         spec = script.name_for(f"{_SPECS}.rl_module", "RLModuleSpec", line)
         return Group(f"{spec}(", arguments, ")")
 

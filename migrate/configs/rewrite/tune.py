@@ -122,7 +122,7 @@ def make_checkpoint_paths_absolute(trace: Trace, scripts: Scripts) -> None:
 
 
 def searched_settings(trace: Trace) -> list[Constant]:
-    """The strings by which a scheduler or a reporter names settings."""
+    """The places where a scheduler, a sampler or a reporter names settings."""
     found = []
     with_rllib = {handover.source for handover in trace.handovers}
     for call in trace.calls:
@@ -131,10 +131,14 @@ def searched_settings(trace: Trace) -> list[Constant]:
             found += only(Constant, join(*(slot for x in only(Items, given) for slot in x.slots)))
             entries = (e for t in only(Table, given) for x in t.lineage() for e in x.entries)
             found += [Constant(e.key, e.source, e.key_node) for e in entries]
+    for trial in trace.trial_configs if with_rllib else ():
+        if not trace.tunes_functions:
+            entries = (entry for table in (trial, *trial.copies) for entry in table.entries)
+            found += [Constant(e.key, e.source, e.key_node) for e in entries]
     return found
 
 
 def rename_searched_settings(trace: Trace, scripts: Scripts) -> None:
-    for constant in searched_settings(trace):
+    for constant in {one.node: one for one in searched_settings(trace)}.values():
         if constant.source and constant.node and constant.value in known.RENAMED:
             scripts[constant.source].rename(constant.node, known.RENAMED[constant.value])

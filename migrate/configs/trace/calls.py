@@ -224,7 +224,7 @@ class Calls(Expressions):
         if call.name in ("enumerate", "zip"):
             slots = [unknown()] * (call.name == "enumerate") + [*map(elements, call.positional)]
             return (Items([(Items(slots),)], exact=False),)
-        if call.name in ("setattr", "getattr", "vars") or name == "partial":
+        if call.name in ("setattr", "getattr", "hasattr", "vars") or name == "partial":
             escape(join(*call.all_values()))
         # The callee's parameters have the names of these keys.
         escape(call.spread)

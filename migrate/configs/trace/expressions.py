@@ -281,6 +281,8 @@ class Expressions(Statements):
                 for result in only(Result, right):
                     if known.is_old_result(path := "/".join((*result.path, key))):
                         self.trace.result_tests.append((frame.source, node, path))
+        if only(KeyOf, left):
+            escape(t for t in only(Table, right) if any(x.has_defaults for x in t.lineage()))
         if not only(Table, right):
             # The code looks for keys by name, in a way that a rename would not follow.
             escape(key.table for key in only(KeyOf, left + right))

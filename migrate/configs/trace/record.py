@@ -87,6 +87,10 @@ class Trace:
     old_entries: list[Entry] = field(default_factory=list)
     #: The AlgorithmConfigs that the project makes.
     configs: list[Table] = field(default_factory=list)
+    #: The calls that make them.
+    constructions: list[tuple[Call, Table]] = field(default_factory=list)
+    #: What Tune hands to a function that reads or changes a trial's config.
+    trial_configs: list[Table] = field(default_factory=list)
     #: Each algorithm, with the configs that it may have been given.
     built_from: dict[Table, list[Table]] = field(default_factory=dict)
     #: Uses of a `DEFAULT_CONFIG`, each with its algorithm and the table that it starts.

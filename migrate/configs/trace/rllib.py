@@ -29,8 +29,8 @@ from migrate.configs.trace.values import (
     unknown,
 )
 from migrate.project.scopes import dotted
+from rlmodule_rnn._old_stack.table import ANY
 
-ANY = "?"
 #: Stands for whichever class `get_trainable_cls` returns for a name that is not known.
 _SOME_ALGORITHM = External("ray.rllib.algorithms.Algorithm")
 _HOMES = ("ray.rllib.", "rlmodule_rnn.upgrade.")
@@ -75,10 +75,15 @@ class Rllib(Calls):
                 found.add(ANY)
         return frozenset(found)
 
-    def new_config(self, algorithms: frozenset[str], cls: Class | None = None) -> Table:
+    def new_config(
+        self, algorithms: frozenset[str], call: Call | None, cls: Class | None = None
+    ) -> Table:
         table = Table(Kind.CONFIG, branches=self.branches, algorithms=algorithms, cls=cls)
         table.has_defaults = True
         self.trace.configs.append(table)
+        # RLlib itself builds on what `get_default_config` returns.
+        if call and getattr(call.frame.function, "name", "") != "get_default_config":
+            self.trace.constructions.append((call, table))
         return table
 
     def new_algorithm(self, configs: Values, cls: Class | None = None) -> Table:
@@ -114,7 +119,7 @@ class Rllib(Calls):
     def make(self, cls: Class, call: Call | None) -> Any:
         algorithm, is_config = ray_class(cls) or ("", False)
         if is_config:
-            return self.new_config(frozenset({algorithm}), cls)
+            return self.new_config(frozenset({algorithm}), call, cls)
         if not algorithm:
             return Instance(cls)
         if call is None:
@@ -125,10 +130,13 @@ class Rllib(Calls):
     def call_ray(self, call: Call) -> Values:
         name, first = call.name.rpartition(".")[2], call.values("", 0)
         self.trace.calls.append(call)
+        stops = call.values("stop") or join(*(t.known("stop") for t in only(Table, call.spread)))
+        for function in only(Function, stops):
+            self.inline(function, [unknown(), (Result(guessed=True),)], {}, None)
         if cls := ray_class(External(call.name)):
             algorithm, is_config = cls
             if is_config:
-                return (self.new_config(frozenset({algorithm})),)
+                return (self.new_config(frozenset({algorithm}), call),)
             return (self.build(algorithm, call),)
         if name == "upgrade_run":
             spread = only(Table, call.spread)
@@ -145,6 +153,8 @@ class Rllib(Calls):
                     call, call.argument("config") or call.node, (config,), algorithms=algorithms
                 )
             return unknown()
+        if name == "old_config":
+            return first
         if name == "upgrade_algorithm":
             others = tuple(
                 value for value in first if isinstance(value, (Class, Function, External))
@@ -191,6 +201,7 @@ class Rllib(Calls):
 
     def call_tune(self, name: str, call: Call) -> Values:
         first = call.values("", 0)
+        self.follow_functions(name, call)
         if name in _TUNE:
             self.start_trials(call, *_TUNE[name])
             if name == "Experiment":
@@ -213,6 +224,15 @@ class Rllib(Calls):
             for creator in only(Function, made):
                 self.note_what_it_makes(creator)
         return unknown()
+
+    def follow_functions(self, name: str, call: Call) -> None:
+        """Those that Tune calls with a trial's config."""
+        samplers = call.values("func", 0) if name == "sample_from" else ()
+        for function in only(Function, join(call.values("custom_explore_fn"), samplers)):
+            trial = Table(Kind.DICT)
+            self.trace.trial_configs.append(trial)
+            spec = Table(Kind.DICT, implied={"config": trial})
+            self.inline(function, [(spec, trial) if samplers else (trial,)], {}, None)
 
     def note_what_it_makes(self, creator: Function) -> None:
         body = creator.node.body
@@ -289,7 +309,7 @@ class Rllib(Calls):
             return None
         self.trace.method_calls.append(call)
         if call.name in ("get_default_config", "from_dict"):
-            config = self.new_config(frozenset({algorithm}))
+            config = self.new_config(frozenset({algorithm}), call)
             return (config.take(only(Table, join(*call.all_values()))),)
         if call.name == "overrides" and is_config:
             return (self.fill(Table(Kind.DICT), call),)
@@ -304,7 +324,11 @@ class Rllib(Calls):
             self.set_by_builder(config, call)
             return (config,)
         if call.name == "from_dict":
-            return (self.new_config(config.algorithms).take(only(Table, join(*call.all_values()))),)
+            made = self.new_config(config.algorithms, None)
+            self.trace.constructions += [
+                (c, made) for c, t in self.trace.constructions if t is config
+            ]
+            return (made.take(only(Table, join(*call.all_values()))),)
         if call.name == "update_from_dict":
             return (config.take(only(Table, join(*call.all_values()))),)
         if call.name in ("build", "build_algo"):

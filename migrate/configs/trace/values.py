@@ -294,6 +294,14 @@ def elements(values: Values) -> Values:
     return join(found) or unknown()
 
 
+def certain_data(values: Values, depth: int = 2) -> Any:
+    """A constant or lists of them, with `...` for each part that may be something else."""
+    value = values[0] if len(values) == 1 else None
+    if isinstance(value, Items) and value.exact and depth:
+        return [certain_data(slot, depth - 1) for slot in value.slots]
+    return value.value if isinstance(value, Constant) else ...
+
+
 def literal(node: ast.AST | None) -> Any:
     """The value of a literal, or `...` for anything else."""
     try:

@@ -27,6 +27,9 @@ class Dependencies:
         for path in paths:
             if (kind := format_of(path)) and path.stat().st_size <= MAX_BYTES:
                 self._read(path, kind)
+            elif kind and path.suffix not in (".yaml", ".yml"):  # Which may be any data.
+                message = f"it is over the limit of {MAX_BYTES / 1e6:.0f} MB; {_BY_HAND}"
+                self.problems.append(Finding(path, 1, codes.DEPENDENCIES_LEFT, message))
 
     def _read(self, path: Path, kind: type[Format]) -> None:
         data = self.before[path] = path.read_bytes()

@@ -8,6 +8,7 @@ from typing import Any
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+from rlmodule_rnn._old_stack.table import TABLE
 from rlmodule_rnn.mixing import mixed
 from rlmodule_rnn.upgrade.envs.interface import (
     ALL,
@@ -16,7 +17,6 @@ from rlmodule_rnn.upgrade.envs.interface import (
 )
 from rlmodule_rnn.upgrade.envs.spaces import in_gymnasium
 from rlmodule_rnn.upgrade.gym.registration import make
-from rlmodule_rnn.upgrade.table import TABLE
 
 
 class _Zoo(MultiAgentEnv):

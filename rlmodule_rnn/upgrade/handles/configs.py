@@ -9,9 +9,9 @@ from typing import Any
 
 from ray.rllib.policy.policy import PolicySpec
 
+from rlmodule_rnn._old_stack.table import TABLE
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.upgrade.envs.spaces import declared_spaces
-from rlmodule_rnn.upgrade.table import TABLE
 
 _MULTIAGENT = ("policy_mapping_fn", "policies_to_train", "count_steps_by")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
+from rlmodule_rnn._old_stack.table import ATTRIBUTES, TABLE, UNSET, same
 from rlmodule_rnn.agent.saved import is_missing
 from rlmodule_rnn.checkpoints.errors import CheckpointError
 from rlmodule_rnn.upgrade.saving.old_pickles import load_old_pickle
-from rlmodule_rnn.upgrade.table import ATTRIBUTES, TABLE, UNSET, same
 
 _KEYS = {attribute: key for key, attribute in ATTRIBUTES.items()}
 _OLD_KEYS = {*TABLE["renamed"], *TABLE["schedules"], *TABLE["unsupported"], "multiagent"}

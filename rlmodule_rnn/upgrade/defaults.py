@@ -1,0 +1,58 @@
+"""Gives a config the defaults that it had on the old stack."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.sac import SACConfig
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn._old_stack.defaults import old_defaults
+from rlmodule_rnn._old_stack.table import UNSET, same
+from rlmodule_rnn.upgrade.table import family_of
+from rlmodule_rnn.upgrade.versions import WRITTEN_FOR, is_before
+
+#: The attribute of a config that has been given the old defaults: the version that they are of.
+DEFAULTS_OF = "has_defaults_of_ray"
+
+
+def stock_config(config: Any) -> Any:
+    """A new config of the nearest class that is not the user's."""
+    libraries = ("ray.", f"{__package__}.policy_gradient", f"{__package__}.r2d2")
+    return next(cls for cls in type(config).__mro__ if cls.__module__.startswith(libraries))()
+
+
+def apply_old_defaults(config: Any, version: str, is_fresh: bool) -> dict[str, Any]:
+    """Returns what it has changed.
+
+    Unless the config `is_fresh`, a value that was set to the new default cannot be told from one
+    that was not set.
+    """
+    attributes, new = vars(config), vars(stock_config(config))
+    if DEFAULTS_OF in attributes or WRITTEN_FOR in attributes:
+        return {}
+    old = old_defaults(family_of(config), version)
+    if is_fresh:  # Old scripts often turned it on, so it is never guessed.
+        old["restart_failed_env_runners"] = False
+    changed = {k: v for k, v in old.items() if same(attributes.get(k, UNSET), new.get(k, UNSET))}
+    attributes.update(changed, **{DEFAULTS_OF: version})
+    return changed
+
+
+def keep_old_meanings(config: Any) -> None:
+    """What the old stack worked out from other settings."""
+    if isinstance(config, SACConfig):
+        if not (_ray.module_specs(config) or _ray.explicit_model_config(config)):
+            config.rl_module(model_config={"fcnet_activation": "relu"})
+    if not is_before(config, 2, 2) or not isinstance(config.rollout_fragment_length, int):
+        return
+    if isinstance(config, (DQNConfig, SACConfig)) and isinstance(config.n_step, int):
+        config.rollout_fragment_length = max(config.rollout_fragment_length, config.n_step)
+    if isinstance(config, PPOConfig):
+        sizes = config.train_batch_size, config.num_env_runners, config.num_envs_per_env_runner
+        if all(isinstance(size, int) for size in sizes):
+            if not sizes[0] % (max(sizes[1], 1) * sizes[2] * config.rollout_fragment_length):
+                return
+        config.rollout_fragment_length = "auto"  # Fragments were stretched to fill the batch.
