@@ -56,6 +56,12 @@ def stock(parent: Any) -> Any:
     return parent
 
 
+def stock_config(config: Any) -> Any:
+    """A new config of the nearest class that is not the user's, who may have changed defaults."""
+    homes = ("ray.", "rlmodule_rnn.upgrade.policy_gradient", "rlmodule_rnn.upgrade.r2d2")
+    return next(cls for cls in type(config).__mro__ if cls.__module__.startswith(homes))()
+
+
 def explicit_spec(config: Any) -> Any:
     """The spec as the user set it, for one module or many."""
     return config._rl_module_spec

@@ -62,7 +62,7 @@ def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> No
         # Set on the config, from where the old stack copied them into the model dict.
         if getattr(config, switch, False):
             spec.model_config = model_config_of(spec) | {switch: True}
-    given, defaults = config.model_config | model_config_of(spec), type(config)().model
+    given, defaults = config.model_config | model_config_of(spec), _ray.stock_config(config).model
     for key, value in config.model.items():
         if key not in (*given, *MODEL_SWITCHES, "custom_model") and value != defaults.get(key):
             raise ValueError(

@@ -22,7 +22,6 @@ from rlmodule_rnn.upgrade.defaults import (
     DEFAULTS_OF,
     apply_old_defaults,
     keep_old_meanings,
-    stock_config,
 )
 from rlmodule_rnn.upgrade.models import (
     set_specs,
@@ -69,7 +68,7 @@ def upgrade_config(
     earlier = vars(upgraded) | own
     version = checked_version(written_for) or earlier.get(WRITTEN_FOR, earlier.get(DEFAULTS_OF, ""))
     _refuse_custom_policy(upgraded.algo_class)
-    name, defaults = family_of(upgraded), stock_config(upgraded)
+    name, defaults = family_of(upgraded), _ray.stock_config(upgraded)
     if DEFAULTS_OF not in own and WRITTEN_FOR not in own:
         changed = apply_old_defaults(upgraded, version, is_fresh=not (is_object or is_dump(own)))
         for key in changed.keys() & own.keys() if is_dump(own) else ():

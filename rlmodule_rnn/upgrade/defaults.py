@@ -18,19 +18,13 @@ from rlmodule_rnn.upgrade.versions import WRITTEN_FOR, is_before
 DEFAULTS_OF = "has_defaults_of_ray"
 
 
-def stock_config(config: Any) -> Any:
-    """A new config of the nearest class that is not the user's."""
-    libraries = ("ray.", f"{__package__}.policy_gradient", f"{__package__}.r2d2")
-    return next(cls for cls in type(config).__mro__ if cls.__module__.startswith(libraries))()
-
-
 def apply_old_defaults(config: Any, version: str, is_fresh: bool) -> dict[str, Any]:
     """Returns what it has changed.
 
     Unless the config `is_fresh`, a value that was set to the new default cannot be told from one
     that was not set.
     """
-    attributes, new = vars(config), vars(stock_config(config))
+    attributes, new = vars(config), vars(_ray.stock_config(config))
     if DEFAULTS_OF in attributes or WRITTEN_FOR in attributes:
         return {}
     old = old_defaults(family_of(config), version)

@@ -12,7 +12,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
 from rlmodule_rnn._old_stack.table import ATTRIBUTES, TABLE, same
-from rlmodule_rnn._ray import explicit_spec, search_choices
+from rlmodule_rnn._ray import explicit_spec, search_choices, stock_config
 from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
 from rlmodule_rnn.upgrade.scripted import (
@@ -54,7 +54,7 @@ def split_policies(
     if not isinstance(config.policies, dict):
         config.multi_agent(policies=config.policies)
     models: dict[str, Own] = {}
-    defaults, policies, by_policy = type(config)(), {}, {}
+    defaults, policies, by_policy = stock_config(config), {}, {}
     inherited = {} if search_choices(shared) is not None else defaults.model | shared
     for name, given in config.policies.items():
         spec = given if isinstance(given, PolicySpec) else PolicySpec(*given)

@@ -22,7 +22,7 @@ class SettingsRewriter:
     ) -> None:
         self.family, self.scripts = family, scripts
         #: Whether the config is made through `old_config`.
-        self.keeps_old_names = keeps_old_names
+        self.keeps_old_names = keeps_old_names or any(t.takes_old_names for t in family.scopes)
         #: Whether `upgrade_config` may be called to do the rest.
         self.can_defer = can_defer
         #: What is left for it.

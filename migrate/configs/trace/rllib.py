@@ -154,6 +154,8 @@ class Rllib(Calls):
                 )
             return unknown()
         if name == "old_config":
+            for config in only(Table, first):
+                config.takes_old_names = True
             return first
         if name == "upgrade_algorithm":
             others = tuple(

@@ -196,6 +196,8 @@ class Table:
     passed: bool = False
     #: It starts with all of RLlib's defaults.
     has_defaults: bool = False
+    #: It is what `old_config` returned.
+    takes_old_names: bool = False
     #: "configure" or "upgrade_config", if it is what that returned.
     finished_by: str = ""
 
