@@ -39,7 +39,8 @@ class Aligned(Walk):
 def episodes_in(fragments, state_keys):
     episodes = []
     for piece in (piece for one in fragments for piece in one.split_by_episode()):
-        logits, actions = (torch.as_tensor(piece[key]) for key in ("action_dist_inputs", "actions"))
+        logits = torch.as_tensor(piece.get("action_dist_inputs", np.zeros((len(piece), 3), "f")))
+        actions = torch.as_tensor(piece["actions"])
         logp = torch.distributions.Categorical(logits=logits).log_prob(actions)
         outputs = {"action_dist_inputs": list(logits.numpy()), "action_logp": list(logp.numpy())}
         lookback = int(piece["t"][0] > 0)

@@ -99,6 +99,19 @@ def unsupported_settings() -> str:
     return _table(("Old", "Harmless values", "What to do"), rows())
 
 
+def old_defaults() -> str:
+    rows = (
+        (
+            ", ".join(row["algorithms"]),
+            "Before {}.{}".format(*row["before"]) if "before" in row else "Any",
+            _listed(f"{key}={value}" for key, value in row["settings"].items()),
+            row["why"],
+        )
+        for row in known.TABLE["defaults"]
+    )
+    return _table(("Algorithm", "Ray", "Setting", "On the old stack"), rows)
+
+
 def obsolete_settings() -> str:
     return _paragraph(_listed(sorted(known.OBSOLETE)) + ".")
 

@@ -1,13 +1,16 @@
 """Old names that stand for the codemod's regular expressions. A test holds that each has one."""
 
-RESULTS = """
+from rlmodule_rnn._old_stack.results import LEARNER_STATS
+
+RESULTS = (
+    """
 episode_reward_mean episode_reward_min episode_reward_max episode_len_mean
 sampler_results/episode_reward_mean evaluation/episode_reward_mean policy_reward_mean/ID
 episodes_this_iter episodes_total timesteps_total num_env_steps_sampled info/num_steps_sampled
-timesteps_this_iter info/learner/ID/learner_stats/policy_loss info/learner/ID/learner_stats/kl
-info/learner/ID/learner_stats/cur_kl_coeff info/learner/ID/learner_stats/cur_lr
-info/learner/ID/learner_stats/entropy_coeff
+timesteps_this_iter
 """.split()
+    + [f"info/learner/ID/learner_stats/{name}" for name in LEARNER_STATS]
+)
 
 RESULTS_GONE = """
 custom_metrics hist_stats episode_media sampler_perf policy_reward_min policy_reward_max info
