@@ -107,7 +107,8 @@ def test_callbacks_and_results(column):
     assert result["env_runners"]["won"] == 0.5
     if column == 2:
         assert set(read["episode.policy_for(agent)"]) == {"ID"}
-        for key in map(known.new_result_key, samples.RESULTS):
+        # `test_result_keys.py` holds the statistics, which differ by algorithm.
+        for key in (known.new_result_key(k) for k in samples.RESULTS if "learner_stats" not in k):
             value = result
             for part in key.split("/"):
                 value = value[part]

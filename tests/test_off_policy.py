@@ -134,7 +134,7 @@ class Listening(DQNTorchLearner):
 @needs_ray
 def test_the_length_reaches_the_buffer_and_a_users_learner_runs():
     config = config_for("DQN", training={"adam_epsilon": 1e-3}).learners(learner_class=Listening)
-    config.rl_module(model_config={"max_seq_len": 2, "num_layers": 2})
+    config.rl_module(model_config={"num_layers": 2})
     once = dict(vars(configure(config)))
     assert vars(configure(config)) == once
     algo = trains(config)

@@ -1,7 +1,11 @@
 """Migrated scripts find in the new stack's results what they found in the old one's."""
 
 import pytest
+from old_stack_support import running
 from script_support import migrated, run_script
+
+from rlmodule_rnn._old_stack.results import new_result_key
+from rlmodule_rnn.upgrade import upgrade_config
 
 RESULT = {
     "env_runners": {"episode_return_mean": 5.0, "module_episode_returns_mean": {"a": 6.0}},
@@ -88,3 +92,32 @@ def test_result_of_the_users_own_object_is_left(project):
         """
     migrated(project, script)
     assert run_script()["length"](run_script()["Log"]) == 4
+
+
+_OF_ACTOR_CRITICS = (
+    "cur_lr entropy entropy_coeff grad_gnorm policy_loss total_loss vf_explained_var vf_loss"
+)
+
+
+@pytest.mark.usefixtures("local_ray")
+@pytest.mark.parametrize(
+    ("algorithm", "names"),
+    [
+        ("PPO", f"{_OF_ACTOR_CRITICS} cur_kl_coeff kl"),
+        ("APPO", f"{_OF_ACTOR_CRITICS} KL_Coeff kl mean_IS var_IS"),
+        ("IMPALA", _OF_ACTOR_CRITICS),
+        ("DQN", "cur_lr grad_gnorm max_q mean_q mean_td_error min_q"),
+        ("SAC", "actor_loss alpha_loss alpha_value critic_loss log_alpha_value max_q mean_q min_q"),
+    ],
+)
+def test_each_algorithm_reports_the_statistics_that_it_had(algorithm, names):
+    given = {"env": "CartPole-v1", "num_workers": 0, "min_time_s_per_iteration": 0}
+    given |= {"learning_starts": 4, "timesteps_per_iteration": 8, "rollout_fragment_length": 8}
+    given |= {"train_batch_size_per_learner": 8, "minibatch_size": 8, "num_epochs": 1}
+    with running(upgrade_config(given, algorithm).build_algo()) as algo:
+        results = (algo.train() for _ in range(500))  # APPO and IMPALA do not wait for an update.
+        result = next(one for one in results if one["info"]["learner"])
+    for name in names.split():
+        key = new_result_key(f"info/learner/default_policy/learner_stats/{name}").split("/")[-1]
+        old = result["info"]["learner"]["default_policy"]["learner_stats"][name]
+        assert result["learners"]["default_policy"][key] == old

@@ -275,3 +275,11 @@ def test_tune_gets_its_algorithm_and_options_from_a_file(project):
     assert migrated(project, script).status == 0
     assert run_script()["trials"][0].last_result["timesteps_total"] == 48
     assert any((project / "runs").iterdir())
+
+
+def test_dead_import_that_only_a_comment_names_is_dropped(project):
+    script = (
+        "import ray.rllib.agents.qmix as qmix\n# mixer: 'qmix'\nPPO(config={'num_workers': 0})\n"
+    )
+    migrated(project, script)
+    assert "import ray.rllib.agents" not in (project / "train.py").read_text()

@@ -9,7 +9,7 @@ sampler_results/episode_reward_mean evaluation/episode_reward_mean policy_reward
 episodes_this_iter episodes_total timesteps_total num_env_steps_sampled info/num_steps_sampled
 timesteps_this_iter
 """.split()
-    + [f"info/learner/ID/learner_stats/{name}" for name in LEARNER_STATS]
+    + [f"info/learner/ID/learner_stats/{name}" for name in sorted(LEARNER_STATS)]
 )
 
 RESULTS_GONE = """

@@ -102,7 +102,8 @@ class Project:
     def is_exported(self, source: Source, binding: Binding) -> bool:
         quoted = (f'"{binding.name}"', f"'{binding.name}'")  # In `__all__` or an annotation.
         is_quoted = binding.name != "*" and any(text in source.text for text in quoted)
-        if source.path.name == "__init__.py" or is_quoted:
+        constants = (x.value for x in ast.walk(source.tree) if isinstance(x, ast.Constant))
+        if source.path.name == "__init__.py" or (is_quoted and binding.name in constants):
             return binding.scope is source.scope
         return any(
             binding in self.resolve_binding(user, other).via

@@ -19,11 +19,15 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.utils.torch_utils import explained_variance
 from torch import Tensor
 
+from rlmodule_rnn._old_stack.results import LEARNER_STATS
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.mends.advantages import CLIPS_VALUE_CHANGES, EstimateAdvantages
 
 
 class MendedPPOLearner(PPOTorchLearner):
+    #: False during a minibatch whose metrics the next one will overwrite.
+    is_reported = True
+
     def build(self) -> None:
         super().build()
         #: Each module's KL divergence in each minibatch of this update.
@@ -66,6 +70,18 @@ class MendedPPOLearner(PPOTorchLearner):
         }
         self.metrics.log_dict(found, key=module_id, window=1)
         return loss
+
+    def postprocess_gradients_for_module(
+        self, *, module_id: Any, config: Any, module_gradients_dict: Any
+    ) -> Any:
+        # The old stack always reported the norm, and RLlib does only where it clips by it.
+        if self.is_reported and not (config.grad_clip and config.grad_clip_by == "global_norm"):
+            if norms := [g.norm() for g in module_gradients_dict.values() if g is not None]:
+                key = module_id, LEARNER_STATS["grad_gnorm"]
+                self.metrics.log_value(key, torch.stack(norms).norm(), window=1)
+        return super().postprocess_gradients_for_module(
+            module_id=module_id, config=config, module_gradients_dict=module_gradients_dict
+        )
 
     def _update_module_kl_coeff(self, *, module_id: Any, config: Any, kl_loss: float) -> None:
         # RLlib passes that of the last minibatch. One with no step to train on gives NaN.
