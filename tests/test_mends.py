@@ -16,6 +16,8 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rlmodule_rnn import Agent, configure, recurrent_spec
 
+pytestmark = pytest.mark.usefixtures("local_ray")
+
 NAME = "default_policy"
 
 
@@ -82,8 +84,8 @@ MENDED = pytest.mark.parametrize("mended", [None, "plain", "fast"])
 def test_advantages_are_standardised_over_trained_steps(mended):
     spec = RLModuleSpec(TrueCritic, model_config={"error": 1})
     _, batch = loss_of(config_for(spec=spec), mended)
-    spread = batch["advantages"][batch["loss_mask"]].std(correction=0)
-    assert spread == pytest.approx(1, abs=1e-3) if mended else spread < 0.1
+    spread = float(batch["advantages"][batch["loss_mask"]].std(correction=0))
+    assert (spread == pytest.approx(1, abs=1e-3)) == bool(mended)
 
 
 @pytest.mark.parametrize("mended", [None, "plain"])

@@ -11,6 +11,8 @@ from support import migrate, run, write
 
 from rlmodule_rnn.upgrade import old_config, upgrade_config
 
+pytestmark = pytest.mark.usefixtures("local_ray")
+
 SCRIPT = HEADER + 'PPO(config={"num_workers": 0}, env="CartPole-v1")\n'
 
 

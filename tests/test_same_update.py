@@ -18,6 +18,8 @@ from rlmodule_rnn import configure
 from rlmodule_rnn.mends import impala
 from rlmodule_rnn.upgrade import upgrade_config
 
+pytestmark = pytest.mark.usefixtures("local_ray")
+
 NAME, FRAGMENT = "default_policy", 4
 CONFIGS = {"PPO": PPOConfig, "APPO": APPOConfig, "IMPALA": IMPALAConfig, "DQN": DQNConfig}
 

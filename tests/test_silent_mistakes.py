@@ -20,6 +20,8 @@ from rlmodule_rnn import ActionMaskWrapper, Agent, configure, recurrent_sac_spec
 from rlmodule_rnn.connectors.filters import RunningFilter
 from rlmodule_rnn.ported import BuiltInModel
 
+pytestmark = pytest.mark.usefixtures("local_ray")
+
 
 class Glitch(gymnasium.Env):
     """Its third observation has the given number."""

@@ -283,3 +283,25 @@ def test_dead_import_that_only_a_comment_names_is_dropped(project):
     )
     migrated(project, script)
     assert "import ray.rllib.agents" not in (project / "train.py").read_text()
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_heir_of_one_of_gyms_own_envs(project):
+    script = """
+        from gym.envs.classic_control.cartpole import CartPoleEnv
+        class Doubled(CartPoleEnv):
+            def __init__(self, config=None):
+                super().__init__()
+            def reset(self):
+                return 2 * super().reset()
+            def step(self, action):
+                obs, reward, done, info = super().step(action)
+                return obs, 2 * reward, done, info
+        small = {"num_workers": 0, "train_batch_size": 200, "num_sgd_iter": 1}
+        algo = PPO(config=small, env=Doubled)
+        result = algo.train()
+        algo.stop()
+    """
+    migrated(project, script)
+    result = run_script()["result"]
+    assert result["episode_reward_mean"] == pytest.approx(2 * result["episode_len_mean"])

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
 #: The modules that the package with the old interface has of its own.
 _WITH_OLD_INTERFACE = re.compile(r"(\.core|\.utils(\.seeding)?|\.wrappers)?$|(\.wrappers)\.")
+_CLASSIC = re.compile(r"gymnasium\.envs\.(classic_control|toy_text)\b")
 
 
 class ReplaceGym(cst.CSTTransformer):
@@ -27,6 +29,10 @@ class ReplaceGym(cst.CSTTransformer):
         self, original_node: cst.ImportFrom, updated_node: cst.ImportFrom
     ) -> cst.ImportFrom:
         module = None if updated_node.relative else self._renamed(updated_node.module)
+        names = updated_node.names if isinstance(updated_node.names, Sequence) else ()
+        are_envs = names and all(alias.evaluated_name.endswith("Env") for alias in names)
+        if module and self.package != "gymnasium" and are_envs and _CLASSIC.match(module):
+            module = f"{self.package}.classic"
         return (
             updated_node.with_changes(module=cst.parse_expression(module))
             if module

@@ -17,7 +17,7 @@ from migrate.project.source import Source
 OLD_GYM = "rlmodule_rnn.upgrade.gym"
 #: What gym and gymnasium do not have in common.
 _DIFFERS = re.compile(
-    r"\bgym\.(make|core|Env|\w*Wrapper|wrappers|utils)\b"
+    r"\bgym\.(make|core|Env|\w*Wrapper|wrappers|utils|envs\.(classic|toy)_\w+)\b"
     r"|from gym import [^#\n]*\b(make|core|Env|\w*Wrapper|wrappers|utils)\b|import gym as "
 )
 _widths: WeakKeyDictionary[Source, Counter[int]] = WeakKeyDictionary()

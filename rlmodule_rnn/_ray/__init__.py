@@ -151,6 +151,11 @@ def registered_env(name: str) -> Any:
     return _global_registry.get(ENV_CREATOR, name) if is_known else None
 
 
+def as_env_class(creator: Callable[[Any], Any]) -> type:
+    """Ray 2.53's runner for many agents calls a class, and takes a function for an env's id."""
+    return type("Creator", (), {"__new__": lambda cls, context: creator(context)})
+
+
 def share_model(name: str, cls: type) -> None:
     """With Tune's trials and remote runners, through the registry that the old catalog used."""
     _global_registry.register(RLLIB_MODEL, name, cls)

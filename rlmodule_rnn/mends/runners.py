@@ -60,7 +60,7 @@ class _Mended(WholeEpisodes):
         config, given = self.config, self.config.env
         creator = _ray.registered_env(given) if isinstance(given, str) else given
         if creator and config.num_envs_per_env_runner > 1:
-            config.env = _numbering(creator)
+            config.env = _ray.as_env_class(_numbering(creator))
         try:
             _ray.stock(super()).make_env()
         finally:

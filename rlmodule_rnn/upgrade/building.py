@@ -46,7 +46,7 @@ class OldEvaluation:
         algorithm.custom_evaluation = returned  # RLlib reports only what was logged.
         if group is not None:
             group.foreach_env_runner(lambda runner: runner.get_metrics() and 0)  # Frees episodes.
-        return returned, 0, 0
+        return returned, 1, 1  # RLlib ignores these counts of steps, but Ray 2.53 refuses a zero.
 
 
 def settings_for_the_adapter(config: Any) -> list[str]:

@@ -44,19 +44,6 @@ class _FollowMapping(RLlibCallback):
         episode.agent_to_module_mapping_fn = partial(_mapped, own._agent_to_policy)
 
 
-class _Maker:
-    """Stands for the env in a config. gymnasium copies what it registers, and this stays itself."""
-
-    def __init__(self, adapters: list[Any]) -> None:
-        self._adapters = iter(adapters)
-
-    def __call__(self, context: Any) -> Any:
-        return next(self._adapters)
-
-    def __deepcopy__(self, memo: Any) -> _Maker:
-        return self
-
-
 class OldRunner:
     """Goes before an env runner among the bases."""
 
@@ -120,8 +107,10 @@ class OldRunner:
         kind = ManyAgents if config.is_multi_agent else OneAgent
         contexts = map(self.env_context, range(config.num_envs_per_env_runner))
         self.worker.adapters = [kind(self.worker, make_env(env, config, c), c) for c in contexts]
+        adapters = iter(self.worker.adapters)
         # The check would step the env with random actions, by names that are not its agents'.
-        config.env, config.disable_env_checking = _Maker(self.worker.adapters), True
+        config.env = _ray.as_env_class(lambda context: next(adapters))
+        config.disable_env_checking = True
         try:
             super().make_env()  # type: ignore[misc]
         finally:

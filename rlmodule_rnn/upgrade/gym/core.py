@@ -24,6 +24,22 @@ class Env(gymnasium.Env):
         return None
 
 
+class OldInterface:
+    """Goes before an env of gymnasium's or RLlib's, from which users inherit."""
+
+    _next_seed: int | None = None
+
+    def reset(self: Any, **kwargs: Any) -> Any:
+        seed, self._next_seed = self._next_seed, None
+        return super().reset(**{"seed": seed, **kwargs})[0]  # type: ignore[misc]
+
+    def step(self: Any, action: Any) -> Any:
+        return as_four(super().step(action))  # type: ignore[misc]
+
+    def seed(self, seed: int | None = None) -> None:
+        self._next_seed = seed
+
+
 def _own_or_inner(name: str) -> property:
     def read(self: Any) -> Any:
         own = vars(self).get(f"_{name}")

@@ -16,6 +16,7 @@ from rlmodule_rnn.upgrade.envs.interface import (
     split_reset,
 )
 from rlmodule_rnn.upgrade.envs.spaces import in_gymnasium
+from rlmodule_rnn.upgrade.gym.core import OldInterface
 from rlmodule_rnn.upgrade.gym.registration import make
 
 
@@ -116,26 +117,10 @@ MultiAgentPendulum = make_multi_agent("Pendulum-v1")
 MultiAgentStatelessCartPole = make_multi_agent(lambda c: __getattr__("StatelessCartPole")(c))
 
 
-class _OldExample:
-    """A mixin, since users inherit from these envs and reach into them."""
-
-    _next_seed: int | None = None
-
-    def reset(self: Any, **kwargs: Any) -> Any:
-        seed, self._next_seed = self._next_seed, None
-        return super().reset(**{"seed": seed, **kwargs})[0]  # type: ignore[misc]
-
-    def step(self: Any, action: Any) -> Any:
-        return as_four(super().step(action))  # type: ignore[misc]
-
-    def seed(self, seed: int | None = None) -> None:
-        self._next_seed = seed
-
-
 def __getattr__(name: str) -> Any:
     if name not in TABLE["example_envs"]:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     found = pkgutil.resolve_name(
         f"ray.rllib.examples.envs.classes.{TABLE['example_envs'][name]}:{name}"
     )
-    return mixed(_OldExample, found)
+    return mixed(OldInterface, found)
