@@ -28,6 +28,8 @@ SCRIPT = HEADER + 'PPO(config={"num_workers": 0}, env="CartPole-v1")\n'
         ("DQN", "2.9", {}, {"rollout_fragment_length": "auto"}),
         ("PPO", "2.0", {}, {"rollout_fragment_length": 200, "restart_failed_env_runners": False}),
         ("PPO", "1.13", {"train_batch_size": 500}, {"rollout_fragment_length": "auto"}),
+        ("PPO", "1.4", {}, {"normalize_actions": False, "clip_actions": True}),
+        ("PPO", "1.5", {}, {"normalize_actions": True, "clip_actions": False}),
         ("PPO", "1.11", {}, {"clips_value_changes": True}),
         ("PPO", "1.12", {}, {"clips_value_changes": None}),
     ],
@@ -60,7 +62,8 @@ def test_old_config_builds_and_rejects_what_no_stack_had():
     config = old_config(PPOConfig()).rollouts(num_rollout_workers=0, horizon=3)
     config.resources(num_gpus=0).experimental(_enable_new_api_stack=False)
     config.training(train_batch_size=12, sgd_minibatch_size=6, num_sgd_iter=1)
-    assert not config._enable_new_api_stack
+    config = pickle.loads(pickle.dumps(config))
+    assert (config._enable_new_api_stack, config.num_sgd_iter) == (False, 1)
     with pytest.raises(TypeError, match="num_sgd_itr"):
         config.training(num_sgd_itr=1)
     algo = config.build(env="CartPole-v1")

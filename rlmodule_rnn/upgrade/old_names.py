@@ -44,13 +44,18 @@ def old_config(config: Config, *, written_for: str = "") -> Config:
             f"`old_config` takes an AlgorithmConfig such as PPOConfig(), not {config!r}."
         )
     attributes = vars(config.copy(copy_frozen=False))
-    old = object.__new__(mixed(OldNames, type(config)))
+    old = blank(type(config))
     vars(old).update(attributes)
     for name in RENAMED.keys() & attributes.keys():  # As a subclass's constructor may have set.
         if not is_among(attributes[name], (None, UNSET)):
             vars(old).update({name: UNSET, RENAMED[name]: attributes[name]})
     apply_old_defaults(old, checked_version(written_for), is_fresh=True)
     return old
+
+
+def blank(cls: type) -> Any:
+    """An object without attributes. Pickled configs name this function by its path."""
+    return object.__new__(mixed(OldNames, cls))
 
 
 class OldNames:
@@ -80,6 +85,9 @@ class OldNames:
 
     def __getitem__(self, key: str) -> Any:
         return stock(super()).__getitem__(RENAMED.get(key, key))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return blank, (type(self).__bases__[-1],), dict(vars(self))
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Any:
         return stock(super()).update_from_dict(renamed(dict(config_dict.items())))
