@@ -4,8 +4,10 @@ import pickle
 
 import pytest
 from old_stack_support import Pair, new, own_policies
+from ray import tune
 from ray.rllib.algorithms.appo import APPO, APPOConfig
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.tune.search.variant_generator import generate_variants
 from script_support import HEADER, configs_of, migrated
 from support import migrate, run, write
 
@@ -190,3 +192,13 @@ def test_two_old_names_for_gpus_stay_two_keys(project):
     text = "a:\n  run: PPO\n  config:\n    num_gpus_per_learner_worker: 1\n    num_gpus: 0\n"
     migrated(project, {"a.yaml": text})
     assert (project / "a.yaml").read_text() == text.replace("_worker", "")
+
+
+def test_search_in_a_dump_is_one_search_under_all_its_names():
+    dump = old_config(PPOConfig()).training(num_sgd_iter=tune.grid_search([2, 3])).to_dict()
+    trials = [trial for _, trial in generate_variants(dump)]
+    assert [(t["num_sgd_iter"], upgrade_config(t, "PPO").num_epochs) for t in trials] == [
+        (2, 2),
+        (3, 3),
+    ]
+    assert upgrade_config(dump, "PPO").num_epochs == {"grid_search": [2, 3]}

@@ -305,3 +305,28 @@ def test_heir_of_one_of_gyms_own_envs(project):
     migrated(project, script)
     result = run_script()["result"]
     assert result["episode_reward_mean"] == pytest.approx(2 * result["episode_len_mean"])
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_function_with_the_arguments_of_ray_1(project):
+    script = """
+        def trial(config, reporter, checkpoint_dir=None):
+            reporter(epochs=PPOConfig().update_from_dict(config).num_sgd_iter, start=checkpoint_dir)
+        result = tune.run(trial, config={"num_sgd_iter": 2}, local_dir="out").trials[0].last_result
+    """
+    migrated(project, script)
+    result = run_script()["result"]
+    assert (result["epochs"], result["start"]) == (2, None)
+
+
+@pytest.mark.parametrize(
+    ("setting", "code"),
+    [
+        ('"observation_filter": lambda shape: None', "M501"),
+        ('"callbacks": {"on_postprocess_traj": print}', "M503"),
+        ('"multiagent": {"policies": {"a": (DQNTorchPolicy, None, None, {})}}', "M506"),
+    ],
+)
+def test_what_the_adapter_cannot_do_is_a_finding(project, setting, code):
+    script = "from ray.rllib.algorithms.dqn.dqn_torch_policy import DQNTorchPolicy\n"
+    assert code in migrated(project, f"{script}PPO(config={{{setting}}})\n", status=1).codes

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from migrate.configs.rewrite.editor import Group
 from migrate.configs.rewrite.handovers import UPGRADE
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.survey import Survey
 from migrate.configs.trace.record import Call
+from migrate.configs.trace.values import Function, only
 from migrate.project.scopes import dotted
 from migrate.project.source import Source
 
@@ -24,6 +26,8 @@ def adapt_calls(survey: Survey, scripts: Scripts, plain: set[Source], version: s
     for call in {call.node: call for call in (*trace.calls, *trace.method_calls)}.values():
         if call.source in plain:
             continue
+        if function := old_trainable(call):
+            nodes.append((call.source, function))
         if call.name.endswith("Tuner.restore"):
             nodes.append((call.source, call.argument("trainable", 1)))
         elif has_hidden_options(call):
@@ -42,6 +46,19 @@ def adapt_calls(survey: Survey, scripts: Scripts, plain: set[Source], version: s
         if node is not None and source not in plain and not _is_ours(survey, source, node):
             script = scripts[source]
             script.wrap(node, script.name_for(UPGRADE, "upgrade_algorithm", node.lineno) + "(", ")")
+
+
+def old_trainable(call: Call) -> ast.expr | None:
+    """A function with the arguments that only Ray 1's Tune passed."""
+    if not re.fullmatch(
+        r"ray\.tune\.(\w+\.)?(run|Tuner|with_parameters|with_resources)", call.name
+    ):
+        return None
+    keyword = "run_or_experiment" if call.name.endswith(".run") else "trainable"
+    node, functions = call.argument(keyword, 0), only(Function, call.values(keyword, 0))
+    names = {argument.arg for function in functions for argument in function.node.args.args}
+    is_old = not names.isdisjoint({"reporter", "checkpoint_dir"})
+    return node if is_old and not isinstance(node, ast.Call) else None
 
 
 def has_hidden_options(call: Call) -> bool:

@@ -15,7 +15,7 @@ from migrate.configs.results import named_keys, old_path, result_reads
 from migrate.configs.survey import Survey
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import Class, External, Function, Kind, Table, only
-from migrate.scripts.calls import has_hidden_options
+from migrate.scripts.calls import has_hidden_options, old_trainable
 from migrate.scripts.envs import OLD_GYM
 from migrate.scripts.old_version import OldVersion
 from rlmodule_rnn._old_stack.defaults import old_defaults
@@ -69,7 +69,7 @@ def needs_adapter(survey: Survey, data_texts: list[str], version: str) -> bool:
         or any("PG" in family.algorithms for family in survey.families)
         or any(only(Class, p.slots[0]) for family in survey.families for p in family.policies)
         or any(known.is_gone_result(key) or "policy_reward" in key for key in keys)
-        or any(map(has_hidden_options, trace.calls))
+        or any(has_hidden_options(call) or old_trainable(call) for call in trace.calls)
         or any(_saves_or_logs(call) for call in (*trace.calls, *trace.method_calls))
         or any(_OTHER_ENVS.search(source.text) or imports_gym(source) for source in used)
         or not all(_is_plain_env(survey, made) for made in trace.envs.values())

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import inspect
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -30,6 +31,7 @@ from rlmodule_rnn.upgrade.models import shared_model
 from rlmodule_rnn.upgrade.saving.methods import OldSaving
 from rlmodule_rnn.upgrade.schedules import count_schedules_in_agent_steps
 from rlmodule_rnn.upgrade.table import setting
+from rlmodule_rnn.upgrade.trainables import with_old_arguments
 from rlmodule_rnn.upgrade.versions import WRITTEN_FOR
 
 
@@ -333,8 +335,11 @@ def _with_old_members(cls: Any) -> Any:
 def upgrade_algorithm(trainable: Any) -> Any:
     """The class of an algorithm, given by class or by name, with the members of the old stack.
 
-    Anything else that Tune runs, such as a function, is returned as it is.
+    A function that takes `reporter` or `checkpoint_dir` is given them. Anything else that Tune runs
+    is returned as it is.
     """
+    if inspect.isfunction(trainable):
+        return with_old_arguments(trainable)
     cls: Any = trainable
     if isinstance(trainable, str):
         cls = algorithm_named(trainable) or get_trainable_cls(trainable)

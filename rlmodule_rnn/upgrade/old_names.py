@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from ray import tune
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.utils.from_config import NotProvided
 
@@ -22,6 +23,7 @@ from rlmodule_rnn._ray import stock
 from rlmodule_rnn.mixing import mixed
 from rlmodule_rnn.upgrade.defaults import apply_old_defaults
 from rlmodule_rnn.upgrade.settings import AS_DUMPED, renamed
+from rlmodule_rnn.upgrade.table import has_search
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
@@ -95,6 +97,9 @@ class OldNames:
     def to_dict(self) -> dict[str, Any]:
         dump = stock(super()).to_dict()
         started = {new: dump[new] for new in RENAMED.values() if new in dump}
+        for new in started:
+            if has_search(dump[new]):  # Tune would search each copy by itself.
+                started[new] = tune.sample_from(lambda spec, name=new: spec.config[name])
         aliases = {old: started[new] for old, new in RENAMED.items() if new in started}
         return dump | aliases | {AS_DUMPED: started}
 

@@ -18,6 +18,7 @@ from migrate.configs.rewrite.tune import searched_settings
 from migrate.configs.runs import plain_data
 from migrate.configs.survey import Survey
 from migrate.configs.trace.values import (
+    Class,
     Constant,
     Entry,
     Form,
@@ -103,6 +104,18 @@ def _unsupported(family: Family, is_adapted: bool) -> Iterator[Finding]:
         is_rejected = write.form is Form.BUILDER and write.key in known.REJECTED_KEYWORDS
         if is_rejected or (asked and not is_deferred):
             yield _at(write, *problem_with(write.key, worst))
+    for write in family.writes("observation_filter"):
+        if any(isinstance(value, (Function, Class)) for value in write.values):
+            message = "observation_filter: make your filter an `env_to_module_connector`"
+            yield _at(write, codes.IGNORED_SETTING, message)
+    for write in family.writes("callbacks"):
+        for hook in (
+            e for t in only(Table, write.values) for e in t.written("on_postprocess_traj")
+        ):
+            if _is_set(hook):
+                yield _at(
+                    hook, codes.HOOK_NEVER_CALLED, f"{hook.key} belongs in a learner connector"
+                )
     if is_adapted:
         return
     for write in family.writes("custom_evaluation_function"):

@@ -8,12 +8,17 @@ import re
 from migrate.configs.families import Family
 from migrate.configs.rewrite.script import Scripts
 from migrate.configs.trace.values import External, Function, Items, join, only
+from rlmodule_rnn._old_stack.table import ANY
 
 _BUILT_IN = re.compile(r"ray\.rllib\.(agents|algorithms)\..*(TorchPolicy|TF\d?Policy|PolicyGraph)$")
+_WITH_Q_VALUES = re.compile("DQN|R2D2|SAC|CQL|DDPG|SimpleQ")
 
 
-def has_built_in_class(policy: Items) -> bool:
-    return all(isinstance(v, External) and _BUILT_IN.match(v.name) for v in policy.slots[0])
+def has_built_in_class(policy: Items, algorithms: frozenset[str]) -> bool:
+    """A class with Q values has another network than one without, whichever algorithm holds it."""
+    names = [value.name for value in only(External, policy.slots[0]) if _BUILT_IN.match(value.name)]
+    has_q_values = {bool(_WITH_Q_VALUES.search(name)) for name in (*names, *algorithms)}
+    return len(names) == len(policy.slots[0]) and (ANY in algorithms or len(has_q_values) == 1)
 
 
 def mapping_functions(family: Family) -> list[Function]:
@@ -32,7 +37,11 @@ def is_used(function: Function, parameter: ast.arg) -> bool:
 
 def rewrite_policies(family: Family, scripts: Scripts) -> None:
     for policy in family.policies:
-        if policy.source and (node := policy.nodes[0]) and has_built_in_class(policy):
+        if (
+            policy.source
+            and (node := policy.nodes[0])
+            and has_built_in_class(policy, family.algorithms)
+        ):
             scripts[policy.source].replace(scripts[policy.source].span(node), "None")
     for function in mapping_functions(family):
         _take_agent_and_episode(function, scripts)
