@@ -5,8 +5,11 @@ import sys
 import numpy as np
 import pytest
 from old_stack_support import old
+from ray import tune
 from script_support import migrated, run_script
 from support import IMPORTS, MODEL, migrate, run, write
+
+from migrate.configs.table import GONE_METHODS
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 SMALL = '"num_workers": 0, "train_batch_size": 24, "sgd_minibatch_size": 12, "num_sgd_iter": 1'
@@ -330,3 +333,10 @@ def test_function_with_the_arguments_of_ray_1(project):
 def test_what_the_adapter_cannot_do_is_a_finding(project, setting, code):
     script = "from ray.rllib.algorithms.dqn.dqn_torch_policy import DQNTorchPolicy\n"
     assert code in migrated(project, f"{script}PPO(config={{{setting}}})\n", status=1).codes
+
+
+@pytest.mark.parametrize("method", GONE_METHODS)
+def test_method_that_tunes_analysis_has_lost(project, method):
+    assert not hasattr(tune.ExperimentAnalysis, method)
+    script = f'tune.run("PPO", config={{"num_workers": 0}}).{method}()\n'
+    assert migrated(project, script, status=1).codes == ["M511"]

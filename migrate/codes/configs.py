@@ -114,9 +114,9 @@ REMOVED_ALGORITHM = rule(
 REJECTED_ARGUMENT = rule(
     "M511",
     Level.MANUAL,
-    "argument is no longer taken",
+    "argument or method is no longer taken",
     "The installed Ray raises an error on it, or does without it. What is learned is not affected.",
-    "Do what the message says, then remove the argument.",
+    "Do what the message says in its place.",
     before='tune.run("PPO", upload_dir="s3://runs")',
     after='tune.run("PPO", storage_path="s3://runs")',
 )

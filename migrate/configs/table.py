@@ -133,6 +133,12 @@ GONE_ARGUMENTS = {
     },
 }
 GONE_ARGUMENTS["run_experiments"] = GONE_ARGUMENTS["Experiment"] = GONE_ARGUMENTS["run"]
+#: Methods that the result of `tune.run` no longer has.
+GONE_METHODS = {
+    "fetch_trial_dataframes": "read `trial_dataframes`",
+    "get_best_logdir": "use `get_best_trial(...).path`",
+    "get_trial_checkpoints_paths": "use `get_best_checkpoint(trial, metric, mode).path`",
+}
 
 #: The package of each algorithm that Ray still has.
 ALGORITHMS = {name: name.lower() for name in "PPO APPO IMPALA DQN SAC BC MARWIL CQL".split()}

@@ -158,6 +158,9 @@ def _is_old_member(node: ast.Attribute) -> bool:
 
 def _rejected(call: Call, is_adapted: bool) -> Iterator[Finding]:
     name = call.name.rpartition(".")[2]
+    if call.receiver and (instead := known.GONE_METHODS.get(call.name)):
+        message = f"Tune has no {name}: {instead}"
+        yield Finding(call.source.path, call.node.lineno, codes.REJECTED_ARGUMENT, message)
     advice = known.GONE_ARGUMENTS.get(name, {}) if call.name.startswith("ray.") else {}
     for keyword in call.node.keywords:
         has_logger = keyword.arg == "logger_creator" and not is_adapted
