@@ -14,6 +14,7 @@ from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import specs_of
 from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
 from rlmodule_rnn.connectors.turns import TWO_LEARNERS
 from rlmodule_rnn.fast.switch import switch_off, switch_on
@@ -49,13 +50,13 @@ def configure(config: Config, *, fast: bool = True) -> Config:
             f"`configure` takes an AlgorithmConfig such as PPOConfig(), not {type(config).__name__}"
             ". For a dict, use `PPOConfig().update_from_dict(...)`."
         )
-    has_own_modules = bool(_specs_of(config, BaseModule))
+    has_own_modules = bool(specs_of(config, BaseModule))
     _refuse_ignored_settings(config)
     refuse_ignored_options(config)
     if has_own_modules:
         _refuse_unsupported(config)
-    prepare_ports(config, _specs_of(config, PortedModule))
-    if _specs_of(config, RecurrentModule):
+    prepare_ports(config, specs_of(config, PortedModule))
+    if specs_of(config, RecurrentModule):
         _prepare_library_modules(config)
 
     needs = _needs_of(config, has_own_modules)
@@ -81,7 +82,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
 
 
 def _needs_of(config: AlgorithmConfig, has_own_modules: bool) -> Needs:
-    library = [_settings_of(config, spec) for spec in _specs_of(config, RecurrentModule)]
+    library = [_settings_of(config, spec) for spec in specs_of(config, RecurrentModule)]
     is_alone = len(library) == len(_ray.module_specs(config)) == 1 and not config.is_multi_agent
     return Needs(
         multi_agent=config.is_multi_agent,
@@ -102,7 +103,7 @@ def _mask_readers(config: AlgorithmConfig) -> str:
     written = [cls for cls in classes if not cls.__module__.startswith(("ray.", __package__))]
     if any(not issubclass(cls, BaseModule) for cls in written):
         return "user"
-    return "ports" if any(issubclass(cls, PortedModule) for cls in classes) else ""
+    return "ports" if specs_of(config, PortedModule) else ""
 
 
 def _settings_of(config: AlgorithmConfig, spec: RLModuleSpec) -> dict[str, Any]:
@@ -113,7 +114,7 @@ def _settings_of(config: AlgorithmConfig, spec: RLModuleSpec) -> dict[str, Any]:
 def _reward_limit(config: AlgorithmConfig, setting: Any) -> bool | float:
     if setting is None:
         # The old stack's default, which a config written for the new one does not expect.
-        return not _specs_of(config, RecurrentModule) and _ray.is_atari(config)
+        return not specs_of(config, RecurrentModule) and _ray.is_atari(config)
     if not isinstance(setting, Real):
         raise ValueError(
             f"`clip_rewards` must be True (keep the sign), False or a limit, not {setting!r}. For "
@@ -133,15 +134,10 @@ def _clip_rewards_in_evaluation(config: AlgorithmConfig, theirs: Any, needs: Nee
         config.evaluation_config = overrides | {_ray.ENV_TO_MODULE_KEY: factory}
 
 
-def _specs_of(config: AlgorithmConfig, base: type) -> list[RLModuleSpec]:
-    specs = _ray.module_specs(config)
-    return [spec for spec in specs if spec.module_class and issubclass(spec.module_class, base)]
-
-
 def _sequence_lengths(config: AlgorithmConfig) -> list[Any]:
     """The `max_seq_len` of each module that may read earlier steps."""
     lengths = []
-    for spec in _specs_of(config, BaseModule):
+    for spec in specs_of(config, BaseModule):
         own = _settings_of(config, spec)
         is_port = issubclass(spec.module_class, PortedModule)
         if may_read_earlier_steps(spec.module_class, own) if is_port else reads_earlier_steps(own):
@@ -167,7 +163,7 @@ def _refuse_other_algorithms(config: AlgorithmConfig) -> None:
         )
     kinds = {DQNConfig: "recurrent_q_spec", SACConfig: "recurrent_sac_spec"}
     wanted = next((n for kind, n in kinds.items() if isinstance(config, kind)), "recurrent_spec")
-    for spec in _specs_of(config, RecurrentModule):
+    for spec in specs_of(config, RecurrentModule):
         if (given := spec.module_class.spec_name) != wanted:
             raise ValueError(f"{algorithm} cannot train the module of `{given}`. Use `{wanted}`.")
         if isinstance(config, DQNConfig):
@@ -185,7 +181,7 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
         spec for spec in _ray.module_specs(config) if hasattr(spec.module_class, "is_scripted")
     )
     count = len(_ray.module_specs(config)) - len(list(scripted))
-    kinds = [len(_specs_of(config, kind)) for kind in (PortedModule, RecurrentModule)]
+    kinds = [len(specs_of(config, kind)) for kind in (PortedModule, RecurrentModule)]
     if config.observation_filter != "NoFilter" and count not in kinds:
         raise ValueError(
             "`observation_filter` applies to all modules, which must then all be ported or all be "
@@ -214,7 +210,7 @@ def _starts_with_turns(config: AlgorithmConfig) -> bool:
 
 
 def _prepare_library_modules(config: AlgorithmConfig) -> None:
-    specs = _specs_of(config, RecurrentModule)
+    specs = specs_of(config, RecurrentModule)
     if config.observation_filter == "MeanStdFilter":
         for spec in specs:
             spec.model_config = {"normalize_observations": True, **model_config_of(spec)}

@@ -15,15 +15,12 @@ from rlmodule_rnn.ported.configuring import model_config_of
 from rlmodule_rnn.ported.module import PortedModule
 
 
-def _is_a(spec: RLModuleSpec, base: type) -> bool:
-    return bool(spec.module_class) and issubclass(spec.module_class, base)
-
-
 def refuse_ignored_options(config: Any) -> None:
     specs, shared = _ray.module_specs(config), _ray.changed_model_config(config)
-    library = [spec for spec in specs if _is_a(spec, RecurrentModule)]
+    library = _ray.specs_of(config, RecurrentModule)
     # A port's model config is its old dict, whose keys are the class's own affair.
-    others = [spec for spec in specs if spec not in library and not _is_a(spec, PortedModule)]
+    ports = _ray.specs_of(config, PortedModule)
+    others = [spec for spec in specs if spec not in library and spec not in ports]
     asked = [*map(model_config_of, others), {} if library else shared]
     if any(given.get("normalize_observations") for given in asked):
         raise ValueError(
@@ -47,15 +44,15 @@ def refuse_ignored_options(config: Any) -> None:
 
 def _refuse_shadowed(name: str, value: Any, specs: list[RLModuleSpec]) -> None:
     own = [model_config_of(spec).get(name, value) for spec in specs]
-    if not any(x == value or (isinstance(x, (list, tuple)) and _are_alike(x, value)) for x in own):
+    if not any(_as_list(x) == _as_list(value) for x in own):
         raise ValueError(
             f"`{name}` is given in `model_config` and also in the spec, whose {own[0]!r} would "
             "always win. Remove it from the spec to set or search it in `model_config`."
         )
 
 
-def _are_alike(sequence: Any, other: Any) -> bool:
-    return isinstance(other, (list, tuple)) and list(sequence) == list(other)
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _object_to_unknown(name: str, known: set[str]) -> None:

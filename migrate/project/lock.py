@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from migrate.errors import MigrateError
-from migrate.project.store import FOLDER, TEMPORARY, folders_under
+from migrate.project.store import FOLDER, TEMPORARY, folders_under, has_store
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def locked(paths: Sequence[Path]) -> Iterator[None]:
 
 
 def _is_in_use(folder: Path) -> bool:
-    return any(folder.glob(f"{FOLDER}/lock")) or any(folder.glob(f"{FOLDER}/manifest.json"))
+    return os.path.exists(folder / FOLDER / "lock") or has_store(folder)
 
 
 @contextmanager

@@ -201,7 +201,7 @@ class Store:
             self.folder.rmdir()
 
 
-def _has_store(folder: Path) -> bool:
+def has_store(folder: Path) -> bool:
     return os.path.isfile(folder / FOLDER / "manifest.json")
 
 
@@ -215,7 +215,7 @@ def folders_under(path: Path) -> Iterator[Path]:
 
 def stores_around(path: Path) -> Iterator[Store]:
     """Every store that may hold files of `path`: above it, in it, and below it."""
-    return map(Store, filter(_has_store, (*reversed(path.parents), *folders_under(path))))
+    return map(Store, filter(has_store, (*reversed(path.parents), *folders_under(path))))
 
 
 def apply_changes(paths: Sequence[Path], changes: Sequence[Change]) -> None:

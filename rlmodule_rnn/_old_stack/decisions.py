@@ -19,6 +19,7 @@ from rlmodule_rnn._old_stack.table import (
     SCHEDULES,
     SWITCHES,
     TABLE,
+    TRAIN_PORTS,
     UNSET,
     UNSUPPORTED,
     is_among,
@@ -84,7 +85,7 @@ def decide(key: str, value: Any, algorithms: Set[str], beside: Collection[str] =
     if key == "num_gpus" and _is_one_learners(value, algorithms):
         if taken.isdisjoint({_GPUS, "_fake_gpus"}):
             return Decision(Fate.RENAME, _GPUS, _CONVERTED[key], is_set)
-    if key == "model" and is_set and algorithms.isdisjoint({ANY, *TABLE["train_ports"]}):
+    if key == "model" and is_set and algorithms.isdisjoint({ANY, *TRAIN_PORTS}):
         return Decision(Fate.REFUSE, advice=_CONVERTED[key])
     if key in _CONVERTED:
         return Decision(Fate.CONVERT, advice=_CONVERTED[key], matters=is_set)

@@ -77,6 +77,12 @@ def module_specs(config: Any) -> list[RLModuleSpec]:
     return specs
 
 
+def specs_of(config: Any, base: type) -> list[RLModuleSpec]:
+    """Those of them whose module is a `base`."""
+    specs = module_specs(config)
+    return [spec for spec in specs if spec.module_class and issubclass(spec.module_class, base)]
+
+
 def connector_factories(config: Any) -> tuple[ConnectorFactory | None, ConnectorFactory | None]:
     """The user's env-to-module and learner connector factories, which have no getter."""
     return config._env_to_module_connector, config._learner_connector

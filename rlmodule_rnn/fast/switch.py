@@ -12,14 +12,11 @@ from rlmodule_rnn.fast.learners import FastAPPOLearner, FastIMPALALearner, FastP
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
 from rlmodule_rnn.fast.stand_in import Notices
 
-#: A mended class -> its fast subclass.
-_RUNNERS, LEARNERS = (
-    {fast.__bases__[-1]: fast for fast in classes}
-    for classes in (
-        (FastEnvRunner, FastMultiAgentEnvRunner),
-        (FastPPOLearner, FastAPPOLearner, FastIMPALALearner),
-    )
-)
+#: Each maps a mended class to its fast subclass.
+_RUNNERS = {fast.__bases__[-1]: fast for fast in (FastEnvRunner, FastMultiAgentEnvRunner)}
+LEARNERS = {
+    fast.__bases__[-1]: fast for fast in (FastPPOLearner, FastAPPOLearner, FastIMPALALearner)
+}
 
 
 def switch_off(config: Any) -> None:

@@ -74,8 +74,9 @@ class MendedPPOLearner(PPOTorchLearner):
     def postprocess_gradients_for_module(
         self, *, module_id: Any, config: Any, module_gradients_dict: Any
     ) -> Any:
-        # The old stack always reported the norm, and RLlib does only where it clips by it.
-        if self.is_reported and not (config.grad_clip and config.grad_clip_by == "global_norm"):
+        # The old stack always reported the norm, and RLlib does only in these two cases.
+        clips_by_norm = config.grad_clip and config.grad_clip_by == "global_norm"
+        if self.is_reported and not (clips_by_norm or config.log_gradients):
             if norms := [g.norm() for g in module_gradients_dict.values() if g is not None]:
                 key = module_id, LEARNER_STATS["grad_gnorm"]
                 self.metrics.log_value(key, torch.stack(norms).norm(), window=1)

@@ -145,10 +145,10 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         return getattr(getattr(self, method), "__func__", None) is not vars(RecurrentModule)[method]
 
     def _forward(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-        values, leading = self._inputs_of(batch)
         if self._overrides("run_trunks"):
             features, states = self.run_trunks(batch, *self.running_trunks())
             return self.decision(batch, features[0], states)
+        values, leading = self._inputs_of(batch)
         is_stock = not any(map(self._overrides, ("_run_trunks", "masked", "decision")))
         if is_stock and layers_run_plainly() and leading[1:] in ((), (1,)):
             if all(map(is_plain_array, values)) and (step := self._numpy_step.of(self)):

@@ -12,7 +12,15 @@ from ray.tune.registry import get_trainable_cls
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.defaults import checked_version
-from rlmodule_rnn._old_stack.table import ATTRIBUTES, SWITCHES, TABLE, same
+from rlmodule_rnn._old_stack.table import (
+    ATTRIBUTES,
+    RENAMED,
+    SCHEDULES,
+    SWITCHES,
+    TRAIN_PORTS,
+    UNSUPPORTED,
+    same,
+)
 from rlmodule_rnn.configure import configure
 from rlmodule_rnn.ported.defaults import copy_containers
 from rlmodule_rnn.upgrade import r2d2
@@ -37,9 +45,9 @@ from rlmodule_rnn.upgrade.table import family_of, has_search
 from rlmodule_rnn.upgrade.versions import WRITTEN_FOR
 
 _OLD_ATTRIBUTES = (
-    *TABLE["renamed"],
-    *TABLE["schedules"],
-    *TABLE["unsupported"],
+    *RENAMED,
+    *SCHEDULES,
+    *UNSUPPORTED,
     # `config["lambda"] = 0.9` sets an attribute of that name, which nothing reads.
     *ATTRIBUTES,
     *("model", "num_gpus", "vf_share_layers", "evaluation_config"),
@@ -98,7 +106,7 @@ def upgrade_config(
             raise ValueError(
                 "This config has both the old `model` dict and `rl_module(...)`. Keep one of them."
             )
-    elif name in TABLE["train_ports"]:
+    elif name in TRAIN_PORTS:
         set_specs(upgraded, model, own_models)
     elif has_model:
         raise ValueError(

@@ -24,10 +24,10 @@ def apply_old_defaults(config: Any, version: str, is_fresh: bool) -> dict[str, A
     Unless the config `is_fresh`, a value that was set to the new default cannot be told from one
     that was not set.
     """
-    attributes, new = vars(config), vars(_ray.stock_config(config))
+    attributes = vars(config)
     if DEFAULTS_OF in attributes or WRITTEN_FOR in attributes:
         return {}
-    old = old_defaults(family_of(config), version)
+    old, new = old_defaults(family_of(config), version), vars(_ray.stock_config(config))
     if is_fresh:  # Old scripts often turned it on, so it is never guessed.
         old["restart_failed_env_runners"] = False
     changed = {k: v for k, v in old.items() if same(attributes.get(k, UNSET), new.get(k, UNSET))}

@@ -11,7 +11,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
-from rlmodule_rnn._old_stack.table import ATTRIBUTES, TABLE, same
+from rlmodule_rnn._old_stack.table import ATTRIBUTES, SCHEDULES, TABLE, same
 from rlmodule_rnn._ray import explicit_spec, search_choices, stock_config
 from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
@@ -84,7 +84,7 @@ def split_policies(
 def _with_schedules(own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
     """A policy inherited a schedule and its fixed value apart, and the schedule won."""
     settings = dict(own)
-    for pair in TABLE["schedules"].items():
+    for pair in SCHEDULES.items():
         if not settings.keys().isdisjoint(pair):
             settings = {key: shared[key] for key in pair if key in shared} | settings
     return settings

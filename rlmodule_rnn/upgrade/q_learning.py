@@ -9,7 +9,7 @@ import numpy as np
 from ray.rllib.algorithms.dqn import DQNConfig
 
 from rlmodule_rnn._old_stack.decisions import is_episode_buffer, kind_name
-from rlmodule_rnn._old_stack.table import TABLE, UNSET, same
+from rlmodule_rnn._old_stack.table import TABLE, UNSET, UNSUPPORTED, same
 from rlmodule_rnn._ray import search_choices
 from rlmodule_rnn.upgrade.table import for_each_choice, has_search
 
@@ -36,7 +36,7 @@ _PRIORITIES = {"alpha": 0.6, "beta": 0.4}
 def translate_off_policy(settings: dict[str, Any], algorithm: str, defaults: Any) -> None:
     """Replace, in `settings`, those that the table marks as translated for `algorithm`."""
     given = {}
-    for key, entry in TABLE["unsupported"].items():
+    for key, entry in UNSUPPORTED.items():
         if algorithm in entry.get("translated", ()):
             if (value := settings.pop(key, None)) is not None and not same(value, UNSET):
                 if "limits" in entry and not all(

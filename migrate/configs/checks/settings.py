@@ -72,7 +72,7 @@ def check(survey: Survey) -> Iterator[Finding]:
             yield from () if survey.is_adapted else _read_too_late(family)
         else:
             is_adapted = survey.is_adapted and family.is_upgraded
-            for check_family in (_translated, _r2d2, _not_upgraded, _handovers):
+            for check_family in (_translated, _never_called, _r2d2, _not_upgraded, _handovers):
                 yield from check_family(family)
             yield from _unsupported(family, is_adapted)
             yield from _policies(survey, family, is_adapted)
@@ -104,18 +104,6 @@ def _unsupported(family: Family, is_adapted: bool) -> Iterator[Finding]:
         is_rejected = write.form is Form.BUILDER and write.key in known.REJECTED_KEYWORDS
         if is_rejected or (asked and not is_deferred):
             yield _at(write, *problem_with(write.key, worst))
-    for write in family.writes("observation_filter"):
-        if any(isinstance(value, (Function, Class)) for value in write.values):
-            message = "observation_filter: make your filter an `env_to_module_connector`"
-            yield _at(write, codes.IGNORED_SETTING, message)
-    for write in family.writes("callbacks"):
-        for hook in (
-            e for t in only(Table, write.values) for e in t.written("on_postprocess_traj")
-        ):
-            if _is_set(hook):
-                yield _at(
-                    hook, codes.HOOK_NEVER_CALLED, f"{hook.key} belongs in a learner connector"
-                )
     if is_adapted:
         return
     for write in family.writes("custom_evaluation_function"):
@@ -127,6 +115,17 @@ def _unsupported(family: Family, is_adapted: bool) -> Iterator[Finding]:
     for write in family.writes("callbacks"):
         if any(table.kind is Kind.DICT for table in only(Table, write.values)):
             yield _at(write, codes.CALLBACK_SIGNATURE, "callbacks must be a class, not a dict")
+
+
+def _never_called(family: Family) -> Iterator[Finding]:
+    """The user's code that a config names, and that not even the adapter runs."""
+    for write in family.writes("observation_filter"):
+        if any(isinstance(value, (Function, Class)) for value in write.values):
+            message = "observation_filter: make your filter an `env_to_module_connector`"
+            yield _at(write, codes.IGNORED_SETTING, message)
+    for hooks in (t for write in family.writes("callbacks") for t in only(Table, write.values)):
+        for hook in filter(_is_set, hooks.written("on_postprocess_traj")):
+            yield _at(hook, codes.HOOK_NEVER_CALLED, f"{hook.key} belongs in a learner connector")
 
 
 def _translated(family: Family) -> Iterator[Finding]:

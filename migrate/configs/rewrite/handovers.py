@@ -18,10 +18,13 @@ def config_class(script: Script, algorithm: str, line: int) -> str:
     return script.name_for(known.MODULES[algorithm], f"{algorithm}Config", line)
 
 
+def _keyword(written_for: str | None) -> str:
+    return f', written_for="{written_for}"' if written_for else ""
+
+
 def old_config(script: Script, node: ast.expr, written_for: str | None) -> tuple[str, str]:
     """What goes before a new config and after it."""
-    version = f', written_for="{written_for}"' if written_for else ""
-    return script.name_for(UPGRADE, "old_config", node.lineno) + "(", f"{version})"
+    return script.name_for(UPGRADE, "old_config", node.lineno) + "(", f"{_keyword(written_for)})"
 
 
 def keep_old_names(script: Script, call: Call, written_for: str | None) -> None:
@@ -37,7 +40,7 @@ def keep_old_names(script: Script, call: Call, written_for: str | None) -> None:
 
 def finish(script: Script, handover: Handover, upgrade: bool, written_for: str | None) -> None:
     node, line = handover.node, handover.place.lineno
-    version = f', written_for="{written_for}"' if upgrade and written_for else ""
+    version = _keyword(written_for) if upgrade else ""
     if node is None:
         _add_config(script, handover, version)
         return

@@ -10,7 +10,7 @@ from migrate.configs.families import Family, Scope
 from migrate.configs.rewrite.editor import Group
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.values import Entry, Form, Kind, Table, certain_data, literal, only
-from rlmodule_rnn._old_stack.decisions import Decision, Fate, decide
+from rlmodule_rnn._old_stack.decisions import Fate, decide
 
 #: `config["lambda"] = ...` on an AlgorithmConfig sets an attribute that nothing reads.
 _SPECIAL_KEYS = ("callbacks", "framework", "input", "lambda")
@@ -27,6 +27,7 @@ class SettingsRewriter:
         self.can_defer = can_defer
         #: What is left for it.
         self.deferred: set[str] = set()
+        self.written = {entry.key for entry in family.entries if entry.form is not Form.READ}
 
     def run(self) -> set[str]:
         family = self.family
@@ -53,7 +54,8 @@ class SettingsRewriter:
             return self.flatten_multiagent()
         if not writes:
             return True
-        fates = {self.decision(write).fate for write in writes}
+        algorithms = self.family.algorithms
+        fates = {decide(key, literal(w.value_node), algorithms, self.written).fate for w in writes}
         if fates == {Fate.DROP} or (key in known.SWITCHES and Fate.DROP in fates):
             return self.drop(key)
         if key in known.SCHEDULES:
@@ -75,11 +77,6 @@ class SettingsRewriter:
         if key in _SPECIAL_KEYS and any(_is_item_of_config(write) for write in writes):
             return False
         return key != "framework" or self.use_torch(writes)
-
-    def decision(self, write: Entry) -> Decision:
-        family = self.family
-        keys = [entry.key for entry in family.entries if entry.form is not Form.READ]
-        return decide(write.key, literal(write.value_node), family.algorithms, keys)
 
     def is_editable(self, entries: Iterable[Entry]) -> bool:
         """Whether these are all the places that know the key, and each can be edited."""

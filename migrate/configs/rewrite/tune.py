@@ -131,8 +131,8 @@ def searched_settings(trace: Trace) -> list[Constant]:
             found += only(Constant, join(*(slot for x in only(Items, given) for slot in x.slots)))
             entries = (e for t in only(Table, given) for x in t.lineage() for e in x.entries)
             found += [Constant(e.key, e.source, e.key_node) for e in entries]
-    for trial in trace.trial_configs if with_rllib else ():
-        if not trace.tunes_functions:
+    if with_rllib and not trace.tunes_functions:
+        for trial in trace.trial_configs:
             entries = (entry for table in (trial, *trial.copies) for entry in table.entries)
             found += [Constant(e.key, e.source, e.key_node) for e in entries]
     return found

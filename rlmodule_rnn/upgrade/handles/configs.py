@@ -9,7 +9,7 @@ from typing import Any
 
 from ray.rllib.policy.policy import PolicySpec
 
-from rlmodule_rnn._old_stack.table import TABLE
+from rlmodule_rnn._old_stack.table import RENAMED, SCHEDULES
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.upgrade.envs.spaces import declared_spaces
 
@@ -31,13 +31,13 @@ class _OldNames:
             return self._old_model
         if name == "num_gpus":
             return self.num_gpus_per_learner * max(self.num_learners, 1)
-        if name in TABLE["schedules"]:
-            value = getattr(self, TABLE["schedules"][name], None)
+        if name in SCHEDULES:
+            value = getattr(self, SCHEDULES[name], None)
             return value if isinstance(value, list) else None
-        return super().__getattribute__(TABLE["renamed"].get(name, name))
+        return super().__getattribute__(RENAMED.get(name, name))
 
     def __getitem__(self: Any, key: str) -> Any:
-        return super().__getitem__(TABLE["renamed"].get(key, key))  # type: ignore[misc]
+        return super().__getitem__(RENAMED.get(key, key))  # type: ignore[misc]
 
     def __setitem__(self: Any, key: str, value: Any) -> None:
         raise TypeError(

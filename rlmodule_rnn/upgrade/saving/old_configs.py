@@ -8,13 +8,20 @@ from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from rlmodule_rnn._old_stack.table import ATTRIBUTES, TABLE, UNSET, same
+from rlmodule_rnn._old_stack.table import (
+    ATTRIBUTES,
+    RENAMED,
+    SCHEDULES,
+    UNSET,
+    UNSUPPORTED,
+    same,
+)
 from rlmodule_rnn.agent.saved import is_missing
 from rlmodule_rnn.checkpoints.errors import CheckpointError
 from rlmodule_rnn.upgrade.saving.old_pickles import load_old_pickle
 
 _KEYS = {attribute: key for key, attribute in ATTRIBUTES.items()}
-_OLD_KEYS = {*TABLE["renamed"], *TABLE["schedules"], *TABLE["unsupported"], "multiagent"}
+_OLD_KEYS = {*RENAMED, *SCHEDULES, *UNSUPPORTED, "multiagent"}
 #: They held RLlib's own classes and defaults, which are others now.
 _LEFT_OUT = {"algo_class", "class", "sample_collector", "rl_module_spec", "env_runner_cls"}
 
