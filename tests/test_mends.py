@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from fast_support import runner_for
 from gymnasium import spaces
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.impala import IMPALAConfig
@@ -60,8 +61,7 @@ def config_for(cls=PPOConfig, envs=1, spec=None, **env_config):
 
 
 def runner_of(config, mended):
-    config = config if mended is None else configure(config, fast=mended == "fast")
-    return (config.env_runner_cls or SingleAgentEnvRunner)(config=config)
+    return runner_for(config, mended == "fast") if mended else SingleAgentEnvRunner(config=config)
 
 
 def loss_of(config, mended):

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from fast_support import runner_for
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from ray import tune
 from ray.rllib.algorithms.ppo import PPOConfig
@@ -50,10 +51,6 @@ def config_with(spec, number=0, **runners):
     return config.env_runners(num_env_runners=0, **runners).rl_module(rl_module_spec=spec)
 
 
-def runner_of(config, fast=True):
-    return configure(config, fast=fast).env_runner_cls(config=config)
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize("number", [np.nan, -np.inf])
@@ -65,7 +62,7 @@ def test_observation_that_is_not_finite_is_named(kind, number, fast):
     if kind == "filtered port":
         spec = RLModuleSpec(BuiltInModel, model_config={"fcnet_hiddens": [4]})
         config = config_with(spec, number, observation_filter="MeanStdFilter")
-    runner = runner_of(config, fast)
+    runner = runner_for(config, fast)
     with pytest.raises(ValueError, match=r"observation\['b'\]\[1\] holds NaN"):
         runner.sample(num_timesteps=5)
     filters = [c for c in runner._env_to_module.connectors if isinstance(c, RunningFilter)]
@@ -126,9 +123,9 @@ class Mine(TorchRLModule):
 def test_filters_and_masks_outside_the_specs():
     port = RLModuleSpec(BuiltInModel, model_config={"fcnet_hiddens": [4]})
     with pytest.warns(UserWarning, match="also rescales the mask 'action_mask'"):
-        runner_of(config_with(port, observation_filter="MeanStdFilter"))
+        runner_for(config_with(port, observation_filter="MeanStdFilter"), fast=True)
     with pytest.raises(ValueError, match="rescales its mask 'action_mask'"):
-        runner_of(config_with(RLModuleSpec(Mine), observation_filter="MeanStdFilter"))
+        runner_for(config_with(RLModuleSpec(Mine), observation_filter="MeanStdFilter"), fast=True)
     with pytest.raises(ValueError, match="only with the library's specs"):
         configure(config_with(RLModuleSpec(Mine, model_config={"normalize_observations": True})))
 
