@@ -18,8 +18,8 @@ import typer
 from typer import Argument, Option
 
 from migrate.codes import RULES, Level
-from migrate.errors import MigrateError
-from migrate.report import Report, printable, progress, shown
+from migrate.codes.errors import MigrateError
+from migrate.report.printing import Report, printable, progress, shown
 
 if TYPE_CHECKING:
     from migrate.verify.settings import Settings
@@ -148,10 +148,10 @@ def port(
     Exit status: 0 if nothing is left to do, 1 if something is, 2 if the command failed.
     """
     from migrate import output as disk
-    from migrate.port import plan_migration
-    from migrate.project.discover import checked_path
-    from migrate.project.lock import locked
-    from migrate.project.store import apply_changes
+    from migrate.files.discover import checked_path
+    from migrate.files.lock import locked
+    from migrate.files.store import apply_changes
+    from migrate.pipeline import plan_migration
 
     with _reporting(output, stderr=diff) as report:
         writes = not (diff or check)
@@ -243,8 +243,8 @@ def verify_command(
     This imports your code, in a child process. Exit status: 0 if every class is equivalent, 1 if
     one is different or could not be checked, 2 if the command failed.
     """
+    from migrate.files.discover import checked_path
     from migrate.output import recover
-    from migrate.project.discover import checked_path
     from migrate.verify.found import with_found_settings
     from migrate.verify.run import select, verify
     from migrate.verify.targets import BUILT_IN, find_targets
@@ -291,7 +291,7 @@ def doctor(
     --class also takes pkg.mod:Class, for a module that is not under PATH.
     """
     from migrate.doctor.run import ABSTRACT, HEALTHY, examine
-    from migrate.project.discover import checked_path
+    from migrate.files.discover import checked_path
 
     with _reporting(output) as report:
         path = checked_path(path)
@@ -349,7 +349,7 @@ def undo(
 ) -> None:
     """Restore the originals from .migrate/, unless a file was edited since."""
     from migrate import output as disk
-    from migrate.project.lock import locked
+    from migrate.files.lock import locked
 
     with _reporting(Format.TEXT) as report, locked([path.resolve()]):
         restored = disk.undo(path.resolve())

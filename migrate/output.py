@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from migrate.errors import MigrateError
-from migrate.port import Migration
-from migrate.project.discover import is_environment
-from migrate.project.store import FOLDER, apply_changes, digest, stores_around
+from migrate.codes.errors import MigrateError
+from migrate.files.discover import is_environment
+from migrate.files.store import FOLDER, apply_changes, digest, stores_around
+from migrate.pipeline import Migration
 
 
 def recover(paths: Sequence[Path], may_write: bool) -> None:

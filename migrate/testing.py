@@ -10,7 +10,7 @@ from typing import Any
 from migrate.codes import Finding, Level
 from migrate.doctor.checks import examine
 from migrate.doctor.module_subject import ModuleSubject
-from migrate.project.discover import discover
+from migrate.files.discover import discover
 from migrate.verify import recording
 from migrate.verify.compare import compare_with_recording
 from migrate.verify.loader import Loader

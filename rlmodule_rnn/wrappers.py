@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rlmodule_rnn.many_agents import has_many_agents
-from rlmodule_rnn.masks import choice_sizes
+from rlmodule_rnn._ray.many_agents import has_many_agents
+from rlmodule_rnn.layers.masks import choice_sizes
 
 _KEY = "action_mask"
 

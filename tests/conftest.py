@@ -15,7 +15,8 @@ os.environ["OMP_NUM_THREADS"] = "1"  # Before NumPy reads it.
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-from support import FIXTURES, migrate
+
+from tests.support.cli import FIXTURES, ROOT, migrate
 
 if np.__version__.startswith("1."):
     # The stored checkpoints were pickled under NumPy 2.
@@ -89,7 +90,7 @@ def local_ray(zoo):
     import ray
 
     # Ray's workers import the ports and the test envs.
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(zoo), str(FIXTURES.parent)])
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(zoo), str(ROOT)])
     # Or workers would start that never get a task, and those that do would yield to the tests.
     os.environ.update(RAY_prestart_worker_first_driver="0", RAY_worker_niceness="0")
     ray.init(num_cpus=6, include_dashboard=False, object_store_memory=200_000_000)

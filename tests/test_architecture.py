@@ -4,7 +4,7 @@ import ast
 import subprocess
 import sys
 
-from support import MODEL, ROOT, write
+from tests.support.cli import MODEL, ROOT, write
 
 
 def modules_after(code):

@@ -9,9 +9,9 @@ import zipfile
 
 import pytest
 import yaml
-from support import ROOT
 
-from migrate.project.data import read_mapping
+from migrate.files.data import read_mapping
+from tests.support.cli import ROOT
 
 PACKAGES = ("migrate", "rlmodule_rnn")
 

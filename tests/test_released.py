@@ -9,11 +9,11 @@ import sys
 import numpy as np
 import pytest
 from ray.rllib.algorithms.algorithm import Algorithm
-from rl_support import weights_of
-from script_support import run_script
-from support import FIXTURES, migrate
 
 from rlmodule_rnn import Agent, _ray
+from tests.support.cli import FIXTURES, migrate
+from tests.support.rl import weights_of
+from tests.support.scripts import run_script
 
 RELEASE = FIXTURES / "release_8521925"
 CHECKPOINTS = "ppo ppo_agents appo dqn sac port port_agents port_dqn upgraded".split()

@@ -8,11 +8,11 @@ from itertools import groupby
 from pathlib import Path
 
 from generator import samples
-from migrate import moves
 from migrate.codes import RULES
 from migrate.codes.explain import explanation
 from migrate.configs import table as known
 from migrate.configs.checks import api
+from migrate.source import moves
 
 ROOT = Path(__file__).parents[2]
 

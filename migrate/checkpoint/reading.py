@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from migrate.errors import MigrateError
+from migrate.codes.errors import MigrateError
 from rlmodule_rnn.checkpoints import policies
 from rlmodule_rnn.checkpoints.errors import CheckpointError
 from rlmodule_rnn.checkpoints.files import MAX_SIZE

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from migrate.checkpoint.reading import read_checkpoint
-from migrate.errors import MigrateError
-from migrate.report import Report, relative, shown
+from migrate.codes.errors import MigrateError
+from migrate.report.printing import Report, relative, shown
 from migrate.verify.isolate import run_job
 from rlmodule_rnn.checkpoints.files import MAX_SIZE
 from rlmodule_rnn.checkpoints.policies import OldPolicy

@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from migrate.analysis.models import Models
 from migrate.configs.rewrite.script import Scripts
-from migrate.project.classes import Class, attributes_of_self
-from migrate.project.scopes import dotted, statements
+from migrate.models.analysis.models import Models
+from migrate.source.classes import Class, attributes_of_self
+from migrate.source.scopes import dotted, statements
 
 _SPACES = ("observation_space", "action_space")
 _ONE_AGENTS = {"Box", "Discrete", "MultiBinary", "MultiDiscrete", "Tuple"}

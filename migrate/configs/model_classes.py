@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from migrate import codes
-from migrate.analysis.models import Models, Status
 from migrate.codes import Finding
 from migrate.configs import table as known
 from migrate.configs.families import Family
 from migrate.configs.trace.record import Call, Trace
 from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import Class, Constant, Values, choices, join, only, strings
+from migrate.models.analysis.models import Models, Status
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from migrate.configs.trace.values import (
     join,
     only,
 )
-from migrate.project.source import Source
+from migrate.source.file import Source
 
 #: Keywords of Tune's and of its results' methods that take a key, or a list or dict of them.
 _KEYWORDS = set(

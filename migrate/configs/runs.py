@@ -28,7 +28,7 @@ from migrate.configs.trace.values import (
     join,
     only,
 )
-from migrate.project.source import Source
+from migrate.source.file import Source
 
 #: Beside `env` and `model`, the settings that decide what a model is given.
 _SETTINGS = {"observation_filter": str, "normalize_actions": bool, "clip_actions": bool}

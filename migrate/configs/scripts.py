@@ -9,8 +9,6 @@ from pathlib import Path
 from packaging.version import Version
 
 from migrate import codes
-from migrate.analysis.models import Models
-from migrate.analysis.swaps import Adapter
 from migrate.codes import Finding
 from migrate.configs.agents import fill_gaps
 from migrate.configs.rewrite.configs import ConfigRewriter
@@ -23,8 +21,10 @@ from migrate.configs.rewrite.tune import (
     rewrite_tune_calls,
 )
 from migrate.configs.survey import Survey
-from migrate.port_classes import check_output, loaded
-from migrate.rewrite.emitter import why_not_rewritable
+from migrate.models.analysis.models import Models
+from migrate.models.analysis.swaps import Adapter
+from migrate.models.general.emitter import why_not_rewritable
+from migrate.models.port import check_output, loaded
 from migrate.scripts.calls import adapt_calls
 from migrate.scripts.need import has_old_calls, needs_adapter
 from migrate.scripts.old_version import OldVersion

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from migrate.analysis.models import Models
 from migrate.configs import table as known
 from migrate.configs.families import Family, find_families
 from migrate.configs.model_classes import ModelClasses
@@ -14,7 +13,8 @@ from migrate.configs.results import named_keys
 from migrate.configs.trace.project import trace_project
 from migrate.configs.trace.record import Call, Trace
 from migrate.configs.trace.values import Table, only
-from migrate.project.source import Source
+from migrate.models.analysis.models import Models
+from migrate.source.file import Source
 
 #: `upgrade_config` alone, or with R2D2, is also what a project without the adapter has.
 _ADAPTED = re.compile(

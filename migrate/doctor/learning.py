@@ -13,8 +13,8 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.doctor.subject import Subject
 from migrate.verify.passes import MASKED, seed_everything
-from rlmodule_rnn.distributions import ActionDistribution
-from rlmodule_rnn.masks import choice_sizes
+from rlmodule_rnn.layers.distributions import ActionDistribution
+from rlmodule_rnn.layers.masks import choice_sizes
 
 _OF_VALUES = re.compile(r"value_(branch|layer)")
 _USES_MASK = (r"log\(.*(mask|avail)|masked_fill|where\(", r"[*+/-].*mask|mask.*[*+/-]", r"mask")

@@ -14,7 +14,7 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.doctor.subject import LENGTHS, Inputs, Outputs, Subject, one_line
 from migrate.verify.legacy import sampler
-from rlmodule_rnn.masks import choice_sizes
+from rlmodule_rnn.layers.masks import choice_sizes
 
 
 class LegacySubject(Subject):

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from migrate import codes
-from migrate.analysis import old_stack
-from migrate.analysis.models import Models, Status
-from migrate.analysis.reach import Reach
 from migrate.checkpoint.for_checks import Attempt, Job, run_with_policy
-from migrate.checks import training, undefined, unported
 from migrate.codes import Finding, Level
-from migrate.errors import MigrateError
-from migrate.port import Progress
-from migrate.project.classes import Class
-from migrate.project.discover import discover
-from migrate.project.scopes import spans
-from migrate.rewrite.todos import is_accepted
+from migrate.codes.errors import MigrateError
+from migrate.edit.todos import is_accepted
+from migrate.files.discover import discover
+from migrate.models.analysis import old_stack
+from migrate.models.analysis.models import Models, Status
+from migrate.models.analysis.reach import Reach
+from migrate.models.checks import training, undefined, unported
+from migrate.pipeline import Progress
+from migrate.source.classes import Class
+from migrate.source.scopes import spans
 from migrate.verify.found import first_that_runs, with_found_settings
 from migrate.verify.isolate import run_job
 from migrate.verify.run import NOT_CHECKED, job_for, select

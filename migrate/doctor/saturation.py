@@ -14,7 +14,7 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.doctor.subject import Subject
 from migrate.verify.passes import MASKED
-from rlmodule_rnn.masks import choice_sizes
+from rlmodule_rnn.layers.masks import choice_sizes
 
 _STEPS = 45
 #: Beyond this a sigmoid's slope is below 0.02.

@@ -20,7 +20,7 @@ from torch import Tensor
 from migrate.codes import Finding
 from migrate.verify import recording
 from migrate.verify.made_up import MASK_NAME
-from rlmodule_rnn.masks import choice_sizes
+from rlmodule_rnn.layers.masks import choice_sizes
 
 #: One step's inputs, each with a batch axis of one.
 Inputs = dict[str, Any]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 import re
 
-from migrate.configs.rewrite.editor import Group
 from migrate.configs.rewrite.handovers import UPGRADE
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.survey import Survey
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import Function, only
-from migrate.project.scopes import dotted
-from migrate.project.source import Source
+from migrate.edit.editor import Group
+from migrate.source.file import Source
+from migrate.source.scopes import dotted
 
 
 def adapt_calls(survey: Survey, scripts: Scripts, plain: set[Source], version: str) -> None:

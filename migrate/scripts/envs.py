@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
-from migrate.analysis.import_plan import imports_gym
-from migrate.analysis.reach import imported_sources
-from migrate.project.index import Project
-from migrate.project.scopes import Function, statements
-from migrate.project.source import Source
+from migrate.models.analysis.import_plan import imports_gym
+from migrate.models.analysis.reach import imported_sources
+from migrate.source.file import Source
+from migrate.source.index import Project
+from migrate.source.scopes import Function, statements
 
 OLD_GYM = "rlmodule_rnn.upgrade.gym"
 #: What gym and gymnasium do not have in common.

@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 
 from migrate import codes
-from migrate.analysis.import_plan import imports_gym
-from migrate.analysis.reach import imported_sources
-from migrate.analysis.stand_ins import is_about_algorithms, stand_in
-from migrate.checks import configs
 from migrate.configs import table as known
 from migrate.configs.checks import api
 from migrate.configs.results import named_keys, old_path, result_reads
 from migrate.configs.survey import Survey
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import Class, External, Function, Kind, Table, only
+from migrate.models.analysis.import_plan import imports_gym
+from migrate.models.analysis.reach import imported_sources
+from migrate.models.analysis.stand_ins import is_about_algorithms, stand_in
+from migrate.models.checks import configs
 from migrate.scripts.calls import has_hidden_options, old_trainable
 from migrate.scripts.envs import OLD_GYM
 from migrate.scripts.old_version import OldVersion

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from migrate.codes.errors import MigrateError
 from migrate.configs.survey import Survey
-from migrate.errors import MigrateError
-from migrate.project.store import folders_under
+from migrate.files.store import folders_under
 from migrate.scripts.envs import is_of_gyms_time
 
 #: The first Ray whose default was the new stack.

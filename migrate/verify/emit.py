@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from migrate.errors import MigrateError
-from migrate.project.store import write_atomically
+from migrate.codes.errors import MigrateError
+from migrate.files.store import write_atomically
 from migrate.verify.targets import Target
 
 _TEMPLATE = '''\

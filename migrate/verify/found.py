@@ -9,15 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from migrate.analysis.models import Models, is_dqn_model
 from migrate.configs.files.read import read_data_file
 from migrate.configs.runs import Run, find_runs
 from migrate.configs.survey import Survey
 from migrate.configs.trace.rllib import ANY
-from migrate.project.classes import Class
-from migrate.project.discover import discover
-from migrate.project.index import Project
-from migrate.report import shown
+from migrate.files.discover import discover
+from migrate.models.analysis.models import Models, is_dqn_model
+from migrate.report.printing import shown
+from migrate.source.classes import Class
+from migrate.source.index import Project
 from migrate.verify.targets import (
     BUILT_IN,
     Target,

@@ -11,7 +11,7 @@ with contextlib.redirect_stderr(io.StringIO()):
     import ray.rllib.policy.torch_policy  # noqa: F401
     import torch._dynamo  # noqa: F401
 
-    import rlmodule_rnn.resuming  # noqa: F401
+    import rlmodule_rnn.agent.resuming  # noqa: F401
 
 # Each of RLlib's connectors calls this, and the first call looks up the file of every module.
 inspect.stack()

@@ -23,10 +23,10 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from migrate.verify import recording, tagged
 from migrate.verify.passes import seed_everything
 from rlmodule_rnn import configure
+from rlmodule_rnn._util.spaces import leaf_values, nest_values
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.ported.configuring import HEAD_SETTINGS
 from rlmodule_rnn.ported.q_heads import Q_HEADS
-from rlmodule_rnn.spaces import leaf_values, nest_values
 
 
 class _ReplayEnv(gymnasium.Env):

@@ -13,10 +13,10 @@ from threading import Lock
 from typing import Any
 
 from migrate.checkpoint.for_checks import Attempt, Job, run_with_policy
-from migrate.errors import MigrateError
-from migrate.port import Progress
-from migrate.project.source import read_source
-from migrate.project.store import digest
+from migrate.codes.errors import MigrateError
+from migrate.files.store import digest
+from migrate.pipeline import Progress
+from migrate.source.file import read_source
 from migrate.verify.emit import emit_test
 from migrate.verify.found import first_that_runs, under_dqn
 from migrate.verify.isolate import run_job

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from migrate.codes.errors import MigrateError
 from migrate.configs.q_heads import q_heads_in
 from migrate.configs.table import algorithm_named
-from migrate.errors import MigrateError
-from migrate.project.data import read_mapping, read_tool_table
+from migrate.files.data import read_mapping, read_tool_table
 
 #: What a table may hold, and of which type.
 _KEYS: dict[str, Any] = {

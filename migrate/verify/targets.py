@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from migrate.analysis.models import Model, Models, Status
-from migrate.analysis.names import RENAMED_STATE_METHOD
-from migrate.analysis.old_stack import RUNTIME
-from migrate.analysis.reach import imported_sources
-from migrate.errors import MigrateError
-from migrate.port import load_project
-from migrate.project.classes import Class
-from migrate.project.discover import discover, enclosing_package
-from migrate.project.index import Project, import_bindings
-from migrate.project.source import Source
-from migrate.project.store import Revision, Store, stores_around
+from migrate.codes.errors import MigrateError
+from migrate.files.discover import discover, enclosing_package
+from migrate.files.store import Revision, Store, stores_around
+from migrate.models.analysis.models import Model, Models, Status
+from migrate.models.analysis.names import RENAMED_STATE_METHOD
+from migrate.models.analysis.old_stack import RUNTIME
+from migrate.models.analysis.reach import imported_sources
+from migrate.pipeline import load_project
+from migrate.source.classes import Class
+from migrate.source.file import Source
+from migrate.source.index import Project, import_bindings
 from migrate.verify.scripts import NOTEBOOK_SUFFIX
 
 BUILT_IN = "BuiltInModel"

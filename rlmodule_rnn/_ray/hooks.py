@@ -1,7 +1,7 @@
 """Where the fast path enters RLlib's env runners, connectors and learners.
 
 It stands in for code that RLlib may change in any release, so it runs only on releases against
-which tests/test_fast_*.py have held it.
+which tests/rlmodule_rnn/fast/ have held it.
 """
 
 from __future__ import annotations

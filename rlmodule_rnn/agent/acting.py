@@ -13,11 +13,11 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
+from rlmodule_rnn._util.spaces import nest_values
 from rlmodule_rnn.agent import loading, saved
 from rlmodule_rnn.agent.observations import ObservationReader
 from rlmodule_rnn.agent.seat import Seat
 from rlmodule_rnn.ported.layers import without_noise
-from rlmodule_rnn.spaces import nest_values
 
 PolicyChoice = str | Mapping[Any, str] | Callable[[Any], str] | None
 
@@ -135,7 +135,7 @@ class Agent:
         The graph is first compared with torch, on `observations` or else on made-up ones.
         """
         try:
-            from rlmodule_rnn.export.writing import write_onnx
+            from rlmodule_rnn.agent.export.writing import write_onnx
         except ModuleNotFoundError as error:
             raise ImportError(
                 "The export needs two more packages: `pip install onnx onnxruntime`."

@@ -19,13 +19,13 @@ from rlmodule_rnn.agent import saved
 from rlmodule_rnn.agent.own_connectors import OwnConnectors
 from rlmodule_rnn.agent.scaling import FlatScaling, LeafScaling, Scaling
 from rlmodule_rnn.agent.step import EnvSettings, Step
+from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
 from rlmodule_rnn.connectors.filters import (
     Moments,
     NormalizeObservations,
     is_normalized,
     statistics_name,
 )
-from rlmodule_rnn.converted import Converted, converted_policies
 from rlmodule_rnn.modules.base import independent_copy
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 

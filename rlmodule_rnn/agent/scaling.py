@@ -9,9 +9,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from rlmodule_rnn._util.spaces import nest_values
 from rlmodule_rnn.connectors.filters import CLIP, Moments
 from rlmodule_rnn.ported.preprocessing import preprocess
-from rlmodule_rnn.spaces import nest_values
 
 
 def _tensors(moments: Moments) -> tuple[Tensor, Tensor]:

@@ -10,10 +10,10 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns
 
+from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.agent.observations import ObservationReader
 from rlmodule_rnn.agent.own_connectors import OwnConnectors, Track
 from rlmodule_rnn.agent.step import Step
-from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 
 
 class Seat:

@@ -13,11 +13,11 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
+from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.agent.scaling import Scaling
 from rlmodule_rnn.connectors.filters import NORMALIZED, is_normalized
 from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
 from rlmodule_rnn.modules.base import BaseModule
-from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 
 #: What is carried between steps, batch axis first: the module's `state`, its `history` window,
 #: and, where the first step is special, whether each row has `started`.

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 
+from rlmodule_rnn._util.finite import refuse_not_finite
+from rlmodule_rnn._util.spaces import leaf_values, nest_values
 from rlmodule_rnn.connectors.history import module_of
-from rlmodule_rnn.finite import refuse_not_finite
-from rlmodule_rnn.spaces import leaf_values, nest_values
 
 #: In a rollout batch whose observations went through the filter.
 NORMALIZED = "rlmodule_rnn_normalized"

@@ -17,8 +17,8 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
-from rlmodule_rnn.nests import map_leaves, put_rows
-from rlmodule_rnn.spaces import leaf_spaces, leaf_values
+from rlmodule_rnn._util.nests import map_leaves, put_rows
+from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values
 
 #: A dict of arrays `[n, ...]`, oldest first: `obs_<leaf>`, `actions_<leaf>` and `rewards`.
 #: Before the episode's start they hold its first observation, zero actions and zero rewards.

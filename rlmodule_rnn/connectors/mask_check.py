@@ -10,7 +10,7 @@ from gymnasium import spaces
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 
 from rlmodule_rnn.connectors.history import module_of
-from rlmodule_rnn.masks import find_key
+from rlmodule_rnn.layers.masks import find_key
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 
 

@@ -15,6 +15,7 @@ from ray.rllib.connectors.env_to_module import AddObservationsFromEpisodesToBatc
 from ray.rllib.core.columns import Columns
 
 from rlmodule_rnn._ray import ConnectorFactory, align_states
+from rlmodule_rnn._ray.many_agents import refuse_many_agents
 from rlmodule_rnn._ray.value_targets import NEED_MENDING, MendValueTargets
 from rlmodule_rnn.connectors.filters import NormalizeObservations
 from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining
@@ -23,7 +24,6 @@ from rlmodule_rnn.connectors.module_order import OrderModules
 from rlmodule_rnn.connectors.pieces import NumberSteps, SeparatePieces
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.connectors.turns import NoteStates, RefuseTurns, RestoreStates
-from rlmodule_rnn.many_agents import refuse_many_agents
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 
 

@@ -16,12 +16,12 @@ from ray.rllib.utils.metrics import (
     RLMODULE_INFERENCE_TIMER,
 )
 
+from rlmodule_rnn._util.nests import map_leaves, put_rows
 from rlmodule_rnn.connectors.history import HISTORY, AddHistoryInRollouts, next_windows
 from rlmodule_rnn.connectors.mask_check import CheckMasks
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
 from rlmodule_rnn.fast.stretch import Step, into_episodes
-from rlmodule_rnn.nests import map_leaves, put_rows
 
 #: The loop does their work itself. The mask check has run by the time that the envs are reset.
 _KNOWN = (ClipRewards, CheckMasks, AddHistoryInRollouts, GatherInputs, ScatterOutputs)

@@ -12,7 +12,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
 from rlmodule_rnn._ray.hooks import MinibatchPlan
-from rlmodule_rnn.nests import map_leaves
+from rlmodule_rnn._util.nests import map_leaves
 
 
 def holds_only_tensors(batch: MultiAgentBatch) -> bool:

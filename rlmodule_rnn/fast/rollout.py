@@ -22,9 +22,9 @@ from ray.rllib.utils.spaces.space_utils import (
 )
 
 from rlmodule_rnn._ray import buffers, hooks
+from rlmodule_rnn._util.nests import map_leaves, stack, unstack
 from rlmodule_rnn.fast.stand_in import Notices, StandIn, Unsupported, episode_key
 from rlmodule_rnn.modules.base import BaseModule
-from rlmodule_rnn.nests import map_leaves, stack, unstack
 
 
 def _to_numpy(x: Any) -> np.ndarray:

@@ -11,12 +11,12 @@ from typing import Any
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rlmodule_rnn._ray import buffers, hooks
+from rlmodule_rnn._util.nests import stack
 from rlmodule_rnn.fast.lockstep import Lockstep, reader_of_episodes
 from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
 from rlmodule_rnn.fast.stand_in import Notices, with_stand_ins
 from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
 from rlmodule_rnn.modules.base import BaseModule
-from rlmodule_rnn.nests import stack
 
 _EVENTS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
 

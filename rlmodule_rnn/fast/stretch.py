@@ -11,7 +11,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 
 from rlmodule_rnn._ray import buffers
-from rlmodule_rnn.nests import combine, map_leaves, stack, unstack
+from rlmodule_rnn._util.nests import combine, map_leaves, stack, unstack
 
 
 class Step(NamedTuple):

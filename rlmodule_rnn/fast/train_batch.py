@@ -18,8 +18,8 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.spaces.space_utils import BatchedNdArray
 
 from rlmodule_rnn._ray import buffers, hooks
+from rlmodule_rnn._util.nests import combine, map_leaves, stack
 from rlmodule_rnn.fast.stand_in import StandIn, Unsupported, episode_key
-from rlmodule_rnn.nests import combine, map_leaves, stack
 
 _STATES = (Columns.STATE_IN, Columns.STATE_OUT)
 #: RLlib's connectors treat each of these in a way of its own.

@@ -10,11 +10,11 @@ from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.utils import force_list
 
+from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.mends.evaluation import share_statistics
 from rlmodule_rnn.mends.impala import MendedAPPOLearner, MendedIMPALALearner
 from rlmodule_rnn.mends.ppo import MendedPPOLearner
 from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
-from rlmodule_rnn.mixing import mixed
 
 logger = logging.getLogger("rlmodule_rnn")
 

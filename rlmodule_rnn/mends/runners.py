@@ -16,9 +16,9 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._ray.many_agents import explain_failed_env
 from rlmodule_rnn._ray.whole_episodes import WholeEpisodes
-from rlmodule_rnn.many_agents import explain_failed_env
-from rlmodule_rnn.mixing import mixed
+from rlmodule_rnn._util.mixing import mixed
 
 
 def refuse_old_stack(config: Any) -> None:

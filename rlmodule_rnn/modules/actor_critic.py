@@ -7,8 +7,8 @@ from typing import Any
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
+from rlmodule_rnn.layers.heads import PolicyHead, dense_head
 from rlmodule_rnn.modules.base import Batch
-from rlmodule_rnn.modules.heads import PolicyHead, dense_head
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gymnasium import spaces
 
-from rlmodule_rnn.modules.heads import QHead
+from rlmodule_rnn.layers.heads import QHead
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.options import QOptions
 

@@ -12,10 +12,10 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from rlmodule_rnn.distributions import ActionDistribution, SquashedGaussian
-from rlmodule_rnn.masks import ILLEGAL
+from rlmodule_rnn.layers.distributions import ActionDistribution, SquashedGaussian
+from rlmodule_rnn.layers.heads import ActionValueHead, PolicyHead, QHead
+from rlmodule_rnn.layers.masks import ILLEGAL
 from rlmodule_rnn.modules.base import Batch
-from rlmodule_rnn.modules.heads import ActionValueHead, PolicyHead, QHead
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.modules.transitions import Transitions
 from rlmodule_rnn.options import SACOptions

@@ -11,11 +11,11 @@ import tree
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlmodule_rnn._util.eager import has_hooks, is_plain_array, is_unobserved
+from rlmodule_rnn._util.nests import map_leaves, with_precision
 from rlmodule_rnn.cores import CORES, LSTM
-from rlmodule_rnn.eager import has_hooks, is_plain_array, is_unobserved
-from rlmodule_rnn.encoders import Encoder
+from rlmodule_rnn.layers.encoders import Encoder
 from rlmodule_rnn.modules.packing import plan_packing
-from rlmodule_rnn.nests import map_leaves, with_precision
 from rlmodule_rnn.options import Options
 
 #: Below this, packing costs as much as the padding does.

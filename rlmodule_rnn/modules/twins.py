@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlmodule_rnn._util.eager import has_hooks
+from rlmodule_rnn._util.nests import map_leaves, with_precision
 from rlmodule_rnn.cores import GRU, LSTM
-from rlmodule_rnn.eager import has_hooks
-from rlmodule_rnn.encoders import Encoder, Numbers, OneHot
-from rlmodule_rnn.masks import ILLEGAL, ActionMask
-from rlmodule_rnn.modules.heads import LOGIT_LIMIT, PolicyHead
+from rlmodule_rnn.layers.encoders import Encoder, Numbers, OneHot
+from rlmodule_rnn.layers.heads import LOGIT_LIMIT, PolicyHead
+from rlmodule_rnn.layers.masks import ILLEGAL, ActionMask
 from rlmodule_rnn.modules.trunk import Trunk
-from rlmodule_rnn.nests import map_leaves, with_precision
 
 Array = np.ndarray
 Twin = Callable[[Array], Array]

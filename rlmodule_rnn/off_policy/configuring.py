@@ -9,7 +9,7 @@ from typing import Any
 from ray.rllib.algorithms.sac import SACConfig
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn.mixing import mixed
+from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.off_policy.learners import (
     MANY_AGENTS,
     RecurrentDQNLearner,

@@ -12,8 +12,8 @@ from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils import replay_buffers as stock
 
 from rlmodule_rnn._ray.replay import PassesForItsParentsName, sources
+from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn.connectors.history import HISTORY
-from rlmodule_rnn.nests import map_leaves
 
 
 class _ToTheEnd(metaclass=PassesForItsParentsName):

@@ -13,16 +13,16 @@ import tree
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
+from rlmodule_rnn._util.nests import map_leaves
+from rlmodule_rnn._util.spaces import leading_shape, leaf_spaces, nest_values
 from rlmodule_rnn.connectors.history import HISTORY
 from rlmodule_rnn.modules.base import Batch, eval_mode, independent_copy
-from rlmodule_rnn.nests import map_leaves
 from rlmodule_rnn.ported import direct, views
 from rlmodule_rnn.ported.preprocessing import preprocess
 from rlmodule_rnn.ported.probe import agrees_at_once, announce, choose_unroll, private_randomness
 from rlmodule_rnn.ported.q_heads import QHeads
 from rlmodule_rnn.ported.repair import repair, unusable
 from rlmodule_rnn.ported.unroll import Sequences, Unroll, at_once, step_by_step, values_of
-from rlmodule_rnn.spaces import leading_shape, leaf_spaces, nest_values
 
 _AUDIT_EVERY = 16
 _NOT_BY_STEP = {Columns.STATE_IN, Columns.STATE_OUT, Columns.NEXT_STATE_IN, Columns.SEQ_LENS}

@@ -10,12 +10,12 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._util.spaces import leaf_spaces
 from rlmodule_rnn.ported.construction import call_with_options
 from rlmodule_rnn.ported.defaults import is_import_path, refuse_preprocessor, with_defaults
 from rlmodule_rnn.ported.memory import wrapper_for
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.networks import ComplexInputNetwork, FullyConnectedNetwork, VisionNetwork
-from rlmodule_rnn.spaces import leaf_spaces
 
 _registered: dict[str, type] = {}
 

@@ -13,7 +13,8 @@ from gymnasium import spaces
 from torch import nn
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn.distributions import ActionDistribution
+from rlmodule_rnn._util.spaces import leaf_spaces
+from rlmodule_rnn.layers.distributions import ActionDistribution
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.ported import direct, memory, preprocessing, q_heads
 from rlmodule_rnn.ported.boundary import Boundary, fix_random_initial_state
@@ -26,7 +27,6 @@ from rlmodule_rnn.ported.defaults import (
 from rlmodule_rnn.ported.forms import has_direct_forward, has_direct_setup
 from rlmodule_rnn.ported.q_heads import QHeads
 from rlmodule_rnn.ported.views import history_needed
-from rlmodule_rnn.spaces import leaf_spaces
 
 T = TypeVar("T")
 

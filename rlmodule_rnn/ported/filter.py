@@ -10,11 +10,11 @@ import numpy as np
 import tree
 from gymnasium import spaces
 
+from rlmodule_rnn._util.finite import refuse_not_finite
+from rlmodule_rnn._util.spaces import leaf_names, leaf_values
 from rlmodule_rnn.connectors.filters import RunningFilter, statistics_name
-from rlmodule_rnn.finite import refuse_not_finite
-from rlmodule_rnn.masks import mask_like_keys
+from rlmodule_rnn.layers.masks import mask_like_keys
 from rlmodule_rnn.ported.preprocessing import Preprocessor, processed_space
-from rlmodule_rnn.spaces import leaf_names, leaf_values
 
 
 def filtered_space(space: spaces.Space) -> Any:

@@ -13,10 +13,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values
 from rlmodule_rnn.ported.gtrxl import GatedTransformer
 from rlmodule_rnn.ported.layers import SlimFC
 from rlmodule_rnn.ported.views import ViewRequirement
-from rlmodule_rnn.spaces import leaf_spaces, leaf_values
 
 
 def wrapper_for(config: Mapping[str, Any]) -> type[Memory] | None:

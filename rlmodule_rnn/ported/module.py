@@ -11,8 +11,8 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
+from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode
-from rlmodule_rnn.nests import map_leaves
 from rlmodule_rnn.ported import construction, direct
 from rlmodule_rnn.ported.boundary import state_as_dict
 from rlmodule_rnn.ported.forms import has_direct_forward

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from ray.rllib.utils.spaces.space_utils import flatten_space
 from torch import Tensor, nn
 
+from rlmodule_rnn._util.spaces import one_hot
 from rlmodule_rnn.ported import q_heads
 from rlmodule_rnn.ported.layers import (
     AppendBiasLayer,
@@ -23,7 +24,6 @@ from rlmodule_rnn.ported.layers import (
     same_padding,
 )
 from rlmodule_rnn.ported.module import PortedModule
-from rlmodule_rnn.spaces import one_hot
 
 
 def _dense(widths: Sequence[int], activation: Any) -> list[nn.Module]:

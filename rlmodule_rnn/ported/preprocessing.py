@@ -12,7 +12,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rlmodule_rnn.spaces import leaf_values, nest_values, one_hot
+from rlmodule_rnn._util.spaces import leaf_values, nest_values, one_hot
 
 # The old stack took any space of these shapes for an Atari game's memory or screen.
 _RAM_SHAPE = (128,)

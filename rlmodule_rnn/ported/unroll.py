@@ -14,7 +14,7 @@ import tree
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from rlmodule_rnn.nests import map_leaves
+from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn.ported import direct
 from rlmodule_rnn.ported.views import InputDict
 

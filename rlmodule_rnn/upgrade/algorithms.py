@@ -17,7 +17,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.tune.registry import get_trainable_cls
 
-from rlmodule_rnn.mixing import mixed
+from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.upgrade import league, results
 from rlmodule_rnn.upgrade.acting import OldActing
 from rlmodule_rnn.upgrade.building import adapt

@@ -10,10 +10,10 @@ from ray.rllib.policy.policy import PolicySpec
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.table import ADAPTED
-from rlmodule_rnn.configure import configure
+from rlmodule_rnn._util.mixing import mixed
+from rlmodule_rnn.algorithms.configuring import configure
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
 from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
-from rlmodule_rnn.mixing import mixed
 from rlmodule_rnn.upgrade.envs.making import makes_many_agents
 from rlmodule_rnn.upgrade.envs.spaces import DECLARED
 from rlmodule_rnn.upgrade.runners import JSON_OUTPUT, OLD_RUNNERS

@@ -21,7 +21,7 @@ from rlmodule_rnn._old_stack.table import (
     UNSUPPORTED,
     same,
 )
-from rlmodule_rnn.configure import configure
+from rlmodule_rnn.algorithms.configuring import configure
 from rlmodule_rnn.ported.defaults import copy_containers
 from rlmodule_rnn.upgrade import r2d2
 from rlmodule_rnn.upgrade.algorithms import algorithm_named, upgrade_algorithm

@@ -20,7 +20,7 @@ from rlmodule_rnn._old_stack.table import (
     is_among,
 )
 from rlmodule_rnn._ray import stock
-from rlmodule_rnn.mixing import mixed
+from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.upgrade.defaults import apply_old_defaults
 from rlmodule_rnn.upgrade.settings import AS_DUMPED, renamed
 from rlmodule_rnn.upgrade.table import has_search

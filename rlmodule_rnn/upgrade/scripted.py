@@ -13,11 +13,11 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
+from rlmodule_rnn._util.nests import map_leaves
+from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
-from rlmodule_rnn.nests import map_leaves
 from rlmodule_rnn.ported import preprocessing, views
 from rlmodule_rnn.ported.defaults import with_defaults
-from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.upgrade.handles.policy import Policy, as_array
 
 _LEARNING = ("learn_on_batch", "compute_gradients", "postprocess_trajectory", "loss")

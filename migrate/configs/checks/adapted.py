@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 
 from migrate import codes
-from migrate.analysis.stand_ins import is_scripted_policy
 from migrate.codes import Finding
 from migrate.configs.survey import Survey
 from migrate.configs.trace.values import Class, External
-from migrate.project.scopes import spans
+from migrate.models.analysis.stand_ins import is_scripted_policy
+from migrate.source.scopes import spans
 
 _OF_EPISODES = set(
     "_agent_collectors active_agent_steps active_env_steps add_extra_batch batch_builder "

@@ -13,7 +13,7 @@ from migrate.configs.survey import Survey
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.rllib import ray_class
 from migrate.configs.trace.values import Class, External, Kind, Table, literal, only
-from migrate.project.scopes import Function, spans
+from migrate.source.scopes import Function, spans
 
 _HOMES = ("ray.rllib.", "rlmodule_rnn.upgrade.")
 _METHODS = {

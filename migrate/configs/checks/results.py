@@ -12,7 +12,7 @@ from migrate.configs.results import named_keys, new_keys, old_path, own_keys, re
 from migrate.configs.rewrite.policies import mapping_functions, parameters_of
 from migrate.configs.survey import Survey
 from migrate.configs.trace.values import Form, Function, Kind
-from migrate.project.source import Source
+from migrate.source.file import Source
 
 
 def message_for(key: str) -> str:

@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterator
 
 from migrate import codes
-from migrate.analysis.models import Status
-from migrate.analysis.reach import Reach
 from migrate.codes import Finding
 from migrate.configs import table as known
 from migrate.configs.checks.adapted import is_scripted
@@ -31,6 +29,8 @@ from migrate.configs.trace.values import (
     only,
     strings,
 )
+from migrate.models.analysis.models import Status
+from migrate.models.analysis.reach import Reach
 from rlmodule_rnn._old_stack.decisions import Decision, Fate, decide
 from rlmodule_rnn._old_stack.table import ANY
 

@@ -15,9 +15,9 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from migrate.configs import table as known
-from migrate.project.data import YamlLoader, yaml_problem
-from migrate.project.source import MAX_BYTES
-from migrate.project.text import Encoding, decode, line_at
+from migrate.files.data import YamlLoader, yaml_problem
+from migrate.files.text import Encoding, decode, line_at
+from migrate.source.file import MAX_BYTES
 from rlmodule_rnn._old_stack.table import ANY
 
 #: Only RLlib has these, so one of them marks a mapping of mostly known keys as its config.

@@ -6,7 +6,6 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 
-from migrate.analysis import old_stack
 from migrate.configs import table as known
 from migrate.configs.families import Family, Scope, finisher
 from migrate.configs.model_classes import ModelClasses
@@ -29,7 +28,8 @@ from migrate.configs.trace.values import (
     only,
     strings,
 )
-from migrate.project.source import Source
+from migrate.models.analysis import old_stack
+from migrate.source.file import Source
 from rlmodule_rnn._old_stack.decisions import Fate, decide
 from rlmodule_rnn._old_stack.defaults import old_defaults
 

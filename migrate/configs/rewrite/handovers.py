@@ -6,10 +6,10 @@ import ast
 import re
 
 from migrate.configs import table as known
-from migrate.configs.rewrite.editor import Kept
 from migrate.configs.rewrite.script import Script
 from migrate.configs.trace.record import Call, Handover
 from migrate.configs.trace.values import Kind
+from migrate.edit.editor import Kept
 
 UPGRADE = "rlmodule_rnn.upgrade"
 

@@ -8,23 +8,23 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from migrate import codes
-from migrate.analysis.import_plan import (
+from migrate.codes import Finding
+from migrate.configs.rewrite.script import Script
+from migrate.models.analysis.import_plan import (
     ImportPlan,
     imported_name,
     imports_gym,
     insertion_line,
     plan_imports,
 )
-from migrate.analysis.models import Models
-from migrate.analysis.reach import imported_sources
-from migrate.analysis.swaps import Adapter, Swaps, is_gone
-from migrate.codes import Finding
-from migrate.configs.rewrite.script import Script
-from migrate.moves import NUMPY_REMOVALS
-from migrate.project.index import Project, import_bindings
-from migrate.project.source import Source
-from migrate.rewrite.emitter import rewrite, why_not_rewritable
+from migrate.models.analysis.models import Models
+from migrate.models.analysis.reach import imported_sources
+from migrate.models.analysis.swaps import Adapter, Swaps, is_gone
+from migrate.models.general.emitter import rewrite, why_not_rewritable
 from migrate.scripts.envs import gym_for, sharing_envs
+from migrate.source.file import Source
+from migrate.source.index import Project, import_bindings
+from migrate.source.moves import NUMPY_REMOVALS
 
 _OLD_NUMPY = re.compile(
     rf"\b(np\.|numpy\.|from numpy import (\([^)]*|.*)\b)({'|'.join(NUMPY_REMOVALS)})\b"

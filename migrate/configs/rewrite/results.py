@@ -7,9 +7,9 @@ import re
 
 from migrate.configs import table as known
 from migrate.configs.results import named_keys, new_keys, result_reads
-from migrate.configs.rewrite.editor import Piece
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import ResultRead, Trace
+from migrate.edit.editor import Piece
 
 _PER_EPISODE = re.compile(r"episode_(return_(mean|min|max)|len_mean)$")
 #: These were ints, and are floats now.

@@ -6,12 +6,12 @@ import ast
 import re
 from dataclasses import dataclass, field
 
-from migrate.analysis.import_plan import Import
 from migrate.configs import table as known
-from migrate.configs.rewrite.editor import Editor, Group, Kept, Piece
 from migrate.configs.trace.values import Entry, Form
-from migrate.project.index import Project
-from migrate.project.source import Source
+from migrate.edit.editor import Editor, Group, Kept, Piece
+from migrate.models.analysis.import_plan import Import
+from migrate.source.file import Source
+from migrate.source.index import Project
 
 
 @dataclass

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from migrate.configs import table as known
 from migrate.configs.families import Family, Scope
-from migrate.configs.rewrite.editor import Group
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.values import Entry, Form, Kind, Table, certain_data, literal, only
+from migrate.edit.editor import Group
 from rlmodule_rnn._old_stack.decisions import Fate, decide
 
 #: `config["lambda"] = ...` on an AlgorithmConfig sets an attribute that nothing reads.

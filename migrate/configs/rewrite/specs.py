@@ -6,11 +6,9 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from migrate.analysis.import_plan import Import
 from migrate.configs import table as known
 from migrate.configs.families import Family, Scope
 from migrate.configs.model_classes import ModelClasses
-from migrate.configs.rewrite.editor import Group, Piece
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.values import (
     Class,
@@ -25,8 +23,10 @@ from migrate.configs.trace.values import (
     join,
     only,
 )
-from migrate.project.index import import_bindings
-from migrate.project.scopes import dotted, spans
+from migrate.edit.editor import Group, Piece
+from migrate.models.analysis.import_plan import Import
+from migrate.source.index import import_bindings
+from migrate.source.scopes import dotted, spans
 
 #: They stay in `model`, where they get a finding and `upgrade_config` refuses them.
 _NOT_IN_A_SPEC = {"custom_action_dist", "custom_preprocessor"}

@@ -6,10 +6,10 @@ import ast
 import re
 
 from migrate.configs import table as known
-from migrate.configs.rewrite.editor import Kept
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import Call, Trace
 from migrate.configs.trace.values import Constant, Items, Kind, Table, join, literal, only
+from migrate.edit.editor import Kept
 
 _TAKE_A_FOLDER = ("run", "Experiment", "RunConfig")
 #: Ray Train has these names too, but they no longer work under Tune.

@@ -32,9 +32,9 @@ from migrate.configs.trace.values import (
     strings,
     unknown,
 )
-from migrate.project.index import Project
-from migrate.project.scopes import dotted
-from migrate.project.source import Source
+from migrate.source.file import Source
+from migrate.source.index import Project
+from migrate.source.scopes import dotted
 
 MAX_DEPTH = 8
 #: How often one script's trace enters a function: with a dict among the arguments, and without.

@@ -35,8 +35,8 @@ from migrate.configs.trace.values import (
     strings,
     unknown,
 )
-from migrate.project.index import module_file
-from migrate.project.scopes import dotted
+from migrate.source.index import module_file
+from migrate.source.scopes import dotted
 
 _ARITHMETIC = {
     ast.Add: operator.add,

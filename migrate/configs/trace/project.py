@@ -10,9 +10,9 @@ from migrate.configs.trace.record import Handover, Trace
 from migrate.configs.trace.relevance import relevant_sources, words_of
 from migrate.configs.trace.rllib import ANY, Rllib, ray_class
 from migrate.configs.trace.values import Class, Function, Kind, Module, Result, Table, Values, only
-from migrate.project.index import Project
-from migrate.project.scopes import statements
-from migrate.project.source import Source
+from migrate.source.file import Source
+from migrate.source.index import Project
+from migrate.source.scopes import statements
 
 #: How far up from a function with a config its callers are looked for.
 _CALLER_LEVELS = 2

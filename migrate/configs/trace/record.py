@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field
 
 from migrate.configs.trace.values import Branches, Class, Entry, Frame, Result, Table, Values
-from migrate.project.source import Source
+from migrate.source.file import Source
 
 
 @dataclass(eq=False)

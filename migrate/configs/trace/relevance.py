@@ -8,8 +8,8 @@ import sys
 from functools import lru_cache
 
 from migrate.configs import table as known
-from migrate.project.index import Project
-from migrate.project.source import Source
+from migrate.source.file import Source
+from migrate.source.index import Project
 
 _ALGORITHMS = [*known.MODULES, *known.REMOVED_ALGORITHMS, "Impala", "QMix", "Apex", "ApexDQN"]
 #: Code that makes a config, or hands one over.

@@ -28,7 +28,7 @@ from migrate.configs.trace.values import (
     strings,
     unknown,
 )
-from migrate.project.scopes import dotted
+from migrate.source.scopes import dotted
 from rlmodule_rnn._old_stack.table import ANY
 
 #: Stands for whichever class `get_trainable_cls` returns for a name that is not known.

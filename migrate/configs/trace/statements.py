@@ -32,9 +32,9 @@ from migrate.configs.trace.values import (
     strings,
     unknown,
 )
-from migrate.project.index import Project, module_file
-from migrate.project.scopes import dotted
-from migrate.project.source import Source
+from migrate.source.file import Source
+from migrate.source.index import Project, module_file
+from migrate.source.scopes import dotted
 
 
 class Statements:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, TypeVar
 
-from migrate.project.source import Source
+from migrate.source.file import Source
 
 #: The possible values of an expression, in the order of the code.
 Values = tuple[Any, ...]

@@ -11,10 +11,10 @@ from tomlkit.exceptions import TOMLKitError
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.project.source import MAX_BYTES, UnreadableSource
-from migrate.project.text import Encoding, decode
+from migrate.files.text import Encoding, decode
 from migrate.scripts.dependencies.formats import Format, format_of
 from migrate.scripts.dependencies.pins import PACKAGE, lowest
+from migrate.source.file import MAX_BYTES, UnreadableSource
 
 _BY_HAND = f"add {PACKAGE} yourself, and remove the pins of Ray, gymnasium, NumPy and torch"
 

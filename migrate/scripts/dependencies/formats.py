@@ -13,8 +13,7 @@ import tomlkit
 import yaml
 from packaging.specifiers import SpecifierSet
 
-from migrate.configs.rewrite.editor import Editor
-from migrate.project.source import read_source
+from migrate.edit.editor import Editor
 from migrate.scripts.dependencies.pins import (
     PACKAGE,
     conda_pin,
@@ -24,6 +23,7 @@ from migrate.scripts.dependencies.pins import (
     parsed,
     poetry_pin,
 )
+from migrate.source.file import read_source
 
 _Edit = tuple[int, int, str]
 

@@ -20,7 +20,7 @@ import torch
 from ray.rllib.policy import rnn_sequencing
 from ray.rllib.utils import framework
 
-from migrate.moves import NUMPY_REMOVALS, moved_to
+from migrate.source.moves import NUMPY_REMOVALS, moved_to
 from migrate.verify.tape import gym
 
 

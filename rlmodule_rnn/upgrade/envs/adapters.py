@@ -18,8 +18,8 @@ from ray.rllib.utils.spaces.space_utils import (
     unsquash_action,
 )
 
-from rlmodule_rnn.many_agents import has_many_agents
-from rlmodule_rnn.spaces import leaf_spaces
+from rlmodule_rnn._ray.many_agents import has_many_agents
+from rlmodule_rnn._util.spaces import leaf_spaces
 from rlmodule_rnn.upgrade.envs.interface import (
     ALL,
     Forwarding,

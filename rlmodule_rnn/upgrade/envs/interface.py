@@ -8,8 +8,8 @@ from typing import Any
 
 import gymnasium
 
-from rlmodule_rnn.many_agents import has_many_agents
-from rlmodule_rnn.mixing import mixed
+from rlmodule_rnn._ray.many_agents import has_many_agents
+from rlmodule_rnn._util.mixing import mixed
 
 ALL = "__all__"
 

@@ -11,7 +11,7 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn.many_agents import has_many_agents
+from rlmodule_rnn._ray.many_agents import has_many_agents
 from rlmodule_rnn.upgrade.envs.interface import forwarding
 from rlmodule_rnn.upgrade.gym import registration
 from rlmodule_rnn.upgrade.versions import is_before

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn.many_agents import has_many_agents
+from rlmodule_rnn._ray.many_agents import has_many_agents
 from rlmodule_rnn.upgrade.versions import is_before
 
 KINDS = ("observation_space", "action_space")

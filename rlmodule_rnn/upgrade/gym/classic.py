@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium.envs import classic_control, toy_text
 
-from rlmodule_rnn.mixing import mixed
+from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.upgrade.gym.core import OldInterface
 
 

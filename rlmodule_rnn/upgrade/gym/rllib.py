@@ -9,7 +9,7 @@ from typing import Any
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rlmodule_rnn._old_stack.table import TABLE
-from rlmodule_rnn.mixing import mixed
+from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.upgrade.envs.interface import (
     ALL,
     as_four,

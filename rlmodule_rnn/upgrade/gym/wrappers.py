@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from rlmodule_rnn.mixing import mixed
+from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.upgrade.envs.interface import Forwarding, as_five, seed_env, split_reset
 from rlmodule_rnn.upgrade.gym.core import Wrapper
 

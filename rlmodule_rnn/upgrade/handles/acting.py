@@ -12,15 +12,15 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
+from rlmodule_rnn._util.nests import map_leaves
+from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.modules import q_learning
 from rlmodule_rnn.modules.base import BaseModule, eval_mode
-from rlmodule_rnn.nests import map_leaves
 from rlmodule_rnn.ported import views
 from rlmodule_rnn.ported.memory import Attention
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.preprocessing import preprocess, processed_shape
 from rlmodule_rnn.ported.unroll import shaped_like, values_of
-from rlmodule_rnn.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.upgrade.envs.spaces import unfiltered
 from rlmodule_rnn.upgrade.handles.policy import Decisions, as_array, states_in
 

@@ -13,7 +13,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch, concat_samples
 
-from rlmodule_rnn.nests import stack
+from rlmodule_rnn._util.nests import stack
 
 
 class _Rollout(SampleBatch):

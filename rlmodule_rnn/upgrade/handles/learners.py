@@ -15,9 +15,9 @@ import numpy as np
 from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
-from rlmodule_rnn import resuming
 from rlmodule_rnn._ray import running
-from rlmodule_rnn.converted import Converted
+from rlmodule_rnn.agent import resuming
+from rlmodule_rnn.checkpoints.converted import Converted
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.upgrade.handles.policy import as_array
 

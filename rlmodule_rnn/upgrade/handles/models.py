@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rlmodule_rnn.mixing import mixed
+from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.ported.module import PortedModule
 
 

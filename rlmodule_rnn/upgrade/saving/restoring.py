@@ -11,12 +11,11 @@ from typing import Any
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from rlmodule_rnn import resuming
-from rlmodule_rnn.agent import saved
+from rlmodule_rnn.agent import resuming, saved
 from rlmodule_rnn.agent.loading import module_folders
+from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
 from rlmodule_rnn.checkpoints.errors import CheckpointError
 from rlmodule_rnn.checkpoints.policies import read_checkpoint
-from rlmodule_rnn.converted import Converted, converted_policies
 from rlmodule_rnn.upgrade import league
 from rlmodule_rnn.upgrade.handles.workers import state_for
 from rlmodule_rnn.upgrade.saving import old_configs

@@ -1,0 +1,1 @@
+"""Edits code, plans imports and breaks lines."""

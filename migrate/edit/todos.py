@@ -1,0 +1,93 @@
+"""Puts a `# TODO(migrate CODE)` comment on the line of each finding that needs a person."""
+
+from __future__ import annotations
+
+import io
+import tokenize
+from bisect import bisect_left
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+
+import yaml
+
+from migrate.codes import Finding
+from migrate.configs.files.read import DataFile
+from migrate.source.file import Source
+from migrate.source.index import Project
+
+
+class _Lines:
+    def __init__(self, file: Source | DataFile) -> None:
+        self.file = file
+        self.lines = io.StringIO(file.text, newline="").readlines()
+
+    @cached_property
+    def _ends(self) -> dict[int, bool]:
+        """The lines that can take a comment, and whether each ends its statement."""
+        if isinstance(self.file, DataFile):
+            return dict.fromkeys(self._yaml_lines(), True)
+        ended = (line.rstrip("\r\n") + "\n" for line in self.lines)
+        tokens = tokenize.generate_tokens(ended.__next__)
+        kinds = (tokenize.NEWLINE, tokenize.NL)
+        return {t.start[0]: t.type == tokenize.NEWLINE for t in tokens if t.type in kinds}
+
+    def _yaml_lines(self) -> list[int]:
+        if self.file.path.suffix == ".json":
+            return []
+        inside: set[int] = set()
+        for token in yaml.scan(self.file.text):
+            if isinstance(token, yaml.ScalarToken):
+                is_block = token.style in ("|", ">")
+                inside.update(range(token.start_mark.line + 1 + is_block, token.end_mark.line + 1))
+        return [number for number in range(1, len(self.lines) + 1) if number not in inside]
+
+    def places(self, line: int) -> list[int]:
+        """Indices of the line for a comment, and of the later ones that a formatter moves it to."""
+        numbers = list(self._ends)
+        found: list[int] = []
+        for number in numbers[bisect_left(numbers, line) :]:
+            if not found or self.lines[number - 1].lstrip().startswith((")", "]", "}")):
+                found.append(number - 1)
+            if self._ends[number]:
+                break
+        return found
+
+    def statement(self, line: int) -> str:
+        ends = [number for number, is_end in self._ends.items() if is_end]
+        index = bisect_left(ends, line)
+        last = ends[index] if index < len(ends) else len(self.lines)
+        return "".join(self.lines[ends[index - 1] if index else 0 : last])
+
+
+_lines_of = lru_cache(maxsize=4)(_Lines)
+
+
+def with_todos(file: Source | DataFile, findings: Iterable[Finding]) -> bytes:
+    """Adds no lines, so the findings' line numbers hold."""
+    before = _lines_of(file)
+    lines = list(before.lines)
+    for finding in findings:
+        marker = f"TODO(migrate {finding.code})"
+        for index in before.places(finding.line)[:1]:
+            if marker not in lines[index] and marker not in before.statement(finding.line):
+                code = lines[index].rstrip("\r\n")
+                comment = f"  # {marker}: {finding.rule.title}"
+                lines[index] = code + comment + lines[index][len(code) :]
+    return file.data if lines == before.lines else file.encode("".join(lines))
+
+
+def is_accepted(project: Project, finding: Finding) -> bool:
+    file = project.source(finding.path) if finding.path in project.files else None
+    return is_accepted_in(file, finding)
+
+
+def is_accepted_in(file: Source | DataFile | None, finding: Finding) -> bool:
+    """Whether the line carries `# migrate: ignore[CODE]`."""
+    if file is None or "migrate: ignore[" not in file.text or getattr(file, "problem", None):
+        return False
+    lines = _lines_of(file)
+    listed = (
+        lines.lines[index].partition("migrate: ignore[")[2].partition("]")[0]
+        for index in lines.places(finding.line)
+    )
+    return finding.code in map(str.strip, ",".join(listed).split(","))

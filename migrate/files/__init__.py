@@ -1,0 +1,1 @@
+"""Finds, reads, locks and stores the files of a project."""

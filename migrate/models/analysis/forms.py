@@ -1,0 +1,38 @@
+"""Which form a ported class is in."""
+
+from __future__ import annotations
+
+from migrate.models.analysis.old_stack import RUNTIME
+from migrate.source.classes import Class, attributes_of_self
+
+#: An RLModule method -> what it calls in the general form, and the legacy methods behind that.
+_HALVES = {
+    "setup": ("run_init", ("__init__",)),
+    "_forward": ("run_forward", ("forward", "forward_rnn", "value_function")),
+}
+
+
+def direct_owner(cls: Class, name: str) -> Class | None:
+    """The nearest class that does the work of `name` itself."""
+    ported = (c for c in cls.ancestry if any(x.startswith(RUNTIME) for x in c.externals))
+    owners = [owner for owner in ported if name in owner.methods]
+    used = {node.attr for owner in owners for node in attributes_of_self(owner.methods[name])}
+    return owners[0] if owners and _HALVES[name][0] not in used else None
+
+
+def form_of(cls: Class) -> str:
+    has_old = [any(map(cls.find_method, old)) for _, old in _HALVES.values()]
+    is_direct = [direct_owner(cls, name) is not None for name in _HALVES]
+    if not any(is_direct):
+        return "general"
+    is_left = any(old and not new for old, new in zip(has_old, is_direct, strict=True))
+    return "mixed" if is_left else "direct"
+
+
+def ignored_method(cls: Class) -> tuple[str, Class] | None:
+    """A legacy method of `cls` that an ancestor in the direct form would never call."""
+    for name, (_, old) in _HALVES.items():
+        owner = direct_owner(cls, name)
+        if owner and owner is not cls and (ignored := next(filter(cls.methods.get, old), None)):
+            return ignored, owner
+    return None

@@ -1,0 +1,64 @@
+"""The names of Ray that `rlmodule_rnn.upgrade` stands in for, in a project with the adapter."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from migrate.configs import table as known
+from migrate.source.classes import Class
+from migrate.source.scopes import Function
+
+UPGRADE = "rlmodule_rnn.upgrade"
+_ALGORITHMS = {"Algorithm", *known.MODULES}
+#: They give an algorithm's class for its name.
+_LOOKUPS = {"get_agent_class", "get_algorithm_class", "get_trainable_cls", "get_trainer_class"}
+_OF_RLLIB = set(
+    "DefaultCallbacks Policy RandomPolicy TaskSettableEnv collect_episodes collect_metrics "
+    "summarize_episodes".split()
+)
+_LOGGERS = set(
+    "CSVLogger DEFAULT_LOGGERS DEFAULT_RESULTS_DIR JsonLogger Logger NoopLogger TBXLogger "
+    "UnifiedLogger".split()
+)
+_WITH_OLD_GYM = re.compile(
+    rf"(Parallel)?PettingZooEnv|make_multi_a?gent|{'|'.join(known.EXAMPLE_ENVS)}"
+    "|MultiAgent(CartPole|MountainCar|Pendulum|StatelessCartPole)"
+)
+_LEARNING = ("learn_on_batch", "compute_gradients", "postprocess_trajectory", "loss")
+
+
+def stand_in(dotted: str, with_old_gym: bool) -> tuple[str, str] | None:
+    """The module and the name. Ray moved these often, so their last part decides."""
+    owner, _, name = dotted.rpartition(".")
+    if not dotted.startswith(("ray.rllib.", "ray.tune.")) or owner.rpartition(".")[2][0].isupper():
+        return None
+    if name in _LOOKUPS:
+        return UPGRADE, "upgrade_algorithm"
+    if dotted.startswith("ray.tune."):
+        return (f"{UPGRADE}.loggers", name) if name in _LOGGERS else None
+    algorithm = "Algorithm" if name == "Trainer" else re.sub(r"Trainer$", "", name)
+    algorithm = "IMPALA" if algorithm == "Impala" else algorithm
+    if algorithm in _ALGORITHMS or name in _OF_RLLIB:
+        return UPGRADE, algorithm
+    if with_old_gym and _WITH_OLD_GYM.fullmatch(name):
+        return f"{UPGRADE}.gym.rllib", name.replace("multiagent", "multi_agent")
+    return None
+
+
+def is_about_algorithms(target: tuple[str, str]) -> bool:
+    return target[1] in (*_ALGORITHMS, "upgrade_algorithm")
+
+
+def is_scripted_policy(cls: Class) -> bool:
+    """One that only acts: it is built on the bare `Policy`, and does nothing with a batch."""
+    bases = {n.rpartition(".")[2] for n in cls.externals if n.startswith(("ray.", UPGRADE))}
+    methods = filter(None, map(cls.find_method, _LEARNING))
+    learns = any(True for _, method in methods for _ in _names_in(method))
+    return bool(bases) and bases <= {"Policy", "RandomPolicy"} and not learns
+
+
+def _names_in(method: Function) -> Iterator[ast.AST]:
+    nodes = (node for statement in method.body for node in ast.walk(statement))
+    return (node for node in nodes if isinstance(node, (ast.Attribute, ast.Call)))

@@ -1,0 +1,205 @@
+"""Which uses of old names get a new one, and whether anything still needs an old import."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from migrate import codes
+from migrate.models.analysis import old_stack
+from migrate.models.analysis.annotations import in_annotations
+from migrate.models.analysis.models import Models, Status
+from migrate.models.analysis.reach import Reach
+from migrate.models.analysis.stand_ins import is_about_algorithms, is_scripted_policy, stand_in
+from migrate.source import installed
+from migrate.source.file import Source
+from migrate.source.index import Symbol
+from migrate.source.moves import moved_to
+from migrate.source.scopes import Binding, Reference, dotted, spans
+
+#: Scripts use these beside their policies, and ours give the same.
+_OF_SCRIPTS = {"MODEL_DEFAULTS", "Preprocessor", "get_preprocessor", "restore_original_dimensions"}
+
+
+@dataclass(frozen=True)
+class Swap:
+    """The first `length` parts of a reference become `name` from `module`."""
+
+    length: int
+    module: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """How a project is brought to `rlmodule_rnn.upgrade`."""
+
+    with_old_gym: bool
+    #: The files that keep RLlib's own algorithms, since a config in them is not upgraded.
+    plain: frozenset[Path]
+
+
+class Swaps:
+    def __init__(
+        self,
+        models: Models,
+        sources: list[Source],
+        enabled: Callable[[str], bool],
+        adapter: Adapter | None = None,
+    ) -> None:
+        self.adapter = adapter
+        self.models, self.project = models, models.project
+        self.enabled = enabled
+        ports = models.inside(Status.PORTED)
+        ports += models.inside(Status.PORTABLE) if enabled(codes.PORT) else []
+        self.ports = {model.cls for model in ports}
+        self.reach = Reach(self.project, self.ports)
+        self.untouched = untouched_classes(models)
+        self.by_reference: dict[Reference, Swap] = {}
+        #: References that disappear with their decorator.
+        self.removed: set[Reference] = set()
+        for source in sources:
+            self.removed.update(self._overrides(source))
+            for reference in self.project.references(source):
+                if reference not in self.removed and (swap := self._swap_for(source, reference)):
+                    self.by_reference[reference] = swap
+
+    def is_untouched(self, source: Source, line: int) -> bool:
+        return any(spans(node, line) for node in self.untouched.get(source, ()))
+
+    def _overrides(self, source: Source) -> Iterator[Reference]:
+        """`@override(TorchModelV2)` asserts at import that the old class has the method."""
+        methods = [m for cls in self.ports if cls.source is source for m in cls.methods.values()]
+        decorators = {decorator for method in methods for decorator in method.decorator_list}
+        references = self.project.references(source)
+        for reference, argument in pairwise(references):
+            if reference.call in decorators and reference.parts[-1] == "override":
+                name = self._external(source, argument)
+                if name.startswith("ray.") and old_stack.base_kind(name):
+                    yield from (reference, argument)
+            elif reference.call and reference.parts[-1] == "override":
+                name = self._external(source, argument)
+                is_decorator = f"@{'.'.join(reference.parts)}(" in source.text
+                if is_decorator and self.stand_in(source, name, reference.line):
+                    yield from (reference, argument)
+
+    def stand_in(self, source: Source, external: str, line: int) -> tuple[str, str] | None:
+        target = self.adapter and stand_in(external, self.adapter.with_old_gym)
+        if not (self.adapter and target):
+            return None
+        if is_about_algorithms(target):
+            return None if source.path in self.adapter.plain else target
+        return None if target[1] == "Policy" and self.is_untouched(source, line) else target
+
+    def _external(self, source: Source, reference: Reference, length: int | None = None) -> str:
+        parts = reference.parts[:length]
+        return self.project.resolve(source, reference.scope, parts, reference.line).external
+
+    def _swap_for(self, source: Source, reference: Reference) -> Swap | None:
+        whole = self._external(source, reference)
+        if not whole.startswith("ray."):
+            return None
+        for length in range(len(reference.parts), 0, -1) if self.adapter else ():
+            external = self._external(source, reference, length)
+            if target := self.stand_in(source, external, reference.line):
+                return Swap(length, *target)
+        if self.enabled(codes.PORT) and not self.is_untouched(source, reference.line):
+            for length in range(len(reference.parts), 0, -1):
+                name = old_stack.replacement(self._external(source, reference, length))
+                if name and self._may_replace(source, reference, name):
+                    return Swap(length, old_stack.RUNTIME, name)
+        if self.enabled(codes.MOVED) and (target := new_home(whole)):
+            trailing = moved_to(whole).count(".") - ".".join(target).count(".")
+            if trailing < len(reference.parts):
+                return Swap(len(reference.parts) - trailing, *target)
+        if (
+            self.enabled(codes.MOVED)
+            and is_gone(whole)
+            and reference.node in in_annotations(source)
+        ):
+            return Swap(len(reference.parts), "typing", "Any")
+        return None
+
+    def _may_replace(self, source: Source, reference: Reference, name: str) -> bool:
+        call = reference.call
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)] if call else []
+        if any(getattr(argument, "value", None) in ("tf", "tf2") for argument in arguments):
+            return False
+        if name == "register_custom_model":
+            parts = dotted(arguments[-1]) if arguments else None
+            symbol = (
+                self.project.resolve(source, reference.scope, parts, reference.line)
+                if parts
+                else Symbol()
+            )
+            registered = self.models.graph.class_of(symbol)
+            if registered is not None:
+                return registered in self.ports
+            return source not in self.untouched and any(c.source is source for c in self.ports)
+        if self.adapter and name in _OF_SCRIPTS:
+            return True
+        if name in old_stack.LAYERS | old_stack.EXAMPLES or self.reach.covers(
+            source, reference.line
+        ):
+            return True
+        # `Base = TorchModelV2`, whose users are rewritten to the new name.
+        aliases = (b for group in source.scope.bindings.values() for b in group)
+        alias = next((b for b in aliases if b.value is reference.node), None)
+        return alias is not None and not self.still_used(source, alias)
+
+    def still_used(self, source: Source, binding: Binding) -> bool:
+        """Whether code that keeps its old meaning gets a name through `binding`."""
+        same = [binding] if binding.name == "*" else binding.scope.bindings[binding.name]
+        for user in (source, *self.project.users_of(source, binding)):
+            for reference in self.project.references(user):
+                if binding.name not in (*reference.parts, "*") or reference in self.removed:
+                    continue
+                if reference in self.by_reference or (
+                    binding.value and self.reach.covers(user, reference.line)
+                ):
+                    continue
+                via = self.project.resolve_reference(user, reference).via
+                if any(step in same for step in via):
+                    return True
+        return False
+
+    def is_relay(self, source: Source, binding: Binding) -> bool:
+        """Whether a port got an old name through this import."""
+        return any(
+            binding in self.project.resolve_reference(user, reference).via
+            for user in self.project.users_of(source, binding)
+            for reference in self.project.references(user)
+            if reference in self.by_reference
+        )
+
+
+def untouched_classes(models: Models) -> dict[Source, list[ast.ClassDef]]:
+    """Refused models, and policies and other classes that are built on the old stack."""
+    found: dict[Source, list[ast.ClassDef]] = {}
+    for cls in models.graph:
+        status = models.status(cls)
+        inherits_layer = any(
+            old_stack.replacement(name) in old_stack.LAYERS for name in cls.externals
+        )
+        old = filter(old_stack.is_old_stack, cls.externals)
+        needs_old = any(name.endswith(".Policy") or not stand_in(name, False) for name in old)
+        on_old_stack = needs_old and not (inherits_layer or is_scripted_policy(cls))
+        if status is Status.REFUSED or (status is None and on_old_stack):
+            found.setdefault(cls.source, []).append(cls.node)
+    return found
+
+
+def is_gone(external: str) -> bool:
+    if external.startswith("gym."):
+        external = "gymnasium" + external.removeprefix("gym")
+    return installed.is_checked(external) and not installed.exists(external)
+
+
+def new_home(external: str) -> tuple[str, str] | None:
+    """The module and name under which today's Ray has something that is gone from its place."""
+    if external.startswith("ray.") and is_gone(external):
+        return installed.split(moved_to(external))
+    return None

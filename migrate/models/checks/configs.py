@@ -1,0 +1,120 @@
+"""Action distributions and envs that the new stack cannot use, and code that was not read."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from migrate import codes
+from migrate.codes import Finding
+from migrate.configs.agents import find_gaps, is_multi_agent
+from migrate.configs.runs import env_maker, env_of
+from migrate.configs.survey import Survey
+from migrate.models.analysis import old_stack
+from migrate.models.analysis.models import Status
+from migrate.models.analysis.reach import imported_sources
+from migrate.source.classes import Class, parameters
+from migrate.source.scopes import statements
+
+_OLD_CODE = re.compile(
+    r"ray\.rllib|rllib (train|rollout|evaluate)|custom_model|episode_reward_|sgd_|\.rollouts\("
+    r"|Trainer\(|\.compute_\w*actions?\(|\.get_policy\(|tune\.(run|Tuner)|\.(build|restore)\("
+)
+_ENV_BASE = re.compile(r"(gym|gymnasium|pettingzoo|rlmodule_rnn\.upgrade)\..*(Env|Wrapper)$")
+_WITH_STEP = re.compile(r"gymnasium\.(envs|wrappers)\.|pettingzoo\.utils\..*Wrapper")
+_IN_SPACE = re.compile(r"(\w+) in self\.observation_space|self\.observation_space\.contains\((\w+)")
+_MAKE_FLOAT64 = {"np.zeros", "np.ones", "np.empty", "np.random.rand", "np.random.random"}
+
+
+def check(survey: Survey) -> Iterator[Finding]:
+    models, project = survey.models, survey.models.project
+    ports = [model.cls.source for model in models.inside(Status.PORTED)]
+    used = set(imported_sources(project, [*ports, *survey.scripts]))
+    for cls in models.graph:
+        of_ray = [name for name in cls.externals if name.startswith("ray.")]
+        if any(map(_is_distribution, of_ray)):
+            message = f"{cls.name} is an old-stack action distribution"
+            yield Finding(cls.source.path, cls.node.lineno, codes.ACTION_DISTRIBUTION, message)
+        is_env = any(map(_ENV_BASE.match, cls.externals))
+        if is_multi_agent(cls) or (is_env and cls.source in used):
+            # A base class with the new interface would be called in the old one.
+            has_new_base = any(_WITH_STEP.match(name) for name in cls.externals)
+            yield from _old_interface(cls) if has_new_base or not survey.is_adapted else ()
+            yield from _wide_observations(cls)
+    yield from () if survey.is_adapted else _undeclared_agents(survey)
+
+    for call in survey.trace.calls:
+        if call.name.endswith(".register_custom_action_dist"):
+            message = "the new stack does not use registered action distributions"
+            yield Finding(call.source.path, call.node.lineno, codes.ACTION_DISTRIBUTION, message)
+    for source in survey.trace.given_up:
+        yield Finding(source.path, 1, codes.OVER_LIMIT, "too deeply nested to follow its configs")
+    for source in project.sources():
+        for cell, kind, text in source.notebook.left_out if source.notebook else ():
+            if source.notebook and (old := _OLD_CODE.search(text)):
+                line = source.notebook.first_line_of(cell)
+                if f"ignore[{codes.UNREAD_CODE}]" not in text:
+                    yield Finding(source.path, line, codes.UNREAD_CODE, f"{kind} has `{old[0]}`")
+
+
+def _is_distribution(name: str) -> bool:
+    is_old = old_stack.is_old_stack(name) and "action_dist" in name
+    return is_old or name.endswith(".ActionDistribution")
+
+
+def _old_interface(cls: Class) -> Iterator[Finding]:
+    # PettingZoo's `last` returns what `step` does elsewhere.
+    in_turns = any(name.endswith(".AECEnv") for name in cls.externals)
+    reset, step = cls.methods.get("reset"), cls.methods.get("last" if in_turns else "step")
+    if reset and not reset.args.kwarg:
+        if "seed" not in (*parameters(reset), *(arg.arg for arg in reset.args.kwonlyargs)):
+            message = f"{cls.name}.reset takes no seed"
+            yield Finding(cls.source.path, reset.lineno, codes.OLD_STYLE_ENV, message)
+            return
+    for node, _ in statements(step) if step else ():
+        if isinstance(node, ast.Return) and len(getattr(node.value, "elts", ())) == 4:
+            message = f"{cls.name}.{'last' if in_turns else 'step'} returns four values"
+            yield Finding(cls.source.path, node.lineno, codes.OLD_STYLE_ENV, message)
+            return
+
+
+def _wide_observations(cls: Class) -> Iterator[Finding]:
+    """Float64 arrays in a value that the env asserts to be in its observation space."""
+    if ".float64" in cls.source.text or "assert" not in cls.source.text:
+        return
+    for method in cls.methods.values():
+        body = [node for node, _ in statements(method)]
+        tests = (ast.unparse(node.test) for node in body if isinstance(node, ast.Assert))
+        checked = {name for test in tests for pair in _IN_SPACE.findall(test) for name in pair}
+        for node in body:
+            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in checked:
+                parts = [node.value]
+                for part in parts:
+                    parts += part.values if isinstance(part, ast.Dict) else ()
+                    if isinstance(part, ast.Call) and len(part.args) + len(part.keywords) == 1:
+                        if (name := ast.unparse(part.func)) in _MAKE_FLOAT64:
+                            message = f"{name} makes float64"
+                            yield Finding(
+                                cls.source.path, part.lineno, codes.WIDE_OBSERVATION, message
+                            )
+
+
+def _undeclared_agents(survey: Survey) -> Iterator[Finding]:
+    for gaps in find_gaps(survey.models):
+        missing = ["possible_agents"] * (not gaps.lists_agents)
+        missing += [f"{space}s" for space, is_shared in gaps.spaces.items() if is_shared]
+        if missing:
+            cls = gaps.cls
+            message = f"{cls.name} does not set {', '.join(missing)}"
+            yield Finding(cls.source.path, cls.node.lineno, codes.UNLISTED_AGENTS, message)
+    envs = {cls.node for cls in survey.models.graph if is_multi_agent(cls)}
+    for family in survey.families:
+        if family.finishers == {""} or family.is_open or family.writes("policies", "policy_graphs"):
+            continue
+        for handover in family.handovers:
+            made = env_maker(survey, env_of(handover))
+            if getattr(made, "node", None) in envs:
+                message = "the env has several agents, and this config has no `policies`"
+                path, line = handover.source.path, handover.place.lineno
+                yield Finding(path, line, codes.UNLISTED_AGENTS, message)

@@ -1,0 +1,53 @@
+"""Code outside a port that is handed the port and uses a member's old name."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from migrate import codes
+from migrate.codes import Finding
+from migrate.models.analysis.models import Models, Status
+from migrate.models.analysis.names import RENAME_PREFIX, RENAMED_STATE_METHOD, STATE_METHOD
+from migrate.models.analysis.reach import references_in
+from migrate.source.classes import Class, parameters
+from migrate.source.index import Symbol
+from migrate.source.scopes import Function, dotted
+
+
+def check(models: Models, cls: Class) -> Iterator[Finding]:
+    if models.status(cls) is not Status.PORTED:
+        return
+    members = {name for relative in models.family(cls) for name in relative.defined_names}
+    renamed = {
+        name.removeprefix(RENAME_PREFIX): name for name in members if name.startswith(RENAME_PREFIX)
+    }
+    renamed[STATE_METHOD] = RENAMED_STATE_METHOD
+    for reference in references_in(models.project, cls.source, cls.node):
+        symbol = models.project.resolve_reference(cls.source, reference)
+        if not (reference.call and symbol.source and symbol.source.path in models.project.files):
+            continue
+        for function, parameter in _receivers_of_self(models, symbol, reference.call):
+            for node in ast.walk(function):
+                if (
+                    isinstance(node, ast.Attribute)
+                    and dotted(node.value) == (parameter,)
+                    and node.attr in renamed
+                ):
+                    message = f"{parameter}.{node.attr} is now {parameter}.{renamed[node.attr]}"
+                    yield Finding(symbol.source.path, node.lineno, codes.OLD_MEMBER_NAME, message)
+
+
+def _receivers_of_self(
+    models: Models, symbol: Symbol, call: ast.Call
+) -> Iterator[tuple[Function, str]]:
+    built = models.graph.class_of(symbol)
+    if built:
+        # For a model, this is `Parent.method(self)`, whose body was renamed with its class.
+        function = None if models.status(built) else built.methods.get("__init__")
+    else:
+        function = symbol.binding.statement if symbol.binding else None  # type: ignore[assignment]
+    if isinstance(function, Function):
+        given = list(zip(parameters(function)[1 if built else 0 :], call.args, strict=False))
+        given += [(keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg]
+        yield from ((function, name) for name, value in given if dotted(value) == ("self",))

@@ -1,0 +1,98 @@
+"""Methods that the old stack's training called, or needed."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from migrate import codes
+from migrate.codes import Finding
+from migrate.configs.runs import Run
+from migrate.configs.trace.rllib import ANY
+from migrate.models.analysis import old_stack
+from migrate.models.analysis.forms import direct_owner
+from migrate.models.analysis.models import Models, is_dqn_model
+from migrate.models.analysis.names import RENAME_PREFIX, RLMODULE_NAMES
+from migrate.source.classes import UNKNOWN, Class, attributes_of_self, parameters
+from migrate.source.scopes import Function
+
+#: What RLlib calls, in either form.
+ENTRIES = (
+    *("__init__", "forward", "forward_rnn", "value_function"),
+    *("setup", "_forward", "compute_values"),
+)
+_CENTRAL_CRITIC = re.compile(r"(central|joint|global)\w*_(value|vf|critic)|centrali[sz]ed_v")
+
+
+def own_classes(models: Models, cls: Class) -> list[Class]:
+    """The class and its mixins; the models among its ancestors are checked by themselves."""
+    return [c for c in cls.ancestry if c is cls or models.status(c) is None]
+
+
+def methods_run_by(cls: Class, *entries: str) -> list[tuple[Class, Function]]:
+    """The methods of these names, and those that they reach through `self`."""
+    names = list(entries)
+    found = []
+    for name in names:
+        for owner in cls.ancestry:
+            if method := owner.methods.get(name):
+                found.append((owner, method))
+                names += {node.attr for node in attributes_of_self(method)}.difference(names)
+    return found
+
+
+def check(models: Models, cls: Class) -> Iterator[Finding]:
+    called = {method.name for _, method in methods_run_by(cls, *ENTRIES)}
+    for owner in own_classes(models, cls):
+        path = owner.source.path
+        for name, method in owner.methods.items():
+            subject = f"{owner.name}.{name}"
+            if name == "custom_loss" and not _returns_first_argument(method):
+                yield Finding(path, method.lineno, codes.CUSTOM_LOSS, f"{subject} is not called")
+            elif name == "metrics":
+                yield Finding(path, method.lineno, codes.METRICS, f"{subject} is not called")
+            elif _CENTRAL_CRITIC.search(name) and name not in called:
+                yield Finding(path, method.lineno, codes.CENTRAL_CRITIC, f"{subject} is not called")
+        for name in sorted(owner.defined_names):
+            old = name.removeprefix(RENAME_PREFIX)
+            if old != name and old in RLMODULE_NAMES | {"action_space", "model_config"}:
+                message = f"{owner.name}.{old} is now {name}"
+                yield Finding(path, owner.node.lineno, codes.RENAMED, message)
+    # A base class may leave the value function to its subclasses.
+    if not any(map(_has_values, [cls, *cls.descendants()])):
+        name = "compute_values" if direct_owner(cls, "_forward") else "value_function"
+        stub = cls.methods.get(name)
+        message = f"{cls.name} has no {name} that returns a value"
+        yield Finding(cls.source.path, (stub or cls.node).lineno, codes.NO_VALUE_FUNCTION, message)
+
+
+def is_only_under_dqn(cls: Class, runs: Mapping[Any, Sequence[Run]]) -> bool:
+    """Then nothing asks it for values."""
+    family = [cls, *cls.descendants()]
+    uses = [run for member in family for run in runs.get(member.node, ())]
+    if known := [run for run in uses if run.q_heads is not None or run.algorithm != ANY]:
+        return all(run.q_heads is not None for run in known)
+    return any(map(is_dqn_model, family))
+
+
+def _returns(method: Function) -> list[ast.expr]:
+    values = (node.value for node in ast.walk(method) if isinstance(node, ast.Return))
+    return [value for value in values if value and getattr(value, "value", 0) is not None]
+
+
+def _returns_first_argument(method: Function) -> bool:
+    code = [node for node in method.body if not isinstance(getattr(node, "value", 0), ast.Constant)]
+    return [ast.unparse(node) for node in code] == [f"return {p}" for p in parameters(method)[1:2]]
+
+
+def _has_values(cls: Class) -> bool:
+    found = cls.find_method("compute_values")
+    if found and "run_value_function" not in ast.unparse(found[1]):
+        return bool(_returns(found[1]))
+    if found := cls.find_method("value_function"):
+        return bool(_returns(found[1]))
+    assigned = any("value_function" in owner.defined_names for owner in cls.ancestry)
+    bases = {old_stack.last_part(name) for name in cls.externals}
+    return assigned or not bases.isdisjoint({UNKNOWN, *old_stack.NETWORKS})

@@ -1,0 +1,125 @@
+"""`__init__` becomes the body of `setup`, whose keywords are the custom options."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import libcst as cst
+
+from migrate.models.analysis.names import CONSTRUCTOR_ARGUMENTS
+from migrate.models.analysis.old_stack import RUNTIME
+from migrate.models.direct.base_calls import Signature, rewrite_base_calls
+from migrate.models.direct.family import LINE_LENGTH, Family, Method, Obstacle
+from migrate.models.direct.flow import is_assigned_first, uses_of_argument
+from migrate.models.direct.preconditions import check_method
+from migrate.models.direct.signatures import rename_in_docstring, set_signature
+from migrate.models.direct.tree import assignment, code, dotted
+
+
+def apply(family: Family) -> None:
+    constructors = family.methods("__init__")
+    if not constructors:
+        return
+    _check(family, constructors)
+    signatures = {method: Signature.of(method) for method in constructors}
+    for method, signature in signatures.items():
+        rewrite_base_calls(method, signature)
+    changed = _changed_attributes(family, signatures)
+    for generated in family.methods("setup"):
+        generated.remove()
+    for method, signature in signatures.items():
+        _read_from_self(method, signature, changed)
+        rename_in_docstring(method, {old: f"self.{new}" for new, old in signature.old.items()})
+        returns = method.node.returns
+        options = _options(method, signature, has_callers=bool(family.outside.constructions))
+        set_signature(method, "setup", options, code(returns.annotation) if returns else "")
+
+
+def _check(family: Family, constructors: list[Method]) -> None:
+    for method in constructors:
+        check_method(method)
+        if not any(name.startswith(RUNTIME) for name in method.owner.cls.externals):
+            raise Obstacle(f"the mixin {method.owner.name} has a constructor")
+        if sum(base.find_method("__init__") is not None for base in _parents(method)) > 1:
+            raise Obstacle(f"{method.owner.name} has two parents with constructors")
+    for member in family.members:
+        if own := member.cls.scope.bindings.keys() & {*CONSTRUCTOR_ARGUMENTS, "__new__"}:
+            raise Obstacle(f"{member.name} defines `{min(own)}` itself")
+    for method, tree in family.trees():
+        members = {node.attr.value for node in tree.find(cst.Attribute)}
+        if method.name != "__init__" and "__init__" in members:
+            raise Obstacle(f"{method} calls a constructor")
+    for source, reference in family.outside.constructions:
+        call = reference.call
+        assert call is not None
+        by_name = {keyword.arg for keyword in call.keywords}
+        if not by_name.issuperset(CONSTRUCTOR_ARGUMENTS[len(call.args) :]):
+            raise Obstacle(f"{source.path.name}:{reference.line} builds it with other arguments")
+
+
+def _parents(method: Method) -> list[Any]:
+    return [base for base in method.owner.cls.bases if not isinstance(base, str)]
+
+
+def _changed_attributes(family: Family, signatures: dict[Method, Signature]) -> set[str]:
+    """Those of the five that may come to differ from the arguments of the same name."""
+    changed = set()
+    for method, tree in family.trees():
+        signature = signatures.get(method)
+        for node in filter(tree.is_store, tree.attributes()):
+            name, (target, value) = node.attr.value, assignment(tree.line_of(node))
+            parameter = signature.old.get(name) if signature else None
+            if target is not node or dotted(value) != parameter or tree.is_rebound(parameter):
+                changed.add(name)
+    return changed
+
+
+def _read_from_self(method: Method, signature: Signature, changed: set[str]) -> None:
+    bindings = []
+    for attribute, parameter in signature.old.items():
+        if attribute not in changed:
+            lines = method.tree.find(cst.SimpleStatementLine)
+            same = [f"self.{attribute}", parameter]
+            method.edit({x: [] for x in lines if list(map(dotted, assignment(x))) == same})
+        tree = method.tree
+        uses = uses_of_argument(tree, parameter)
+        differs = attribute in changed or any(map(tree.is_store, uses))
+        if uses and not differs and not any(map(tree.runs_later, uses)):
+            if not _makes_a_long_line(method, uses, f"self.{attribute}"):
+                method.edit(dict.fromkeys(uses, f"self.{attribute}"))
+                continue
+        if not is_assigned_first(tree, uses):
+            bindings.append(f"{parameter} = self.{attribute}")
+    method.prepend(*bindings)
+
+
+def _makes_a_long_line(method: Method, uses: list[cst.Name], new: str) -> bool:
+    for statement in {method.tree.line_of(use) for use in uses}:
+        room = LINE_LENGTH - method.column_of(statement)
+        for line in code(statement).splitlines():
+            if len(line) <= room < len(re.sub(rf"(?<![\w.]){uses[0].value}\b(?!=)", new, line)):
+                return True
+    return False
+
+
+def _options(method: Method, signature: Signature, has_callers: bool) -> list[str]:
+    def written(param: cst.Param) -> str:
+        bare = param.with_changes(
+            comma=cst.MaybeSentinel.DEFAULT, whitespace_after_param=cst.SimpleWhitespace("")
+        )
+        return code(bare).strip()
+
+    params, tree = method.node.params, method.tree
+    positional = [*params.posonly_params, *params.params][1 + len(signature.old) :]
+    options = list(map(written, positional))
+    if isinstance(params.star_arg, cst.Param) and tree.uses(params.star_arg.name.value):
+        raise Obstacle(f"{method} uses *{params.star_arg.name.value}")
+    if params.kwonly_params:
+        options += ["*", *map(written, params.kwonly_params)]
+    if rest := params.star_kwarg:
+        # Without it, one unknown option would cost the class all the others.
+        is_needed = options or method.owner.cls.children or has_callers
+        if tree.uses(rest.name.value) or (is_needed and not signature.refuses_unknown):
+            options.append(written(rest))
+    return options

@@ -1,0 +1,224 @@
+"""What the passes work on: classes that share instances, and so change together or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import libcst as cst
+
+from migrate.models.analysis.outside_uses import OutsideUses
+from migrate.models.direct.tree import Changes, Tree, code, dotted, only
+from migrate.source.classes import Class
+from migrate.source.index import Project
+
+#: The lines that this leaves are at most this long, or are broken up.
+LINE_LENGTH = 88
+FAULT = "of a fault in migrate, which we would like to hear of"
+
+
+class Obstacle(Exception):
+    """Why a pass cannot show that it is safe. The message completes "because ..."."""
+
+
+@dataclass(eq=False)
+class Draft:
+    """One class, as the passes have left it so far."""
+
+    cls: Class
+    node: cst.ClassDef
+    project: Project
+    #: One level of indentation in its file.
+    indent: str
+    #: (module, name) for each name that the new code uses.
+    imports: set[tuple[str, str]] = field(default_factory=set)
+    _trees: dict[cst.FunctionDef, Tree] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.cls.name
+
+    @property
+    def functions(self) -> list[cst.FunctionDef]:
+        return [node for node in self.node.body.body if isinstance(node, cst.FunctionDef)]
+
+    def method(self, name: str) -> Method | None:
+        return Method(self, name) if any(f.name.value == name for f in self.functions) else None
+
+    def tree_of(self, function: cst.FunctionDef) -> Tree:
+        if function not in self._trees:
+            self._trees[function] = Tree(function)
+        return self._trees[function]
+
+    def external(self, node: object) -> str:
+        """The imported name that an expression stands for, or ""."""
+        parts = tuple(dotted(node).split("."))
+        scope = self.cls.scope.parent
+        assert scope is not None
+        return self.project.resolve(self.cls.source, scope, parts).external if parts[0] else ""
+
+    def use(self, module: str, name: str) -> str:
+        """Import `name` if the file has not."""
+        source = self.cls.source
+        if not any(name in scope.bindings for scope in source.scope.walk()):
+            self.imports.add((module, name))
+            return name
+        # An import under `if TYPE_CHECKING:` would not be there at run time.
+        is_certain = any(not b.conditional for b in source.scope.bindings.get(name, ()))
+        is_elsewhere = any(name in scope.bindings for scope in self.cls.scope.walk())
+        meaning = self.external(cst.Name(name))
+        is_same = meaning.startswith((module, "ray.")) and meaning.endswith(f".{name}")
+        if is_elsewhere or not (is_certain and is_same):
+            raise Obstacle(f"the name {name} means something else in {source.path.name}")
+        return name
+
+    def column(self, name: str) -> str:
+        return f"{self.use('ray.rllib.core.columns', 'Columns')}.{name}"
+
+    @cached_property
+    def _quote(self) -> str:
+        text = self.cls.source.text.replace('"""', "").replace("'''", "")
+        return "'" if text.count("'") > text.count('"') else '"'
+
+    def quoted(self, text: str) -> str:
+        return f"{self._quote}{text}{self._quote}"
+
+    def mapping(self, items: Sequence[tuple[str, str]], used: int) -> str:
+        """A dict display, on one line if it fits after `used` columns."""
+        entries = [f"{key}: {value}" for key, value in items]
+        flat = "{" + ", ".join(entries) + "}"
+        if used + len(flat) <= LINE_LENGTH and "\n" not in flat:
+            return flat
+        if '"""' not in flat and "'''" not in flat:
+            entries = [entry.replace("\n", "\n" + self.indent) for entry in entries]
+        return "{\n" + "".join(f"{self.indent}{entry},\n" for entry in entries) + "}"
+
+
+@dataclass(frozen=True)
+class Method:
+    owner: Draft
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.owner.name}.{self.name}"
+
+    @property
+    def node(self) -> cst.FunctionDef:
+        return next(f for f in self.owner.functions if f.name.value == self.name)
+
+    @property
+    def tree(self) -> Tree:
+        return self.owner.tree_of(self.node)
+
+    @property
+    def parameters(self) -> list[str]:
+        """Those after `self` that may be given by position."""
+        params = self.node.params
+        return [param.name.value for param in (*params.posonly_params, *params.params)][1:]
+
+    @property
+    def statements(self) -> list[Any]:
+        """Without the docstring."""
+        body = list(self.node.body.body)
+        first = only(body[0])
+        is_text = isinstance(getattr(first, "value", 0), (cst.SimpleString, cst.ConcatenatedString))
+        return body[1:] if isinstance(first, cst.Expr) and is_text else body
+
+    def column_of(self, node: cst.CSTNode) -> int:
+        """Where the line of `node` starts."""
+        blocks = sum(isinstance(outer, cst.IndentedBlock) for outer in self.tree.around(node))
+        return self.owner.cls.node.col_offset + (1 + blocks) * len(self.owner.indent.expandtabs(4))
+
+    def has_name(self, name: str) -> bool:
+        params = (param.name.value for param in self.tree.find(cst.Param))
+        return bool(self.tree.uses(name)) or name in params
+
+    def free_name(self, *candidates: str) -> str:
+        while all(map(self.has_name, candidates)):
+            candidates = (candidates[-1] + "_",)
+        return next(name for name in candidates if not self.has_name(name))
+
+    def edit(self, changes: Changes) -> None:
+        if changes:
+            self.replace(self.tree.edited(changes))
+
+    def replace(self, new: cst.FunctionDef) -> None:
+        old, cls = self.node, self.owner.node
+        body = [new if node is old else node for node in cls.body.body]
+        self.owner.node = cls.with_changes(body=cls.body.with_changes(body=body))
+
+    def remove(self) -> None:
+        cls = self.owner.node
+        self.owner.node = Tree(cls, shallow=True).edited({self.node: []})
+
+    def prepend(self, *lines: str) -> None:
+        """Put statements at the top, below the docstring."""
+        block, statements = self.node.body, self.statements
+        if not lines:
+            return
+        docstring = list(block.body)[: len(block.body) - len(statements)]
+        new = [cst.parse_statement(line) for line in lines]
+        self.replace(
+            self.node.with_changes(body=block.with_changes(body=[*docstring, *new, *statements]))
+        )
+
+    def rename_variable(self, old: str, new: str) -> None:
+        self.edit({name: name.with_changes(value=new) for name in self.tree.uses(old)})
+
+
+@dataclass(eq=False)
+class Family:
+    members: list[Draft]
+    #: What code outside these classes does with them.
+    outside: OutsideUses
+
+    def methods(self, *names: str) -> list[Method]:
+        """Those of these names in every member; all methods if none is given."""
+        return [
+            Method(member, function.name.value)
+            for member in self.members
+            for function in member.functions
+            if not names or function.name.value in names
+        ]
+
+    def trees(self) -> Iterator[tuple[Method, Tree]]:
+        """Every function, also two of one name such as a property's halves."""
+        for member in self.members:
+            for function in member.functions:
+                yield Method(member, function.name.value), member.tree_of(function)
+
+    def reached_from(self, *names: str) -> set[str]:
+        """These methods' names, and those of the methods that they reach through `self`."""
+        reached, known = list(names), {method.name for method in self.methods()}
+        for name in reached:
+            for method, tree in self.trees():
+                if method.name == name:
+                    used = {node.attr.value for node in tree.find(cst.Attribute)} & known
+                    reached += used.difference(reached)
+        return set(reached)
+
+    @property
+    def may_have_state(self) -> bool:
+        return bool(self.methods("initial_state_list", "get_initial_state"))
+
+    def attempt(self, passes: Sequence[Callable[[Family], None]]) -> str | None:
+        """Apply all of the passes, or none and say why."""
+        before = [(member.node, set(member.imports)) for member in self.members]
+        try:
+            for apply in passes:
+                apply(self)
+        except Exception as error:
+            for member, (node, imports) in zip(self.members, before, strict=True):
+                member.node, member.imports = node, imports
+            # A fault of ours must not cost anyone the general form.
+            return str(error) if isinstance(error, Obstacle) else f"{FAULT} ({error!r})"
+        return None
+
+
+def is_pure(node: cst.CSTNode) -> bool:
+    """Whether leaving it unevaluated changes nothing."""
+    harmless = {"float", "size", "max", "item", "len", "int"}
+    calls = (dotted(call.func) or code(call.func) for call in Tree(node).find(cst.Call))
+    return all(call.rpartition(".")[2] in harmless for call in calls)

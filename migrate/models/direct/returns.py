@@ -1,0 +1,62 @@
+"""`forward` returns a pair that is written out; in the end, that pair becomes RLlib's dict."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import libcst as cst
+
+from migrate.models.direct.family import Family, Method, Obstacle
+from migrate.models.direct.tree import code, elements
+
+
+def check_signatures(family: Family) -> None:
+    for method in family.methods("forward"):
+        params = method.node.params
+        has_stars = isinstance(params.star_arg, cst.Param) or params.kwonly_params
+        spare = params.star_kwarg and method.tree.uses(params.star_kwarg.name.value)
+        if len(method.parameters) != 3 or has_stars or spare:
+            raise Obstacle(f"{method} does not take just (input_dict, state, seq_lens)")
+        for name in ("batch", "kwargs"):
+            if method.tree.uses(name):
+                if not method.tree.is_rebound(name) and name not in method.parameters:
+                    raise Obstacle(f"{method} uses a global called {name}")
+                new = method.free_name(f"own_{name}")
+                method.rename_variable(name, new)
+                old = [p.name for p in method.tree.find(cst.Param) if p.name.value == name]
+                method.edit(dict.fromkeys(old, new))
+
+
+def spell_out(family: Family) -> None:
+    for method in family.methods("forward"):
+        tree = method.tree
+        changes: dict[Any, Any] = {}
+        for node in tree.returns():
+            items = elements(node.value)
+            if items is not None and len(items) == 2:
+                if isinstance(node.value, cst.List):
+                    changes[node.value] = f"({', '.join(map(code, items))})"
+            elif isinstance(node.value, cst.Call):
+                pair = f"{method.free_name('logits')}, {method.free_name('state_out')}"
+                lines = [f"{pair} = {code(node.value)}", f"return {pair}"]
+                changes[tree.line_of(node)] = list(map(cst.parse_statement, lines))
+            else:
+                raise Obstacle(f"{method} returns something other than a pair")
+        method.edit(changes)
+
+
+def as_dicts(family: Family) -> None:
+    for method in family.methods("forward"):
+        returns = method.tree.returns()
+        method.edit({method.tree.line_of(node): _as_dict(family, method, node) for node in returns})
+
+
+def _as_dict(family: Family, method: Method, node: cst.Return) -> str:
+    owner, items = method.owner, elements(node.value) or []
+    keys = ["ACTION_DIST_INPUTS", "STATE_OUT", "EMBEDDINGS"]
+    entries = [
+        (owner.column(key), code(item))
+        for key, item in zip(keys, items, strict=False)
+        if key != "STATE_OUT" or family.may_have_state
+    ]
+    return "return " + owner.mapping(entries, method.column_of(node) + len("return "))

@@ -1,0 +1,91 @@
+"""`forward` and `value_function` get RLlib's names, arguments and annotations."""
+
+from __future__ import annotations
+
+import re
+from itertools import dropwhile
+
+import libcst as cst
+
+from migrate.models.analysis.names import STATE_METHOD
+from migrate.models.direct.caches import EMBEDDINGS
+from migrate.models.direct.family import LINE_LENGTH, Family, Method
+from migrate.models.direct.tree import code, only
+from migrate.models.general.comments import lost_comments
+
+#: The start of an argument's description, in the styles of Google, NumPy and Sphinx.
+_ENTRY = r"(?m)^([ \t]*(?::(?:param|type) (?:\S+ )?)?)({})(?: \([^:\n]*\))?(?= ?:| --? )"
+_RETURNS = re.compile(r"^[ \t]*(:r(eturns?|type)|(Returns?|Outputs?|Yields)\b)|\Z", re.MULTILINE)
+
+
+def apply(family: Family) -> None:
+    for generated in family.methods("_forward", "compute_values"):
+        generated.remove()
+    for method in family.methods("forward"):
+        columns = ("batch", "batch[Columns.STATE_IN]", "batch[Columns.SEQ_LENS]")
+        rename_in_docstring(method, dict(zip(method.parameters, columns, strict=True)))
+        if _is_annotated(method):
+            any_ = method.owner.use("typing", "Any")
+            batch = f"dict[str, {any_}]"
+            set_signature(method, "_forward", [f"batch: {batch}", f"**kwargs: {any_}"], batch)
+        else:
+            set_signature(method, "_forward", ["batch", "**kwargs"])
+    for method in family.methods("value_function"):
+        if method.tree.uses(EMBEDDINGS):
+            own = f"self._forward(batch)[{method.owner.column('EMBEDDINGS')}]"
+            method.prepend(f"if {EMBEDDINGS} is None:\n    {EMBEDDINGS} = {own}\n")
+        if returns := method.node.returns:
+            any_ = method.owner.use("typing", "Any")
+            parameters = [f"batch: dict[str, {any_}]", f"{EMBEDDINGS}: {any_} = None"]
+            set_signature(method, "compute_values", parameters, code(returns.annotation))
+        else:
+            set_signature(method, "compute_values", ["batch", f"{EMBEDDINGS}=None"])
+    for method in family.methods(STATE_METHOD):
+        if returns := method.node.returns:
+            item = re.fullmatch(r"(?:\w+\.)?[Ll]ist\[([\w.]+)\]", code(returns.annotation))
+            inner = item[1] if item else method.owner.use("typing", "Any")
+            set_signature(method, STATE_METHOD, [], f"dict[str, {inner}]")
+
+
+def _is_annotated(method: Method) -> bool:
+    return bool(method.node.returns or any(param.annotation for param in method.node.params.params))
+
+
+def rename_in_docstring(method: Method, names: dict[str, str]) -> None:
+    """An entry that describes an argument comes to name where its value is, without a type."""
+    body = method.node.body.body
+    if not names or len(method.statements) == len(body):
+        return
+    text = only(body[0]).value
+    if isinstance(text, cst.SimpleString):
+        entry = _ENTRY.format("|".join(names))
+        end = next(_RETURNS.finditer(text.value)).start()
+        renamed = re.sub(entry, lambda match: match[1] + names[match[2]], text.value[:end])
+        renamed += text.value[end:]
+        method.edit({text: text.with_changes(value=renamed)} if renamed != text.value else {})
+
+
+def set_signature(method: Method, name: str, parameters: list[str], returns: str = "") -> None:
+    indent, old = method.owner.indent, method.node
+    parameters, arrow = ["self", *parameters], f" -> {returns}" if returns else ""
+    start, inner = method.column_of(old), ", ".join(parameters)
+    if start + len(f"def {name}({inner}){arrow}:") > LINE_LENGTH or "\n" in inner:
+        if start + len(indent) + len(inner) > LINE_LENGTH or "\n" in inner:
+            inner = "".join(f"{x},\n{indent}" for x in parameters).rstrip()
+        inner = f"\n{indent}{inner}\n"
+    header = cst.ensure_type(
+        cst.parse_statement(f"def {name}({inner}){arrow}: ..."), cst.FunctionDef
+    )
+    new = header.with_changes(decorators=old.decorators)
+    bare = old.with_changes(body=header.body, leading_lines=[], lines_after_decorators=[])
+    first, *rest = old.body.body
+    above = list(dropwhile(lambda line: not line.comment, getattr(first, "leading_lines", ())))
+    is_block = isinstance(old.body, cst.IndentedBlock)
+    body = [first.with_changes(leading_lines=above) if is_block else first, *rest]
+    method.replace(
+        new.with_changes(
+            body=old.body.with_changes(body=body),
+            leading_lines=[*old.leading_lines, *lost_comments([bare], [new])],
+            lines_after_decorators=old.lines_after_decorators,
+        )
+    )

@@ -1,0 +1,155 @@
+"""Runs the passes over each family of freshly ported classes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import libcst as cst
+
+from migrate.models.analysis.models import Models, Status
+from migrate.models.analysis.names import RENAMED_STATE_METHOD, STATE_METHOD
+from migrate.models.analysis.outside_uses import OutsideUses
+from migrate.models.direct import (
+    caches,
+    constructor,
+    folding,
+    imports,
+    inputs,
+    networks,
+    preconditions,
+    returns,
+    rnn,
+    signatures,
+    state,
+    unused,
+)
+from migrate.models.direct.family import Draft, Family, Obstacle
+from migrate.models.direct.tree import Tree
+from migrate.models.general import emitter
+from migrate.models.general.rlmodule_methods import HEADING
+from migrate.source.classes import Class
+from migrate.source.file import Source
+from migrate.source.index import Project
+from migrate.source.scopes import Scope
+
+_FORWARD = (
+    preconditions.check_family,
+    preconditions.check_forward,
+    state.drop_if_empty,
+    rnn.apply,
+    returns.check_signatures,
+    networks.apply,
+    returns.spell_out,
+    folding.apply,
+    caches.apply,
+    state.apply,
+    inputs.apply,
+    returns.as_dicts,
+    signatures.apply,
+    unused.apply,
+)
+_SETUP = (preconditions.check_family, constructor.apply, unused.apply)
+_OLD_METHODS = {"forward", "forward_rnn", "value_function", STATE_METHOD, RENAMED_STATE_METHOD}
+
+
+@dataclass
+class Simplified:
+    contents: dict[Path, bytes] = field(default_factory=dict)
+    #: (file, qualified name) -> what kept the class from the direct form.
+    obstacles: dict[tuple[Path, str], tuple[str, ...]] = field(default_factory=dict)
+
+
+def simplify(models: Models, fresh: Sequence[Class]) -> Simplified:
+    """`models` has the `fresh` classes in the general form."""
+    result = Simplified()
+    drafts: dict[Source, list[Draft]] = {}
+    done: set[Class] = set()
+    nodes = {cls.node for cls in fresh}
+    with emitter.room_to_recurse():
+        for cls in fresh:
+            if cls in done:
+                continue
+            # A mixin's other heirs share no instance with it.
+            relatives = cls.relatives(lambda a, b: b in a.bases or models.status(a) is not None)
+            done.update(relatives)
+            try:
+                family = _family(models, relatives, nodes)
+                reasons = _simplify_family(family)
+                for member in (m for m in family.members if m.cls.node in nodes):
+                    drafts.setdefault(member.cls.source, []).append(member)
+            except Obstacle as obstacle:
+                reasons = (str(obstacle), str(obstacle))
+            for member_class in relatives:
+                key = (member_class.source.path, member_class.qualname)
+                result.obstacles[key] = _explained(*reasons)
+        for source, members in drafts.items():
+            if (data := _rewritten(models.project, source, members)) != source.data:
+                result.contents[source.path] = data
+    return result
+
+
+def _family(models: Models, relatives: list[Class], fresh: set[ast.ClassDef]) -> Family:
+    drafts = []
+    for cls in relatives:
+        status = models.status(cls)
+        if status is None:
+            if own := cls.defined_names & _OLD_METHODS:
+                raise Obstacle(f"its `{min(own)}` is in the mixin {cls.name}")
+            if emitter.why_not_rewritable(cls.source):
+                raise Obstacle(f"its mixin {cls.name} cannot be read")
+        elif cls.node not in fresh:
+            when = "was ported earlier" if status is Status.PORTED else "is not ported"
+            raise Obstacle(f"its relative {cls.name} {when}")
+        if not fresh.isdisjoint(cls.enclosing()):
+            raise Obstacle(f"{cls.name} is defined inside another model")
+        indent = emitter.parse(cls.source).default_indent
+        drafts.append(Draft(cls, _node_of(cls), models.project, indent))
+    return Family(drafts, OutsideUses(models, relatives))
+
+
+def _classes(source: Source) -> list[Scope]:
+    return [scope for scope in source.scope.walk() if isinstance(scope.node, ast.ClassDef)]
+
+
+def _node_of(cls: Class) -> cst.ClassDef:
+    # Both list a file's classes in the order of the code.
+    return _tree(cls.source).find(cst.ClassDef)[_classes(cls.source).index(cls.scope)]
+
+
+@lru_cache(maxsize=256)
+def _tree(source: Source) -> Tree:
+    has_inner_class = any(scope.parent is not source.scope for scope in _classes(source))
+    return Tree(emitter.parse(source), shallow=not has_inner_class)
+
+
+def _simplify_family(family: Family) -> tuple[str | None, str | None]:
+    before = [member.node for member in family.members]
+    for method in family.methods("setup"):
+        lines = method.node.leading_lines
+        comments = [line.comment.value if line.comment else "" for line in lines]
+        at = comments.index(HEADING) if HEADING in comments else None
+        method.replace(method.node.with_changes(leading_lines=lines[:at]))
+    forward, setup = family.attempt(_FORWARD), family.attempt(_SETUP)
+    if forward and setup:
+        for member, node in zip(family.members, before, strict=True):
+            member.node = node
+    return setup, forward
+
+
+def _explained(setup: str | None, forward: str | None) -> tuple[str, ...]:
+    if setup and setup == forward:
+        return (f"The old methods stay because {setup}.",)
+    halves = (("`__init__` stays", setup), ("`forward` stays", forward))
+    return tuple(f"{half} because {reason}." for half, reason in halves if reason)
+
+
+def _rewritten(project: Project, source: Source, members: list[Draft]) -> bytes:
+    changes = {_node_of(member.cls): member.node for member in members}
+    if all(old is new for old, new in changes.items()):
+        return source.data
+    module = _tree(source).edited(changes, keep_comments=False)
+    return source.encode(imports.with_imports(project, source, module, members).code)

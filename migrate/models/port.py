@@ -1,0 +1,149 @@
+"""Rewrites a project's legacy classes, and the files that they import, in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from migrate import codes
+from migrate.codes import Finding
+from migrate.models.analysis.class_plan import classes_to_rewrite, plan_class
+from migrate.models.analysis.forms import form_of
+from migrate.models.analysis.import_plan import plan_imports
+from migrate.models.analysis.models import Models, Status
+from migrate.models.analysis.reach import imported_sources
+from migrate.models.analysis.swaps import Swaps
+from migrate.models.checks.undefined import undefined_references
+from migrate.models.direct.family import FAULT
+from migrate.models.direct.simplify import simplify
+from migrate.models.general.emitter import rewrite, why_not_rewritable
+from migrate.scripts.envs import gym_for
+from migrate.source.classes import Class
+from migrate.source.file import Source
+from migrate.source.index import Project
+
+#: Wraps a list to show progress under a label.
+Progress = Callable[[Sequence[Any], str], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    path: Path
+    line: int
+    name: str
+    #: "ported", "already ported" or "not ported"
+    status: str
+    code: str | None = None
+    #: "direct", "mixed" or "general", for a ported class.
+    form: str | None = None
+    #: What kept it from the direct form.
+    obstacles: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ports:
+    #: The files that changed.
+    contents: dict[Path, bytes]
+    #: The project as it is with those contents.
+    models: Models
+    #: The classes that this run ported, as they were before.
+    ported: list[Class]
+    findings: list[Finding]
+    #: (file, qualified name) -> what kept the class from the direct form.
+    obstacles: dict[tuple[Path, str], tuple[str, ...]]
+
+    def results(self, final: Models) -> list[ClassResult]:
+        """One result for each model, with its line in `final`."""
+        fresh = set(map(_key, self.ported))
+        results = []
+        for model in final.inside():
+            path, name = model.cls.source.path, model.cls.qualname
+            status = "ported" if (path, name) in fresh else "already ported"
+            code = model.refusal.code if model.refusal else None
+            status = status if model.status is Status.PORTED else "not ported"
+            form = form_of(model.cls) if model.status is Status.PORTED else None
+            obstacles = self.obstacles.get((path, name), ())
+            line = model.cls.node.lineno
+            results.append(ClassResult(path, line, name, status, code, form, obstacles))
+        return results
+
+
+def port_classes(project: Project, enabled: Callable[[str], bool], progress: Progress) -> Ports:
+    models = Models(project, why_not_rewritable)
+    ported = [model.cls for model in models.inside(Status.PORTABLE) if enabled(codes.PORT)]
+    ports = models.inside(Status.PORTABLE, Status.PORTED)
+    sources = imported_sources(project, (model.cls.source for model in ports))
+    findings: list[Finding] = []
+    contents = dict(_rewrite_all(models, sources, enabled, progress, findings))
+    after = project.with_contents(contents)
+    check_output(project, after, contents)
+    models_after = Models(after, why_not_rewritable) if contents else models
+    general = Ports(contents, models_after, ported, findings, {})
+    return _simplified(project, general) if ported and enabled(codes.DIRECT_FORM) else general
+
+
+def _simplified(original: Project, general: Ports) -> Ports:
+    names = set(map(_key, general.ported))
+    classes = (model.cls for model in general.models.inside(Status.PORTED))
+    simplified = simplify(general.models, [cls for cls in classes if _key(cls) in names])
+    after = general.models.project.with_contents(simplified.contents)
+    try:
+        check_output(original, after, simplified.contents)
+    except FaultyOutput as error:
+        reason = f"The old methods stay because {FAULT} (in {error.findings[0].path.name})."
+        return replace(general, obstacles=dict.fromkeys(names, (reason,)))
+    models = Models(after, why_not_rewritable) if simplified.contents else general.models
+    contents = general.contents | simplified.contents
+    return replace(general, contents=contents, models=models, obstacles=simplified.obstacles)
+
+
+def _key(cls: Class) -> tuple[Path, str]:
+    return cls.source.path, cls.qualname
+
+
+def _rewrite_all(
+    models: Models,
+    sources: list[Source],
+    enabled: Callable[[str], bool],
+    progress: Progress,
+    findings: list[Finding],
+) -> Iterator[tuple[Path, bytes]]:
+    classes = classes_to_rewrite(models) if enabled(codes.PORT) else []
+    swaps = Swaps(models, sources, enabled)
+    for source in progress(sources, "Rewriting"):
+        plans = [plan_class(models, cls) for cls in classes if cls.source is source]
+        imports = plan_imports(swaps, source)
+        gym = gym_for(models.project, source) if enabled(codes.GYM) else None
+        if plans or gym or not imports.is_empty:
+            if obstacle := why_not_rewritable(source):
+                findings.append(obstacle)
+            elif (data := rewrite(source, plans, imports, gym)) != source.data:
+                yield source.path, data
+
+
+def loaded(project: Project, path: Path) -> Source:
+    source = project.source(path)
+    assert source is not None
+    return source
+
+
+class FaultyOutput(Exception):
+    def __init__(self, findings: list[Finding]) -> None:
+        self.findings = findings
+
+
+def check_output(before: Project, after: Project, paths: Iterable[Path]) -> None:
+    """A fault of ours must never reach the user's files."""
+    problems = ((path, _problem(before, after, path)) for path in paths)
+    if found := [Finding(path, 1, codes.FILE_LEFT, text) for path, text in problems if text]:
+        raise FaultyOutput(found)
+
+
+def _problem(before: Project, after: Project, path: Path) -> str | None:
+    if (source := after.source(path)) is None:
+        return after.problems[path].message
+    known = {ref.parts[0] for ref in undefined_references(before, loaded(before, path))}
+    new = {ref.parts[0] for ref in undefined_references(after, source)} - known
+    return f"{min(new)} would be undefined" if new else None

@@ -1,0 +1,1 @@
+"""Prints results, as text for people or as JSON for programs."""

@@ -1,0 +1,1 @@
+"""Nests, spaces and other small tools that know nothing of RLlib."""

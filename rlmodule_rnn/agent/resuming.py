@@ -1,0 +1,291 @@
+"""`resume`: trains on from a converted checkpoint."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn.agent import saved
+from rlmodule_rnn.algorithms.configuring import configure
+from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
+from rlmodule_rnn.checkpoints.settings import HEAD_SETTINGS
+from rlmodule_rnn.connectors.filters import state_holding, statistics_name
+from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
+from rlmodule_rnn.ported.filter import OldMeanStdFilter
+from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
+
+#: What each kind of optimizer keeps for a parameter.
+_KEPT = {torch.optim.Adam: "exp_avg", torch.optim.RMSprop: "square_avg"}
+#: Changing these leaves what the weights compute as it was.
+_HARMLESS = ("custom_model", "max_seq_len", "attention_memory_training")
+
+
+@dataclass(frozen=True)
+class _Policy:
+    cls: type
+    arguments: dict[str, Any]
+    weights: dict[str, Any]
+    rest: Converted
+
+
+def resume(config: AlgorithmConfig, path: str | os.PathLike[str]) -> Algorithm:
+    """Build `config`'s algorithm at the point where `migrate checkpoint`'s policies left off.
+
+    The checkpoint gives the modules, unless `config` has specs, and their weights, filter,
+    optimizer state and counters. `config` gives the env and the rest, and is left unchanged.
+    """
+    if not isinstance(config, AlgorithmConfig):
+        raise TypeError("`resume` takes an AlgorithmConfig such as PPOConfig(), then the path.")
+    policies = _assigned(_read(path), config)
+    config = config.copy(copy_frozen=False)
+    _add_specs(config, policies)
+    _add_settings(config, [policy.rest for policy in policies.values()])
+    _add_q_heads(config, policies)
+    algo = configure(config).build_algo()
+    try:
+        _check_fit(algo, policies)
+        weights = {name: policy.weights for name, policy in policies.items()}
+        load(algo, weights, {name: policy.rest for name, policy in policies.items()})
+    except BaseException:
+        algo.stop()
+        raise
+    return algo
+
+
+def _read(path: Any) -> dict[str, _Policy]:
+    root = saved.checkpoint_folder(path)
+    if not (folders := converted_policies(root)):
+        if saved.is_old_stack(root):
+            raise saved.old_stack_error(root)
+        raise ValueError(
+            f"{root} was not written by `migrate checkpoint`. For a checkpoint of the new stack, "
+            "use `Algorithm.from_checkpoint`."
+        )
+    modules = {name: saved.module_in(folder) for name, folder in folders.items()}
+    return {
+        name: _Policy(
+            type(m), m.get_ctor_args_and_kwargs()[1], m.get_state(), Converted.read(folders[name])
+        )
+        for name, m in modules.items()
+    }
+
+
+def _assigned(policies: dict[str, _Policy], config: Any) -> dict[str, _Policy]:
+    """By their ids in the config."""
+    wanted = list(config.policies)
+    if len(policies) == len(wanted) == 1:
+        return dict(zip(wanted, policies.values(), strict=True))
+    if unknown := [name for name in policies if name not in wanted]:
+        raise ValueError(
+            f"The checkpoint has the policy {unknown[0]!r}, but the config has only {wanted}. List "
+            "them all in `config.multi_agent(policies=..., policy_mapping_fn=...)`, or pass the "
+            "folder of one policy."
+        )
+    if fresh := [name for name in wanted if name not in policies]:
+        warnings.warn(f"The checkpoint lacks the policies {fresh}: they start anew.", stacklevel=3)
+    return policies
+
+
+def _add_specs(config: Any, policies: dict[str, _Policy]) -> None:
+    if _ray.module_specs(config):
+        return
+    if missing := [name for name in config.policies if name not in policies]:
+        raise ValueError(
+            f"The checkpoint has no module for {missing}. Give the config a MultiRLModuleSpec "
+            "with a spec for every policy."
+        )
+    specs = {
+        name: RLModuleSpec(policy.cls, model_config=policy.arguments["model_config"])
+        for name, policy in policies.items()
+    }
+    config.rl_module(
+        rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs)
+        if config.is_multi_agent
+        else specs[DEFAULT_MODULE_ID]
+    )
+
+
+def _add_settings(config: Any, rests: list[Converted]) -> None:
+    """The weights are right only with the filter and action scaling that they trained with."""
+    filtered = {rest.statistics is not None for rest in rests}
+    if len(filtered) > 1:
+        raise ValueError(
+            "Only some of these policies had an observation filter, and the new stack filters all "
+            "or none. Resume them apart, by the folder of each."
+        )
+    if filtered == {True}:
+        config.observation_filter = "MeanStdFilter"
+    elif config.observation_filter != "NoFilter":
+        raise ValueError(
+            "These weights were trained without an observation filter, and would misread filtered "
+            "observations. Remove `observation_filter` from the config."
+        )
+    for key in ("normalize_actions", "clip_actions"):
+        trained_with = getattr(rests[0], key)
+        if getattr(config, key) not in (trained_with, getattr(Converted, key)):
+            warnings.warn(f"Keeping the checkpoint's `{key}={trained_with}`.", stacklevel=3)
+        setattr(config, key, trained_with)
+    if config.clip_rewards is None:
+        config.clip_rewards = rests[0].clip_rewards
+
+
+def _add_q_heads(config: Any, policies: dict[str, _Policy]) -> None:
+    heads = [policy.arguments["model_config"].get(Q_HEADS) for policy in policies.values()]
+    if heads[0] is None:
+        return
+    if not isinstance(config, DQNConfig):
+        raise ValueError(
+            f"These policies were trained by DQN, so {type(config).__name__} cannot train them on. "
+            "Pass a DQNConfig."
+        )
+    for key in HEAD_SETTINGS:
+        trained_with = heads[0].get(key, getattr(QHeads, key))
+        asked = getattr(config, key)
+        if _differ(asked, trained_with) and _differ(asked, getattr(QHeads, key)):
+            warnings.warn(f"Keeping the checkpoint's `{key}={trained_with}`.", stacklevel=3)
+        setattr(config, key, trained_with)
+    # The replay buffer starts empty, while the step count goes on.
+    steps = max(policy.rest.env_steps for policy in policies.values())
+    config.num_steps_sampled_before_learning_starts += steps
+
+
+def _layout(space: Any) -> Any:
+    """What the weights depend on: the order and size of the parts, but not their bounds."""
+    space = getattr(space, "original_space", space)
+    if isinstance(space, spaces.Dict):
+        return [(key, _layout(child)) for key, child in space.spaces.items()]
+    if isinstance(space, spaces.Tuple):
+        return [_layout(child) for child in space.spaces]
+    return space.shape, np.ravel(getattr(space, "nvec", getattr(space, "n", []))).tolist()
+
+
+def on_learners(algo: Any, function: Any) -> list[Any]:
+    return [result.get() for result in algo.learner_group.foreach_learner(function)]
+
+
+def _arguments(learner: Any) -> dict[str, dict[str, Any]]:
+    return {name: m.unwrapped().get_ctor_args_and_kwargs()[1] for name, m in learner.module.items()}
+
+
+def _check_fit(algo: Any, policies: dict[str, _Policy]) -> None:
+    built, weights = on_learners(algo, _arguments)[0], algo.learner_group.get_weights()
+    for name, policy in policies.items():
+        for key in ("observation_space", "action_space"):
+            now, then = (
+                getattr(a[key], "original_space", a[key]) for a in (built[name], policy.arguments)
+            )
+            if _layout(now) != _layout(then):
+                raise ValueError(
+                    f"The policy {name!r} was trained on the {key} {then}, but the env has {now}. "
+                    "Use the env and wrappers that it was trained with."
+                )
+        now, then = (
+            {k: np.shape(x) for k, x in w.items()} for w in (weights[name], policy.weights)
+        )
+        if odd := sorted(key for key in now | then if now.get(key) != then.get(key)):
+            raise ValueError(
+                f"The config's module for {name!r} does not fit the checkpoint: {odd[0]} is "
+                f"{now.get(odd[0], 'missing')} in the module and {then.get(odd[0], 'missing')} in "
+                "the checkpoint. Remove the spec from the config, to use the checkpoint's."
+            )
+        now, then = (with_defaults(a["model_config"]) for a in (built[name], policy.arguments))
+        for key in MODEL_DEFAULTS:
+            if key not in _HARMLESS and "initializer" not in key and _differ(now[key], then[key]):
+                warnings.warn(
+                    f"The policy {name!r} was trained with `{key}={then[key]!r}`, but the config's "
+                    f"spec has {now[key]!r}, so the weights may act otherwise.",
+                    stacklevel=3,
+                )
+
+
+def _differ(first: Any, second: Any) -> bool:
+    try:
+        np.testing.assert_equal(first, second)
+    except AssertionError:
+        return True
+    return False
+
+
+def load(algo: Any, weights: dict[str, Any], rests: dict[str, Converted]) -> None:
+    env_steps = max(rest.env_steps for rest in rests.values())
+    algo.set_state(
+        {
+            "learner_group": {"learner": {"rl_module": weights}},
+            "training_iteration": max(rest.iteration for rest in rests.values()),
+        }
+    )
+    for name in on_learners(algo, partial(load_progress, rests=rests))[0]:
+        warnings.warn(
+            f"The policy {name!r} had another kind of optimizer, so this one starts anew.",
+            stacklevel=3,
+        )
+    on_learners(algo, partial(_ray.advance_schedules, env_steps=env_steps))
+    counted = algo.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0)
+    earlier = MetricsLogger()  # The total takes only what runners report.
+    earlier.log_value(
+        NUM_ENV_STEPS_SAMPLED_LIFETIME,
+        env_steps - counted,
+        reduce="lifetime_sum",
+        with_throughput=True,
+    )
+    algo.metrics.aggregate([earlier.reduce()], key=ENV_RUNNER_RESULTS)
+
+    totals = {
+        statistics_name(name if algo.config.is_multi_agent else None): rest.statistics
+        for name, rest in rests.items()
+        if rest.statistics is not None
+    }
+    connectors = {OldMeanStdFilter.__name__: state_holding(totals)} if totals else {}
+    # The weights too: RLlib's own sync skips a runner that has not yet answered the one before.
+    state = {
+        "rl_module": weights,
+        "env_to_module_connector": connectors,
+        NUM_ENV_STEPS_SAMPLED_LIFETIME: env_steps,
+    }
+    for group in filter(None, (algo.env_runner_group, algo.eval_env_runner_group)):
+        group.foreach_env_runner(lambda runner: runner.set_state(state))
+    if algo.env_to_module_connector is not None:  # It merges, where there is no local runner.
+        algo.env_to_module_connector.set_state(connectors)
+
+
+def load_progress(learner: Any, rests: dict[str, Converted]) -> list[str]:
+    """Returns the modules whose optimizer state was of no use."""
+    unused = []
+    for name, rest in rests.items():
+        module = learner.module[name].unwrapped()
+        kept = {id(p): rest.optimizer.get(key) for key, p in module.named_parameters()}
+        for _, optimizer in learner.get_optimizers_for_module(name) if rest.optimizer else ():
+            needed = next((key for cls, key in _KEPT.items() if isinstance(optimizer, cls)), None)
+            if not all(needed in own for own in rest.optimizer.values()):
+                unused.append(name)
+                continue
+            parameters = [p for group in optimizer.param_groups for p in group["params"]]
+            state = {
+                i: {
+                    k: torch.tensor(x, dtype=torch.float32 if k == "step" else None)
+                    for k, x in own.items()
+                }
+                for i, parameter in enumerate(parameters)
+                if (own := kept.get(id(parameter)))
+            }
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+        coefficients = getattr(learner, "curr_kl_coeffs_per_module", None)
+        if coefficients is not None and rest.kl_coeff and learner.config.kl_coeff:
+            coefficients[name].data.fill_(rest.kl_coeff)
+    return unused

@@ -1,0 +1,1 @@
+"""`configure`, and what it does for each algorithm."""

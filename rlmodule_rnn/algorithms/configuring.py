@@ -1,0 +1,226 @@
+"""`configure`: completes an AlgorithmConfig for the modules on it."""
+
+from __future__ import annotations
+
+import dataclasses
+from numbers import Real
+from typing import Any, TypeVar
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.marwil import MARWILConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import specs_of
+from rlmodule_rnn.algorithms.option_checks import refuse_ignored_options
+from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
+from rlmodule_rnn.connectors.turns import TWO_LEARNERS
+from rlmodule_rnn.fast.switch import switch_off, switch_on
+from rlmodule_rnn.mends.applying import mend
+from rlmodule_rnn.mends.runners import refuse_old_stack
+from rlmodule_rnn.modules.base import BaseModule
+from rlmodule_rnn.modules.recurrent import RecurrentModule
+from rlmodule_rnn.off_policy.configuring import prepare_replay, refuse_rainbow
+from rlmodule_rnn.offline import prepare_offline
+from rlmodule_rnn.options import Options, reads_earlier_steps
+from rlmodule_rnn.ported.configuring import may_read_earlier_steps, model_config_of, prepare_ports
+from rlmodule_rnn.ported.module import PortedModule
+
+Config = TypeVar("Config", bound=AlgorithmConfig)
+
+_OTHER_ALGORITHMS = {"CQLConfig", "DreamerV3Config", "IQLConfig", "TQCConfig"}
+
+
+def configure(config: Config, *, fast: bool = True) -> Config:
+    """Add what the modules on `config` need, and refuse a set-up that would train wrongly.
+
+    Call it last. It changes `config` and returns it; a second call changes nothing.
+    With any module, RLlib's own too, it applies `observation_filter` and `clip_rewards`, and mends
+    the faults of RLlib that change learning.
+
+    Args:
+        fast: Sample and learn with less overhead, to the same updates. False leaves RLlib's own
+            sampling loop, connectors and updates in place.
+    """
+    if not isinstance(config, AlgorithmConfig):
+        raise TypeError(
+            f"`configure` takes an AlgorithmConfig such as PPOConfig(), not {type(config).__name__}"
+            ". For a dict, use `PPOConfig().update_from_dict(...)`."
+        )
+    has_own_modules = bool(specs_of(config, BaseModule))
+    _refuse_ignored_settings(config)
+    refuse_ignored_options(config)
+    if has_own_modules:
+        _refuse_unsupported(config)
+    prepare_ports(config, specs_of(config, PortedModule))
+    if specs_of(config, RecurrentModule):
+        _prepare_library_modules(config)
+
+    needs = _needs_of(config, has_own_modules)
+    if has_own_modules and isinstance(config, (DQNConfig, SACConfig)):
+        lengths = _sequence_lengths(config)
+        prepare_replay(config, lengths)
+        needs = dataclasses.replace(needs, replayed_sequences=bool(lengths))
+    elif has_own_modules and isinstance(config, MARWILConfig):
+        reads_episodes = prepare_offline(config, _sequence_lengths(config))
+        needs = dataclasses.replace(needs, recorded_episodes=reads_episodes)
+
+    in_rollouts, in_training = _ray.connector_factories(config)
+    config.env_runners(env_to_module_connector=RolloutConnectors.after(in_rollouts, needs))
+    _clip_rewards_in_evaluation(config, in_rollouts, needs)
+    if has_own_modules:
+        config.learners(learner_connector=TrainingConnectors.after(in_training, needs))
+    switch_off(config)
+    has_connectors = getattr(in_rollouts, "theirs", in_rollouts) is not None
+    mend(config, has_statistics=needs.old_filter or needs.normalize or has_connectors)
+    if fast and has_own_modules:
+        switch_on(config)
+    return config
+
+
+def _needs_of(config: AlgorithmConfig, has_own_modules: bool) -> Needs:
+    library = [_settings_of(config, spec) for spec in specs_of(config, RecurrentModule)]
+    is_alone = len(library) == len(_ray.module_specs(config)) == 1 and not config.is_multi_agent
+    return Needs(
+        multi_agent=config.is_multi_agent,
+        several_learners=config.num_learners > 1,
+        old_filter=config.observation_filter != "NoFilter" and not library,
+        normalize=any(own.get("normalize_observations") for own in library),
+        masks=bool(library),
+        mask_key=library[0].get("mask_key", Options.mask_key) if is_alone else None,
+        clip_rewards=_reward_limit(config, config.clip_rewards),
+        own_modules=has_own_modules,
+        estimates_advantages=isinstance(config, (PPOConfig, MARWILConfig)),
+        mask_readers=_mask_readers(config),
+    )
+
+
+def _mask_readers(config: AlgorithmConfig) -> str:
+    classes = [spec.module_class for spec in _ray.module_specs(config) if spec.module_class]
+    written = [cls for cls in classes if not cls.__module__.startswith(("ray.", __package__))]
+    if any(not issubclass(cls, BaseModule) for cls in written):
+        return "user"
+    return "ports" if specs_of(config, PortedModule) else ""
+
+
+def _settings_of(config: AlgorithmConfig, spec: RLModuleSpec) -> dict[str, Any]:
+    """The model config that the module will get."""
+    return config.model_config | model_config_of(spec)
+
+
+def _reward_limit(config: AlgorithmConfig, setting: Any) -> bool | float:
+    if setting is None:
+        # The old stack's default, which a config written for the new one does not expect.
+        return not specs_of(config, RecurrentModule) and _ray.is_atari(config)
+    if not isinstance(setting, Real):
+        raise ValueError(
+            f"`clip_rewards` must be True (keep the sign), False or a limit, not {setting!r}. For "
+            "anything else, wrap the env in gymnasium's `ClipReward` or `TransformReward`."
+        )
+    return setting if isinstance(setting, bool) else abs(float(setting))
+
+
+def _clip_rewards_in_evaluation(config: AlgorithmConfig, theirs: Any, needs: Needs) -> None:
+    overrides = config.evaluation_config
+    if isinstance(overrides, dict) and "clip_rewards" in overrides:
+        limit = _reward_limit(config, overrides["clip_rewards"])
+        factory = RolloutConnectors.after(
+            overrides.get(_ray.ENV_TO_MODULE_KEY, theirs),
+            dataclasses.replace(needs, clip_rewards=limit),
+        )
+        config.evaluation_config = overrides | {_ray.ENV_TO_MODULE_KEY: factory}
+
+
+def _sequence_lengths(config: AlgorithmConfig) -> list[Any]:
+    """The `max_seq_len` of each module that may read earlier steps."""
+    lengths = []
+    for spec in specs_of(config, BaseModule):
+        own = _settings_of(config, spec)
+        is_port = issubclass(spec.module_class, PortedModule)
+        if may_read_earlier_steps(spec.module_class, own) if is_port else reads_earlier_steps(own):
+            lengths.append(own.get("max_seq_len", Options.max_seq_len))
+    return lengths
+
+
+def _refuse_ignored_settings(config: AlgorithmConfig) -> None:
+    refuse_old_stack(config)
+    if config.observation_filter not in ("NoFilter", "MeanStdFilter"):
+        raise ValueError(
+            f"`observation_filter={config.observation_filter!r}` has no equivalent. Use "
+            '"MeanStdFilter", or an `env_to_module_connector` of your own.'
+        )
+
+
+def _refuse_other_algorithms(config: AlgorithmConfig) -> None:
+    algorithm = type(config).__name__
+    if _OTHER_ALGORITHMS & {cls.__name__ for cls in type(config).__mro__}:
+        raise ValueError(
+            f"{algorithm} needs modules of its own. These train under PPO, APPO, IMPALA, DQN, "
+            "SAC, BC and MARWIL."
+        )
+    kinds = {DQNConfig: "recurrent_q_spec", SACConfig: "recurrent_sac_spec"}
+    wanted = next((n for kind, n in kinds.items() if isinstance(config, kind)), "recurrent_spec")
+    for spec in specs_of(config, RecurrentModule):
+        if (given := spec.module_class.spec_name) != wanted:
+            raise ValueError(f"{algorithm} cannot train the module of `{given}`. Use `{wanted}`.")
+        if isinstance(config, DQNConfig):
+            refuse_rainbow(config)
+
+
+def _refuse_unsupported(config: AlgorithmConfig) -> None:
+    _refuse_other_algorithms(config)
+    if config.episode_lookback_horizon < 1:
+        raise ValueError(
+            "`episode_lookback_horizon=0` drops the state wherever an episode is cut. Remove the "
+            "setting, or make it 1 or more."
+        )
+    scripted = (
+        spec for spec in _ray.module_specs(config) if hasattr(spec.module_class, "is_scripted")
+    )
+    count = len(_ray.module_specs(config)) - len(list(scripted))
+    kinds = [len(specs_of(config, kind)) for kind in (PortedModule, RecurrentModule)]
+    if config.observation_filter != "NoFilter" and count not in kinds:
+        raise ValueError(
+            "`observation_filter` applies to all modules, which must then all be ported or all be "
+            "from the library. Otherwise remove it and use `normalize_observations=True`."
+        )
+    if config.is_multi_agent and config.num_learners > 1 and _starts_with_turns(config):
+        raise ValueError(TWO_LEARNERS)
+    replays = isinstance(config, (DQNConfig, SACConfig))
+    if config.is_multi_agent and replays and not _ray.JOINS_CHUNKS_WITH_TURNS:
+        if config.batch_mode != "complete_episodes" and _starts_with_turns(config):
+            raise ValueError(
+                "This Ray's replay buffers crash on cut episodes in which agents take turns. Set "
+                '`batch_mode="complete_episodes"`, or use Ray 2.55 or later.'
+            )
+
+
+def _starts_with_turns(config: AlgorithmConfig) -> bool:
+    env = _ray.make_env(config)
+    if env is None:
+        return False
+    try:
+        acting, _ = env.reset()
+        return len(acting) < len(env.possible_agents or env.agents)
+    finally:
+        env.close()
+
+
+def _prepare_library_modules(config: AlgorithmConfig) -> None:
+    specs = specs_of(config, RecurrentModule)
+    if config.observation_filter == "MeanStdFilter":
+        for spec in specs:
+            spec.model_config = {"normalize_observations": True, **model_config_of(spec)}
+    if isinstance(config, MARWILConfig) and any(
+        _settings_of(config, spec).get("normalize_observations") for spec in specs
+    ):
+        raise ValueError(
+            "Running statistics are gathered in rollouts, which offline learning does not train "
+            "on. Remove `normalize_observations` and `observation_filter`, and rescale the data."
+        )
+    if config.is_multi_agent:
+        # RLlib's check steps the env with random actions, legal or not.
+        config.environment(disable_env_checking=True)

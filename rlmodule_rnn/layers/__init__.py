@@ -1,0 +1,1 @@
+"""Encoders, heads, masks and action distributions."""

@@ -1,0 +1,140 @@
+"""Runs the Python blocks and the `migrate` commands of every page, in the example project."""
+
+import ast
+import shutil
+from unittest import mock
+
+import pytest
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from recipes.central_critic import Signs
+
+from migrate.verify.settings import load_settings
+from rlmodule_rnn import Agent
+from tests.support.cli import ROOT, run, write
+from tests.support.docs import PAGES, blocks, commands, copy_example, run_migrate, tiny
+from tests.support.old_checkpoints import copy_of
+from tests.support.scripts import run_script
+
+SCOUT = (ROOT / "examples/legacy_project/models/scout.py").read_text()
+#: Blocks that show code before or after a rewrite. Tests below hold them to what `migrate` does.
+REWRITES = {
+    "README.md": "class Scout(",
+    "docs/ported-models.md": "class Scout(",
+    "docs/configs.md": "algo = ",
+}
+#: test_docs_guide.py and test_export.py run these.
+ELSEWHERE = ("docs/upgrade-guide.md", "docs/agent.md")
+
+
+def python_in(page):
+    """The blocks to run, and those that show a rewrite."""
+    texts = [block.text for block in blocks(page, "python")]
+    shown = [text for text in texts if page in REWRITES and REWRITES[page] in text]
+    return [text for text in texts if text not in shown], shown
+
+
+def migrate_commands(page):
+    shell = (b for b in blocks(page) if b.language in ("bash", "console", "sh"))
+    return [(words, shown) for b in shell for words, shown in commands(b) if words[0] == "migrate"]
+
+
+@pytest.fixture
+def built(local_ray):
+    """The algorithms that the code builds, each made small."""
+    algos, build = [], AlgorithmConfig.build_algo
+
+    def build_tiny(config, *args, **kwargs):
+        algos.append(build(tiny(config), *args, **kwargs))
+        return algos[-1]
+
+    with mock.patch.object(AlgorithmConfig, "build_algo", build_tiny):
+        yield algos
+    for algo in algos:
+        algo.stop()
+
+
+@pytest.mark.usefixtures("built")
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p not in ELSEWHERE and (python_in(p)[0] or migrate_commands(p))]
+)
+def test_page(page, project):
+    copy_example(project)
+    if page != "README.md":
+        run("./models")
+    if page == "docs/checkpoints.md":
+        (project / "trial").mkdir()
+        shutil.move(copy_of("2.9.3", "cartpole", project.parent), "trial/checkpoint_000012")
+    for words, shown in migrate_commands(page):
+        result = run_migrate(words, shown and shown + "...")
+        assert "different" not in result.out
+        assert "not checked" not in result.out
+    write(project, {"page.py": "\n".join(python_in(page)[0]).encode()})
+    run_script("page.py")
+
+
+def test_every_block_is_in_a_language_that_some_test_reads():
+    languages = {block.language for page in PAGES for block in blocks(page)}
+    assert languages <= {
+        "bash",
+        "console",
+        "diff",
+        "python",
+        "sh",
+        "toml",
+        "yaml",
+        "text",
+        "mermaid",
+        "",
+    }
+
+
+def test_both_forms_of_scout(project):
+    copy_example(project)
+    scout = project / "models/scout.py"
+    (before, after), (general,) = python_in("README.md")[1], python_in("docs/ported-models.md")[1]
+    assert SCOUT.endswith("\n" + before)
+    run(scout, "--ignore", "M005")
+    assert general[general.index("    def setup") :] in scout.read_text()
+    run("undo", scout)
+    run(scout)
+    assert scout.read_text().endswith("\n" + after)
+
+
+def test_rewritten_config(project):
+    copy_example(project)
+    (project / "play.py").unlink()  # Its old calls would ask for an upgraded algorithm.
+    before, after = python_in("docs/configs.md")[1]
+    script = (project / "train.py").read_text()
+    write(project, {"train.py": script[: script.index("ModelCatalog.register")] + before})
+    run("train.py", "models/scout.py")
+    written = ast.unparse(ast.parse((project / "train.py").read_text()))
+    assert written.endswith(ast.unparse(ast.parse(after)))
+
+
+def test_settings_example(project):
+    (block,) = blocks("docs/verifying.md", "toml")
+    write(project, {"pyproject.toml": block.text})
+    assert "envs:Echo" in repr(load_settings(project, None, None, None))
+
+
+class Game(Signs):
+    """Under the names that docs/agent.md gives its agents."""
+
+    def observe(self):
+        return dict(zip(("player_1", "player_2"), super().observe().values(), strict=True))
+
+    def step(self, actions):
+        obs, _, *rest = super().step({"left": actions["player_1"], "right": actions["player_2"]})
+        return obs, dict.fromkeys(obs, 0.0), *rest
+
+
+def test_acting_for_many_agents(project, built):
+    """The one block of docs/agent.md that test_export.py leaves out."""
+    (block,) = (b.text for b in blocks("docs/agent.md", "python") if "MultiAgentEnv" in b.text)
+    policies = {"left": "main", "right": "rival"}
+    config = PPOConfig().environment(Signs).rl_module(model_config={"fcnet_hiddens": [4]})
+    config.multi_agent(policies={"main", "rival"}, policy_mapping_fn=lambda a, *_: policies[a])
+    config.build_algo().save(str(project / "game"))
+    exec(block, {"Agent": Agent, "game": (game := Game())})
+    assert game.steps == 10
