@@ -5,17 +5,21 @@ There dm-tree's rebuilding and comparing of structures costs more than the arith
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 import tree
 
+Array: TypeAlias = torch.Tensor | np.ndarray
+# An array or a number, or dicts and tuples of them to any depth: a value of a gymnasium space.
+Nest: TypeAlias = "Array | np.generic | float | Mapping[Any, Nest] | Sequence[Nest]"
+
 _ARRAYS = (torch.Tensor, np.ndarray, np.generic, int, float)
 
 
-def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+def map_leaves(function: Callable[[Any], object], nest: Nest) -> Any:
     if type(nest) is dict:
         return {key: map_leaves(function, value) for key, value in nest.items()}
     if isinstance(nest, _ARRAYS) or not tree.is_nested(nest):
@@ -39,12 +43,12 @@ def _stack_leaves(leaves: Sequence[Any]) -> np.ndarray:
     return np.array(leaves, leaves[0].dtype if isinstance(leaves[0], np.ndarray) else None)
 
 
-def stack(nests: Sequence[Any]) -> Any:
+def stack(nests: Sequence[Nest]) -> Any:
     """One nest with a new first axis. As in RLlib, an outermost list is an array."""
     return np.array(nests) if type(nests[0]) is list else combine(_stack_leaves, nests)
 
 
-def unstack(nest: Any, count: int) -> list[Any]:
+def unstack(nest: Nest, count: int) -> list[Any]:
     """The `count` nests along the first axis."""
     if isinstance(nest, np.ndarray):
         return list(nest)
@@ -58,11 +62,11 @@ def unstack(nest: Any, count: int) -> list[Any]:
     return [tree.unflatten_as(nest, [leaf[i] for leaf in leaves]) for i in range(count)]
 
 
-def put_rows(nest: Any, rows: list[int], row: Any) -> None:
+def put_rows(nest: Nest, rows: list[int], row: Nest) -> None:
     """Write `row`, a nest without the first axis, into each of these rows."""
     if type(nest) is np.ndarray:
         nest[rows] = row
-    elif type(nest) is dict and nest.keys() == row.keys():
+    elif type(nest) is dict and isinstance(row, dict) and nest.keys() == row.keys():
         for key, part in nest.items():
             put_rows(part, rows, row[key])
     else:
@@ -70,7 +74,7 @@ def put_rows(nest: Any, rows: list[int], row: Any) -> None:
             array[rows] = value
 
 
-def with_precision(nest: Any, dtype: torch.dtype) -> Any:
+def with_precision(nest: Nest, dtype: torch.dtype) -> Any:
     """The tensors of `nest`, with those of floating point in `dtype`."""
     return map_leaves(
         lambda x: x.to(dtype) if x.dtype != dtype and x.is_floating_point() else x, nest
