@@ -6,31 +6,34 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from migrate import codes
 from migrate.codes import Finding, Level
+from migrate.configs.analysis import Analysis
 from migrate.configs.files.check import check as check_data_file
 from migrate.configs.files.read import DataFile, read_data_file
 from migrate.configs.files.rewrite import key_finder, rewrite_data_files
-from migrate.configs.scripts import rewrite_scripts
-from migrate.configs.survey import Survey
+from migrate.configs.runs import find_runs, is_only_under_dqn
 from migrate.edit.line_map import line_map
 from migrate.edit.tidy import Tidier
 from migrate.edit.todos import is_accepted_in, with_todos
 from migrate.files.discover import Discovered, discover, enclosing_package
 from migrate.files.store import Change
 from migrate.files.text import decode
-from migrate.models import checks
 from migrate.models.analysis.models import Models
-from migrate.models.analysis.reach import imported_sources
+from migrate.models.checks import check_models
 from migrate.models.general.emitter import why_not_rewritable
 from migrate.models.port import ClassResult, FaultyOutput, Progress, loaded, port_classes
+from migrate.scripts.checks import check_scripts
 from migrate.scripts.dependencies.files import Dependencies
 from migrate.scripts.old_version import OldVersion, old_version, stated_version
+from migrate.scripts.rewrite import rewrite_scripts
 from migrate.source.file import Source, read_source
 from migrate.source.index import Project
+from migrate.source.reach import imported_sources
 
 
 @dataclass
@@ -82,19 +85,19 @@ def _misnamed(paths: Iterable[Path]) -> Iterator[Finding]:
             yield Finding(path, 1, codes.UNREAD_CODE, message)
 
 
-class _Draft:
+class _Files:
     """The files as they would be if the migration ended here."""
 
     def __init__(self, original: Project, models: Models, data_files: Iterable[Path]) -> None:
         self.original = original
-        self.survey = Survey(models)
+        self.analysis = Analysis(models)
         self.contents: dict[Path, bytes] = {}
         self.data_files = {file.path: file for file in map(read_data_file, data_files) if file}
         self.data_before = {path: file.data for path, file in self.data_files.items()}
 
     @property
     def project(self) -> Project:
-        return self.survey.models.project
+        return self.analysis.models.project
 
     def update(self, contents: Mapping[Path, bytes]) -> None:
         self.contents |= contents
@@ -102,7 +105,7 @@ class _Draft:
         for path in contents.keys() - code.keys():
             self.data_files[path] = self.data_files[path].rewritten(contents[path])
         if code:
-            self.survey = Survey(Models(self.project.with_contents(code), why_not_rewritable))
+            self.analysis = Analysis(Models(self.project.with_contents(code), why_not_rewritable))
 
     def file(self, path: Path) -> Source | DataFile | None:
         return (
@@ -118,11 +121,11 @@ class _Draft:
     def rename_in_data_files(self, enabled: Callable[[str], bool]) -> None:
         """A key stays where, without it, the next run would overlook a step that is left."""
         files, is_named, kept = self.data_files, self.key_finder(), set[str]()
-        if self.survey.is_adapted:  # Then results have their old keys.
+        if self.analysis.is_adapted:  # Then results have their old keys.
             kept |= {key.value for file in files.values() for key, _ in file.stop_conditions}
 
         def steps(file: DataFile | None) -> set[Finding]:
-            found = check_data_file(file, self.survey, is_named) if file else ()
+            found = check_data_file(file, self.analysis, is_named) if file else ()
             return {f for f in found if enabled(f.code) and not is_accepted_in(file, f)}
 
         def hides_a_step(path: Path, data: bytes) -> bool:
@@ -130,7 +133,9 @@ class _Draft:
 
         while True:
             contents = dict(
-                rewrite_data_files([*files.values()], self.survey.classes, is_named, enabled, kept)
+                rewrite_data_files(
+                    [*files.values()], self.analysis.classes, is_named, enabled, kept
+                )
             )
             hiding = [files[path] for path, data in contents.items() if hides_a_step(path, data)]
             if not (more := {key for file in hiding for key in file.telling_keys} - kept):
@@ -140,10 +145,12 @@ class _Draft:
     def findings(self, earlier: list[Finding], enabled: Callable[[str], bool]) -> list[Finding]:
         problems = self.original.problems
         found = [*earlier, *(problems[path] for path in problems if path in self.original.files)]
-        found += checks.find_all(self.survey, list(self.data_files.values()))
+        runs = cache(lambda: find_runs(self.analysis, list(self.data_files.values())))
+        found += check_models(self.analysis.models, lambda cls: is_only_under_dqn(cls, runs()))
+        found += check_scripts(self.analysis)
         is_named = self.key_finder()
         for file in self.data_files.values():
-            found += check_data_file(file, self.survey, is_named)
+            found += check_data_file(file, self.analysis, is_named)
         return sorted(
             {f for f in found if enabled(f.code) and not is_accepted_in(self.file(f.path), f)}
         )
@@ -204,55 +211,55 @@ def _plan(
     for path in progress(list(project.files), "Reading"):
         project.source(path)
     ports = port_classes(project, enabled, progress)
-    draft = _Draft(project, ports.models, found.data_files)
-    draft.contents |= ports.contents
+    state = _Files(project, ports.models, found.data_files)
+    state.contents |= ports.contents
     tidier = Tidier(project)
-    draft.update(tidier.tidied(ports.contents))
+    state.update(tidier.tidied(ports.contents))
 
-    data_files = list(draft.data_files.values())
+    data_files = list(state.data_files.values())
     is_old = bool(ports.ported) or any(file.shows_old_stack for file in data_files)
-    version = old_version(draft.survey, stated, paths)
-    scripts, obstacles = rewrite_scripts(
-        draft.survey, enabled, is_old, [f.text for f in data_files], stated, version
+    version = old_version(state.analysis, stated, paths)
+    scripts, refusals = rewrite_scripts(
+        state.analysis, enabled, is_old, [f.text for f in data_files], stated, version
     )
-    draft.update(scripts | tidier.tidied(scripts))
-    draft.rename_in_data_files(enabled)
+    state.update(scripts | tidier.tidied(scripts))
+    state.rename_in_data_files(enabled)
 
-    earlier = [*found.findings, *_misnamed(found.misnamed), *ports.findings, *obstacles]
+    earlier = [*found.findings, *_misnamed(found.misnamed), *ports.findings, *refusals]
     listed: list[Change] = []
     if enabled(codes.DEPENDENCIES) and any(
-        "rlmodule_rnn" in s.text for s in draft.project.sources()
+        "rlmodule_rnn" in s.text for s in state.project.sources()
     ):
         for path, outcome in dependencies.edited():
             if isinstance(outcome, Finding):
                 earlier.append(outcome)
-            elif path not in draft.contents:
+            elif path not in state.contents:
                 listed.append(Change(path, dependencies.before[path], outcome))
-    findings = draft.findings(earlier, enabled)
+    findings = state.findings(earlier, enabled)
     for _ in range(3):
-        marked = draft.with_todos(findings)
+        marked = state.with_todos(findings)
         tidied = marked | tidier.tidied(marked)
         if all(len(tidied[p].splitlines()) == len(data.splitlines()) for p, data in marked.items()):
-            draft.contents |= tidied
+            state.contents |= tidied
             break
         # The formatter has moved lines, and the findings on them.
-        draft.update(tidied)
-        findings = draft.findings(earlier, enabled)
+        state.update(tidied)
+        findings = state.findings(earlier, enabled)
 
     migration = Migration(len(found.code), findings=findings)
-    if scripts and any(family.is_for_rllib for family in draft.survey.families):
+    if scripts and any(group.is_for_rllib for group in state.analysis.groups):
         migration.written_for = version
     # `verify` needs the legacy version of every file that a port runs, changed or not.
     kept = {source.path for source in imported_sources(project, (c.source for c in ports.ported))}
-    for path in sorted(kept | draft.contents.keys()):
-        before = draft.before(path)
-        after = draft.contents.get(path, before)
+    for path in sorted(kept | state.contents.keys()):
+        before = state.before(path)
+        after = state.contents.get(path, before)
         if path in kept or after != before:
             names = tuple(cls.qualname for cls in ports.ported if cls.source.path == path)
             migration.changes.append(Change(path, before, after, names))
     by_path = {change.path: change for change in (*migration.changes, *listed)}
     migration.changes = [by_path[path] for path in sorted(by_path)]
-    migration.classes = ports.results(draft.survey.models)
+    migration.classes = ports.results(state.analysis.models)
     return migration
 
 

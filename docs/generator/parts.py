@@ -11,7 +11,7 @@ from generator import samples
 from migrate.codes import RULES
 from migrate.codes.explain import explanation
 from migrate.configs import table as known
-from migrate.configs.checks import api
+from migrate.scripts.checks import api
 from migrate.source import moves
 
 ROOT = Path(__file__).parents[2]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from migrate import codes
 from migrate.codes import Finding
 from migrate.configs import table as known
-from migrate.configs.families import Family
+from migrate.configs.groups import ConfigGroup
 from migrate.configs.trace.record import Call, Trace
 from migrate.configs.trace.rllib import ANY
-from migrate.configs.trace.values import Class, Constant, Values, choices, join, only, strings
+from migrate.configs.trace.values import Constant, TracedClass, Values, choices, join, only, strings
 from migrate.models.analysis.models import Models, Status
 
 
@@ -18,7 +18,7 @@ from migrate.models.analysis.models import Models, Status
 class Choice:
     """What `custom_model` may be."""
 
-    classes: tuple[Class, ...]
+    classes: tuple[TracedClass, ...]
     #: Names that nothing registers.
     missing: tuple[str, ...]
     #: It may also be something else: a name from the command line, or no custom model.
@@ -40,13 +40,13 @@ class ModelClasses:
             for name in strings(names):
                 self.registrations.setdefault(name, []).append(call)
 
-    def is_ported(self, cls: Class) -> bool:
+    def is_ported(self, cls: TracedClass) -> bool:
         return self._status.get(cls.node) is Status.PORTED
 
-    def is_legacy(self, cls: Class) -> bool:
+    def is_legacy(self, cls: TracedClass) -> bool:
         return self._status.get(cls.node) in (Status.REFUSED, Status.PORTABLE)
 
-    def is_for_tensorflow(self, cls: Class) -> bool:
+    def is_for_tensorflow(self, cls: TracedClass) -> bool:
         return getattr(self._refusals.get(cls.node), "code", "") == codes.TENSORFLOW
 
     def named_by(self, values: Values) -> Choice:
@@ -62,26 +62,26 @@ class ModelClasses:
                 missing.append(name)
             else:
                 found += (value,)
-        classes = {cls.node: cls for cls in only(Class, found)}
-        is_vague = len(only(Class, found)) < len(found)
+        classes = {cls.node: cls for cls in only(TracedClass, found)}
+        is_vague = len(only(TracedClass, found)) < len(found)
         return Choice(tuple(classes.values()), tuple(missing), is_vague)
 
-    def obstacles(self, family: Family) -> list[Finding]:
+    def refusals(self, group: ConfigGroup) -> list[Finding]:
         """Why the config is left as it is, if it is."""
         found = []
-        if family.algorithms <= known.REMOVED_ALGORITHMS.keys():
-            message = known.removal_message(min(family.algorithms))
-            places = [(h.source, h.place.lineno) for h in family.handovers]
-            places = places or [(entry.source, entry.line) for entry in family.entries[:1]]
+        if group.algorithms <= known.REMOVED_ALGORITHMS.keys():
+            message = known.removal_message(min(group.algorithms))
+            places = [(h.source, h.place.lineno) for h in group.sinks]
+            places = places or [(entry.source, entry.line) for entry in group.entries[:1]]
             return [Finding(s.path, line, codes.REMOVED_ALGORITHM, message) for s, line in places]
-        can_train = not family.algorithms.isdisjoint({ANY, *known.TRAIN_PORTS})
+        can_train = not group.algorithms.isdisjoint({ANY, *known.TRAIN_PORTS})
         has_usable_model = False
-        for entry in family.model_writes("custom_model"):
+        for entry in group.model_writes("custom_model"):
             if all(isinstance(value, Constant) and not value.value for value in entry.values):
                 continue
             classes = self.named_by(entry.values).classes
             if not can_train:
-                message = known.no_ports_message(min(family.algorithms))
+                message = known.no_ports_message(min(group.algorithms))
             elif classes and all(map(self.is_legacy, classes)):
                 message = f"{classes[0].node.name} is not ported, so this config is left as it is"
             else:

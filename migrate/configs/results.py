@@ -54,10 +54,10 @@ def _all_named_keys(trace: Trace) -> list[tuple[Source, NamedKey]]:
         for values in _key_arguments(call)
         for key in _keys_in(values)
     ]
-    for handover in trace.handovers:
-        for experiment in handover.experiments or ():
+    for sink in trace.sinks:
+        for experiment in sink.experiments or ():
             given = join(experiment.known("stop"), experiment.known("checkpoint_score_attr"))
-            found += [(handover.source, key) for key in _keys_in(given)]
+            found += [(sink.source, key) for key in _keys_in(given)]
     return found
 
 
@@ -84,18 +84,18 @@ def result_reads(trace: Trace) -> list[ResultRead]:
 
 def _may_be_own(trace: Trace, read: ResultRead) -> bool:
     """A script that starts trials reads their results, even if it copies them under old names."""
-    return not any(handover.source is read.source for handover in trace.handovers)
+    return not any(sink.source is read.source for sink in trace.sinks)
 
 
 def named_keys(trace: Trace) -> list[NamedKey]:
     found, reported = _all_named_keys(trace), own_keys(trace)
     under_tune = {
-        handover.source
-        for handover in trace.handovers
-        if handover.algorithm_node is not getattr(handover.place, "func", None)
-        and (handover.algorithm_node or handover.experiments)
+        sink.source
+        for sink in trace.sinks
+        if sink.algorithm_node is not getattr(sink.place, "func", None)
+        and (sink.algorithm_node or sink.experiments)
     }
-    has_rllib = any(handover.algorithms != {ANY} for handover in trace.handovers) or any(
+    has_rllib = any(sink.algorithms != {ANY} for sink in trace.sinks) or any(
         "rllib" in source.text for source in trace.sources
     )
     return list(

@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from migrate.configs import table as known
-from migrate.configs.families import Family
+from migrate.configs.analysis import Analysis
 from migrate.configs.files.read import DataFile, child, pairs, plain
+from migrate.configs.groups import ConfigGroup
 from migrate.configs.q_heads import DQN_SETTINGS, HEAD_SETTINGS, first_choice, q_heads_in
-from migrate.configs.survey import Survey
-from migrate.configs.trace.record import Handover
+from migrate.configs.trace.record import Sink
 from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import (
-    Class,
     Constant,
     External,
-    Function,
     Items,
     Kind,
     Search,
     Table,
+    TracedClass,
+    TracedFunction,
     Values,
     join,
     only,
 )
+from migrate.models.analysis.models import is_dqn_model
+from migrate.source.classes import Class
 from migrate.source.file import Source
 
 #: Beside `env` and `model`, the settings that decide what a model is given.
@@ -55,11 +57,11 @@ class Run:
 
 
 def find_runs(
-    survey: Survey, data_files: Sequence[DataFile]
+    analysis: Analysis, data_files: Sequence[DataFile]
 ) -> dict[ast.ClassDef | None, list[Run]]:
     """The runs of each class, and under None of RLlib's own model. The best known are first."""
-    found = [pair for family in survey.families for pair in _in_code(survey, family)]
-    found += [pair for file in data_files for pair in _in_file(survey, file)]
+    found = [pair for group in analysis.groups for pair in _in_code(analysis, group)]
+    found += [pair for file in data_files for pair in _in_file(analysis, file)]
     found.sort(
         key=lambda pair: (pair[1].env is None, len(pair[1].unknown), -len(pair[1].model_config))
     )
@@ -69,29 +71,40 @@ def find_runs(
     return runs
 
 
+def is_only_under_dqn(cls: Class, runs: Mapping[ast.ClassDef | None, list[Run]]) -> bool:
+    """Then nothing asks it for values."""
+    hierarchy = [cls, *cls.descendants()]
+    uses = [run for member in hierarchy for run in runs.get(member.node, ())]
+    if certain := [run for run in uses if run.q_heads is not None or run.algorithm != ANY]:
+        return all(run.q_heads is not None for run in certain)
+    return any(map(is_dqn_model, hierarchy))
+
+
 def plain_data(values: Values) -> Any:
     """The likeliest of `values`, without the parts that are not known; `...` if none is."""
     return _data(values, "", [], 0)
 
 
-def _in_code(survey: Survey, family: Family) -> Iterator[tuple[Class | None, Run]]:
-    for handover in family.handovers or family.exits:
-        for config in handover.configs:
+def _in_code(analysis: Analysis, group: ConfigGroup) -> Iterator[tuple[TracedClass | None, Run]]:
+    for sink in group.sinks or group.exits:
+        for config in sink.configs:
             for chosen, models in _models_of(config):
-                for cls in _classes(survey, chosen, family.algorithms):
-                    for algorithm in _algorithms(family, config):
-                        yield cls, _run(survey, algorithm, handover, config, models)
+                for cls in _classes(analysis, chosen, group.algorithms):
+                    for algorithm in _algorithms(group, config):
+                        yield cls, _run(analysis, algorithm, sink, config, models)
 
 
-def _algorithms(family: Family, config: Table) -> list[str]:
+def _algorithms(group: ConfigGroup, config: Table) -> list[str]:
     """The likeliest, and DQN where a script that takes any algorithm has settings for it."""
-    found = (config.algorithms - {ANY}) or family.algorithms
+    found = (config.algorithms - {ANY}) or group.algorithms
     others = found - known.Q_LEARNING
     may_be_dqn = others != found or config.known("dueling") or config.known("double_q")
     return [*sorted(others - {ANY} if may_be_dqn else others)[:1], *["DQN"] * bool(may_be_dqn)]
 
 
-def _classes(survey: Survey, chosen: Values, algorithms: Set[str]) -> Sequence[Class | None]:
+def _classes(
+    analysis: Analysis, chosen: Values, algorithms: Set[str]
+) -> Sequence[TracedClass | None]:
     is_built_in = all(
         (isinstance(value, Constant) and not value.value)
         or (isinstance(value, External) and value.name.endswith(".BuiltInModel"))
@@ -99,7 +112,7 @@ def _classes(survey: Survey, chosen: Values, algorithms: Set[str]) -> Sequence[C
     )
     if is_built_in:
         return [None] if algorithms & {ANY, *known.TRAIN_PORTS} else []
-    return survey.classes.named_by(chosen).classes
+    return analysis.classes.named_by(chosen).classes
 
 
 def _models_of(config: Table) -> Iterator[tuple[Values, list[Table]]]:
@@ -136,10 +149,8 @@ def _tables(config: Table, key: str) -> list[Table]:
     ]
 
 
-def _run(
-    survey: Survey, algorithm: str, handover: Handover, config: Table, models: list[Table]
-) -> Run:
-    run = Run(handover.source.path, handover.place.lineno, {}, {})
+def _run(analysis: Analysis, algorithm: str, sink: Sink, config: Table, models: list[Table]) -> Run:
+    run = Run(sink.source.path, sink.place.lineno, {}, {})
     for model in models:
         run.model_config |= _dict(model, "", run.unknown, 0)
     for table in _tables(config, "env_config"):
@@ -154,18 +165,18 @@ def _run(
     )
     given = {key: plain_data(_latest(config, key)) for key in keys}
     _complete(run, given, algorithm)
-    _set_env(survey, run, handover.env or _latest(config, "env"))
+    _set_env(analysis, run, sink.env or _latest(config, "env"))
     return run
 
 
-def _in_file(survey: Survey, file: DataFile) -> Iterator[tuple[Class | None, Run]]:
+def _in_file(analysis: Analysis, file: DataFile) -> Iterator[tuple[TracedClass | None, Run]]:
     for config in file.configs:
         given = {key: plain(value) for key, (_, value) in pairs(config.node).items()}
         env = given.get("env") or plain(child(config.experiment, "env"))
         items = pairs(child(config.node, "model")).items()
         model = {key: plain(value) for key, (_, value) in items}
         for cls in _classes(
-            survey, (Constant(model.get("custom_model")),), {config.algorithm or ANY}
+            analysis, (Constant(model.get("custom_model")),), {config.algorithm or ANY}
         ):
             run = Run(file.path, file.line_of(config.node), {}, {})
             run.unknown = [key for key, value in model.items() if value is ...]
@@ -173,7 +184,7 @@ def _in_file(survey: Survey, file: DataFile) -> Iterator[tuple[Class | None, Run
             if isinstance(given.get("env_config"), dict):
                 run.env_config = first_choice(given["env_config"])
             _complete(run, given, config.algorithm or ANY)
-            _set_env(survey, run, (Constant(first_choice(env)),))
+            _set_env(analysis, run, (Constant(first_choice(env)),))
             yield cls, run
 
 
@@ -191,29 +202,29 @@ def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
         run.model_config.setdefault("vf_share_layers", _SHARES_LAYERS[algorithm])
 
 
-def env_of(handover: Handover) -> Values:
-    return handover.env or join(*(_latest(config, "env") for config in handover.configs))
+def env_of(sink: Sink) -> Values:
+    return sink.env or join(*(_latest(config, "env") for config in sink.configs))
 
 
-def env_maker(survey: Survey, values: Values) -> Any:
+def env_maker(analysis: Analysis, values: Values) -> Any:
     """The class behind a registered name where that is plain to see, or else its creator."""
     env = _likeliest(values)
     if isinstance(env, Constant) and isinstance(env.value, str):
-        env = next(iter(survey.trace.envs.get(env.value, (env,))), None)
-    made = survey.trace.made_by.get(env.node) if isinstance(env, Function) else None
+        env = next(iter(analysis.trace.envs.get(env.value, (env,))), None)
+    made = analysis.trace.made_by.get(env.node) if isinstance(env, TracedFunction) else None
     return made[0] if made else env
 
 
-def _set_env(survey: Survey, run: Run, values: Values) -> None:
+def _set_env(analysis: Analysis, run: Run, values: Values) -> None:
     env = _likeliest(values)
     if isinstance(env, Constant) and isinstance(env.value, str):
-        run.env = None if env.value in survey.trace.envs else env.value
-        env = next(iter(survey.trace.envs.get(env.value, ())), None)
-    if isinstance(env, (Class, Function)) and env.node in env.frame.source.tree.body:
+        run.env = None if env.value in analysis.trace.envs else env.value
+        env = next(iter(analysis.trace.envs.get(env.value, ())), None)
+    if isinstance(env, (TracedClass, TracedFunction)) and env.node in env.frame.source.tree.body:
         run.env = env.frame.source, getattr(env.node, "name", "")
-    elif isinstance(env, Function) and (made := survey.trace.made_by.get(env.node)):
+    elif isinstance(env, TracedFunction) and (made := analysis.trace.made_by.get(env.node)):
         run.env_config = run.env_config if made[1] else {}
-        _set_env(survey, run, made[:1])
+        _set_env(analysis, run, made[:1])
 
 
 def _latest(table: Table, key: str) -> Values:

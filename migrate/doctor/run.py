@@ -17,10 +17,10 @@ from migrate.edit.todos import is_accepted
 from migrate.files.discover import discover
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Models, Status
-from migrate.models.analysis.reach import Reach
 from migrate.models.checks import training, undefined, unported
 from migrate.pipeline import Progress
 from migrate.source.classes import Class
+from migrate.source.reach import Reach
 from migrate.source.scopes import spans
 from migrate.verify.found import first_that_runs, with_found_settings
 from migrate.verify.isolate import run_job

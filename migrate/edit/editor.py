@@ -26,7 +26,7 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Group:
+class Bracketed:
     """A call or a dict: on one line if it fits, and else one item a line."""
 
     opening: str
@@ -34,7 +34,7 @@ class Group:
     closing: str
 
 
-Piece = str | Kept | Group
+Piece = str | Kept | Bracketed
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,7 +199,7 @@ class Editor:
                 indent, column = last[: len(last) - len(last.lstrip())], len(last) - len(text)
             if isinstance(piece, str):
                 text += piece.replace("\n", self.newline)
-            elif isinstance(piece, Group):
+            elif isinstance(piece, Bracketed):
                 text += self._layout(piece, indent, column + len(text), edits)
             else:
                 start, end = piece.span
@@ -209,7 +209,7 @@ class Editor:
                 text += kept if stays else _reindented(kept, self.indent_at(start), indent)
         return text
 
-    def _layout(self, group: Group, indent: str, column: int, edits: list[_Edit]) -> str:
+    def _layout(self, group: Bracketed, indent: str, column: int, edits: list[_Edit]) -> str:
         flat = ", ".join(self._join(item, indent, -10_000, edits, False) for item in group.items)
         flat = f"{group.opening}{flat}{group.closing}"
         if "\n" not in flat and column + len(flat) < LINE_LENGTH:

@@ -13,16 +13,16 @@ from migrate.models.analysis.class_plan import classes_to_rewrite, plan_class
 from migrate.models.analysis.forms import form_of
 from migrate.models.analysis.import_plan import plan_imports
 from migrate.models.analysis.models import Models, Status
-from migrate.models.analysis.reach import imported_sources
 from migrate.models.analysis.swaps import Swaps
 from migrate.models.checks.undefined import undefined_references
-from migrate.models.direct.family import FAULT
+from migrate.models.direct.hierarchy import FAULT
 from migrate.models.direct.simplify import simplify
 from migrate.models.general.emitter import rewrite, why_not_rewritable
-from migrate.scripts.envs import gym_for
 from migrate.source.classes import Class
 from migrate.source.file import Source
+from migrate.source.gym import gym_for
 from migrate.source.index import Project
+from migrate.source.reach import imported_sources
 
 #: Wraps a list to show progress under a label.
 Progress = Callable[[Sequence[Any], str], Iterable[Any]]
@@ -117,8 +117,8 @@ def _rewrite_all(
         imports = plan_imports(swaps, source)
         gym = gym_for(models.project, source) if enabled(codes.GYM) else None
         if plans or gym or not imports.is_empty:
-            if obstacle := why_not_rewritable(source):
-                findings.append(obstacle)
+            if finding := why_not_rewritable(source):
+                findings.append(finding)
             elif (data := rewrite(source, plans, imports, gym)) != source.data:
                 yield source.path, data
 

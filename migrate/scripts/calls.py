@@ -5,23 +5,23 @@ from __future__ import annotations
 import ast
 import re
 
-from migrate.configs.rewrite.handovers import UPGRADE
+from migrate.configs.analysis import Analysis
 from migrate.configs.rewrite.script import Script, Scripts
-from migrate.configs.survey import Survey
+from migrate.configs.rewrite.sinks import UPGRADE
 from migrate.configs.trace.record import Call
-from migrate.configs.trace.values import Function, only
-from migrate.edit.editor import Group
+from migrate.configs.trace.values import TracedFunction, only
+from migrate.edit.editor import Bracketed
 from migrate.source.file import Source
 from migrate.source.scopes import dotted
 
 
-def adapt_calls(survey: Survey, scripts: Scripts, plain: set[Source], version: str) -> None:
+def adapt_calls(analysis: Analysis, scripts: Scripts, plain: set[Source], version: str) -> None:
     """`plain` files keep RLlib's own algorithms."""
-    trace = survey.trace
+    trace = analysis.trace
     nodes = [
-        (handover.source, handover.algorithm_node)
-        for handover in trace.handovers
-        if handover.algorithm_node is not getattr(handover.place, "func", None)
+        (sink.source, sink.algorithm_node)
+        for sink in trace.sinks
+        if sink.algorithm_node is not getattr(sink.place, "func", None)
     ]
     for call in {call.node: call for call in (*trace.calls, *trace.method_calls)}.values():
         if call.source in plain:
@@ -43,7 +43,7 @@ def adapt_calls(survey: Survey, scripts: Scripts, plain: set[Source], version: s
             if "written_for" not in call.keywords:
                 _add_version(scripts[call.source], call, version)
     for source, node in dict.fromkeys(nodes):
-        if node is not None and source not in plain and not _is_ours(survey, source, node):
+        if node is not None and source not in plain and not _is_ours(analysis, source, node):
             script = scripts[source]
             script.wrap(node, script.name_for(UPGRADE, "upgrade_algorithm", node.lineno) + "(", ")")
 
@@ -55,7 +55,7 @@ def old_trainable(call: Call) -> ast.expr | None:
     ):
         return None
     keyword = "run_or_experiment" if call.name.endswith(".run") else "trainable"
-    node, functions = call.argument(keyword, 0), only(Function, call.values(keyword, 0))
+    node, functions = call.argument(keyword, 0), only(TracedFunction, call.values(keyword, 0))
     names = {argument.arg for function in functions for argument in function.node.args.args}
     is_old = not names.isdisjoint({"reporter", "checkpoint_dir"})
     return node if is_old and not isinstance(node, ast.Call) else None
@@ -73,15 +73,15 @@ def _add_version(script: Script, call: Call, version: str) -> None:
     script.replace((end, end), f',{gap}written_for="{version}"')
 
 
-def _is_ours(survey: Survey, source: Source, node: ast.expr) -> bool:
+def _is_ours(analysis: Analysis, source: Source, node: ast.expr) -> bool:
     """Or will be, once the imports are changed."""
-    project = survey.models.project
+    project = analysis.models.project
     named = node.func if isinstance(node, ast.Call) else node
     reference = next((r for r in project.references(source) if r.node is named), None)
     if reference is None or not dotted(named):
         return False
     symbol = project.resolve_reference(source, reference)
-    cls = survey.models.graph.class_of(symbol)
+    cls = analysis.models.graph.class_of(symbol)
     names = cls.externals if cls else [symbol.external]
     return any(name.startswith(("ray.rllib.", "ray.tune.registry.", UPGRADE)) for name in names)
 
@@ -94,5 +94,5 @@ def _move_logger(script: Script, call: Call) -> None:
     item = next((k for k in call.node.keywords if k.value is node), node)
     script.remove_item(call.node, item, item)
     dot = script.text.rindex(".", 0, script.span(call.node.func)[1])
-    settings = Group("{", [['"logger_creator": ', script.code(node)]], "}")
-    script.replace((dot, dot + 1), Group(".update_from_dict(", [[settings]], ")"), ".")
+    settings = Bracketed("{", [['"logger_creator": ', script.code(node)]], "}")
+    script.replace((dot, dot + 1), Bracketed(".update_from_dict(", [[settings]], ")"), ".")

@@ -10,9 +10,9 @@ from pathlib import Path
 from packaging.version import Version
 
 from migrate.codes.errors import MigrateError
-from migrate.configs.survey import Survey
+from migrate.configs.analysis import Analysis
 from migrate.files.store import folders_under
-from migrate.scripts.envs import is_of_gyms_time
+from migrate.source.gym import is_of_gyms_time
 
 #: The first Ray whose default was the new stack.
 _NEW_BY_DEFAULT = Version("2.40")
@@ -44,9 +44,9 @@ def stated_version(asked: str | None, pinned: Version | None) -> OldVersion | No
     return OldVersion(".".join(asked.split(".")[:2]), "--from")
 
 
-def old_version(survey: Survey, stated: OldVersion | None, paths: Sequence[Path]) -> OldVersion:
+def old_version(analysis: Analysis, stated: OldVersion | None, paths: Sequence[Path]) -> OldVersion:
     """By an earlier run, the user, a checkpoint, or the last Ray that had what the code uses."""
-    text = "\n".join(source.text for source in survey.scripts)
+    text = "\n".join(source.text for source in analysis.scripts)
     if earlier := re.search(r"""written_for=["']([\d.]+)""", text):
         if stated and stated.evidence == "--from" and stated.number != earlier[1]:
             raise MigrateError(
@@ -56,7 +56,7 @@ def old_version(survey: Survey, stated: OldVersion | None, paths: Sequence[Path]
         return OldVersion(earlier[1], "`written_for` in your code")
     if stated:
         return stated
-    by_code = _by_names(survey, text)
+    by_code = _by_names(analysis, text)
     # Code moves on from its checkpoints, so one counts only if the code fits its version.
     oldest, newest = _RANGES[by_code]
     fitting = [v for v in _of_checkpoints(paths) if Version(oldest) <= v <= Version(newest)]
@@ -75,10 +75,10 @@ _RANGES = {
 }
 
 
-def _by_names(survey: Survey, text: str) -> str:
+def _by_names(analysis: Analysis, text: str) -> str:
     if "ray.rllib.agents" in text or re.search(r"checkpoint-(\d|\{|%|[\"'])", text):
         return "1.13"
-    if is_of_gyms_time(survey.models.project):
+    if is_of_gyms_time(analysis.models.project):
         return "2.2"
     if re.search(r"""\.(env_runners|api_stack)\(|["']env_runners\b|_old_api_stack""", text):
         return "2.39"

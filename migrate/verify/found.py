@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from migrate.configs.analysis import Analysis
 from migrate.configs.files.read import read_data_file
 from migrate.configs.runs import Run, find_runs
-from migrate.configs.survey import Survey
 from migrate.configs.trace.rllib import ANY
 from migrate.files.discover import discover
 from migrate.models.analysis.models import Models, is_dqn_model
@@ -36,10 +36,10 @@ def with_found_settings(
     targets: Sequence[Target], path: Path, exclude: list[str], built_in: bool | None = False
 ) -> list[Target]:
     """`built_in` adds RLlib's own model as a target; None, only if a migrated config uses it."""
-    survey = Survey(Models(project := surroundings(path, exclude)))
+    analysis = Analysis(Models(project := surroundings(path, exclude)))
     files = filter(None, map(read_data_file, discover([path], exclude).data_files))
-    runs = find_runs(survey, list(files))
-    classes = {(cls.source.path, cls.qualname): cls for cls in survey.models.graph}
+    runs = find_runs(analysis, list(files))
+    classes = {(cls.source.path, cls.qualname): cls for cls in analysis.models.graph}
 
     own = runs.get(None, [])
     if built_in is None and own:

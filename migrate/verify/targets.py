@@ -15,11 +15,11 @@ from migrate.files.store import Revision, Store, stores_around
 from migrate.models.analysis.models import Model, Models, Status
 from migrate.models.analysis.names import RENAMED_STATE_METHOD
 from migrate.models.analysis.old_stack import RUNTIME
-from migrate.models.analysis.reach import imported_sources
 from migrate.pipeline import load_project
 from migrate.source.classes import Class
 from migrate.source.file import Source
 from migrate.source.index import Project, import_bindings
+from migrate.source.reach import imported_sources
 from migrate.verify.scripts import NOTEBOOK_SUFFIX
 
 BUILT_IN = "BuiltInModel"

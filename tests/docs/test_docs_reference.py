@@ -20,7 +20,7 @@ from recipes.central_critic import Signs
 from torch import nn
 
 from migrate.configs import table as known
-from migrate.configs.checks import api
+from migrate.scripts.checks import api
 from migrate.source import moves
 from rlmodule_rnn import Agent, configure, recurrent_spec
 from tests.support.docs import PAGES, code_in, table, tiny

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from migrate import codes
 from migrate.codes import Finding
 from migrate.configs import table as known
+from migrate.configs.analysis import Analysis
 from migrate.configs.results import named_keys, new_keys, old_path, own_keys, result_reads
 from migrate.configs.rewrite.policies import mapping_functions, parameters_of
-from migrate.configs.survey import Survey
-from migrate.configs.trace.values import Form, Function, Kind
+from migrate.configs.trace.values import Form, Kind, TracedFunction
 from migrate.source.file import Source
 
 
@@ -21,15 +21,15 @@ def message_for(key: str) -> str:
     return f"{key} is now {known.new_result_key(key)}"
 
 
-def check(survey: Survey) -> Iterator[Finding]:
-    return filter(None, _check(survey))
+def check(analysis: Analysis) -> Iterator[Finding]:
+    return filter(None, _check(analysis))
 
 
-def _check(survey: Survey) -> Iterator[Finding | None]:
-    trace = survey.trace
+def _check(analysis: Analysis) -> Iterator[Finding | None]:
+    trace = analysis.trace
 
     def at(source: Source, line: int, key: str) -> Finding | None:
-        if survey.is_adapted and known.is_reported_by_adapter(key):
+        if analysis.is_adapted and known.is_reported_by_adapter(key):
             return None
         return Finding(source.path, line, codes.OLD_RESULT_KEY, message_for(key))
 
@@ -42,9 +42,9 @@ def _check(survey: Survey) -> Iterator[Finding | None]:
         elif not read.start.flat and any(key.startswith("env_runners/") for key in read.keys):
             message = f"{old_path(read)} is a path, and this result is a nested dict"
             yield Finding(read.source.path, line, codes.OLD_RESULT_KEY, message)
-    if not survey.scripts:
+    if not analysis.scripts:
         return
-    yield from _summed_returns(survey)
+    yield from _summed_returns(analysis)
     # A subscript on something that could not be traced, with a key that the project never sets.
     own = own_keys(trace)
     results = {link for read in trace.result_reads.values() for link in read.links}
@@ -55,11 +55,11 @@ def _check(survey: Survey) -> Iterator[Finding | None]:
                 yield at(entry.source, entry.line, entry.key)
 
 
-def _summed_returns(survey: Survey) -> Iterator[Finding]:
-    families = (family for family in survey.families if family.finishers != {""})
-    if all(_is_identity(function) for family in families for function in mapping_functions(family)):
+def _summed_returns(analysis: Analysis) -> Iterator[Finding]:
+    groups = (group for group in analysis.groups if group.finishers != {""})
+    if all(_is_identity(function) for group in groups for function in mapping_functions(group)):
         return
-    for source in survey.trace.sources:
+    for source in analysis.trace.sources:
         for number, line in enumerate(source.text.split("\n"), start=1):
             if "module_episode_returns_mean" in line:
                 yield Finding(
@@ -67,7 +67,7 @@ def _summed_returns(survey: Survey) -> Iterator[Finding]:
                 )
 
 
-def _is_identity(function: Function) -> bool:
+def _is_identity(function: TracedFunction) -> bool:
     body = function.node.body
     returned = getattr(body[-1], "value", None) if isinstance(body, list) else body
     return [getattr(returned, "id", None)] == [one.arg for one in parameters_of(function)[:1]]

@@ -9,20 +9,19 @@ from collections.abc import Iterator
 from migrate import codes
 from migrate.codes import Finding
 from migrate.configs import table as known
-from migrate.configs.checks.adapted import is_scripted
-from migrate.configs.families import Family, Scope
+from migrate.configs.analysis import Analysis
+from migrate.configs.groups import ConfigGroup, Section
 from migrate.configs.rewrite.policies import is_used, mapping_functions, parameters_of
 from migrate.configs.rewrite.tune import searched_settings
 from migrate.configs.runs import plain_data
-from migrate.configs.survey import Survey
 from migrate.configs.trace.values import (
-    Class,
     Constant,
     Entry,
     Form,
-    Function,
     Kind,
     Table,
+    TracedClass,
+    TracedFunction,
     choices,
     join,
     literal,
@@ -30,7 +29,7 @@ from migrate.configs.trace.values import (
     strings,
 )
 from migrate.models.analysis.models import Status
-from migrate.models.analysis.reach import Reach
+from migrate.source.reach import Reach
 from rlmodule_rnn._old_stack.decisions import Decision, Fate, decide
 from rlmodule_rnn._old_stack.table import ANY
 
@@ -62,23 +61,23 @@ def problem_with(key: str, decision: Decision) -> tuple[str, str]:
     )
 
 
-def check(survey: Survey) -> Iterator[Finding]:
-    for family in survey.families:
-        if not family.is_for_rllib:
+def check(analysis: Analysis) -> Iterator[Finding]:
+    for group in analysis.groups:
+        if not group.is_for_rllib:
             continue
-        if obstacles := survey.classes.obstacles(family):
-            yield from obstacles
-        elif family.is_built:
-            yield from () if survey.is_adapted else _read_too_late(family)
+        if refusals := analysis.classes.refusals(group):
+            yield from refusals
+        elif group.is_built:
+            yield from () if analysis.is_adapted else _read_too_late(group)
         else:
-            is_adapted = survey.is_adapted and family.is_upgraded
-            for check_family in (_translated, _never_called, _r2d2, _not_upgraded, _handovers):
-                yield from check_family(family)
-            yield from _unsupported(family, is_adapted)
-            yield from _policies(survey, family, is_adapted)
-            yield from _models(survey, family)
-    yield from _loose_entries(survey)
-    for named in searched_settings(survey.trace):
+            is_adapted = analysis.is_adapted and group.is_upgraded
+            for check_group in (_translated, _never_called, _r2d2, _not_upgraded, _sinks):
+                yield from check_group(group)
+            yield from _unsupported(group, is_adapted)
+            yield from _policies(analysis, group, is_adapted)
+            yield from _models(analysis, group)
+    yield from _loose_entries(analysis)
+    for named in searched_settings(analysis.trace):
         if named.source and named.value in (*known.TRANSLATED, *known.NEED_CONFIGURE):
             message = f"{named.value}: a scheduler changes it after the config has been upgraded"
             line = getattr(named.node, "lineno", 1)
@@ -89,85 +88,85 @@ def _at(entry: Entry, code: str, message: str) -> Finding:
     return Finding(entry.source.path, entry.line, code, message)
 
 
-def _unsupported(family: Family, is_adapted: bool) -> Iterator[Finding]:
-    for write in family.writes(*known.UNSUPPORTED):
+def _unsupported(group: ConfigGroup, is_adapted: bool) -> Iterator[Finding]:
+    for write in group.writes(*known.UNSUPPORTED):
         # Whatever the value, it is converted or means nothing to these algorithms.
-        worst = decide(write.key, ..., family.algorithms)
+        worst = decide(write.key, ..., group.algorithms)
         if not is_lost(worst, is_adapted):
             continue
-        values = choices(family.values(write))
+        values = choices(group.values(write))
         given = [v.value if isinstance(v, Constant) else literal(write.value_node) for v in values]
-        asked = [x for x in given if is_lost(decide(write.key, x, family.algorithms), is_adapted)]
+        asked = [x for x in given if is_lost(decide(write.key, x, group.algorithms), is_adapted)]
         # `upgrade_config` checks a value that is known only at run time.
         is_optional = len(asked) < len(given) or write.key not in known.OLD_KEYS
-        is_deferred = family.is_upgraded and is_optional and all(value is ... for value in asked)
+        is_deferred = group.is_upgraded and is_optional and all(value is ... for value in asked)
         is_rejected = write.form is Form.BUILDER and write.key in known.REJECTED_KEYWORDS
         if is_rejected or (asked and not is_deferred):
             yield _at(write, *problem_with(write.key, worst))
     if is_adapted:
         return
-    for write in family.writes("custom_evaluation_function"):
-        bodies = (ast.walk(function.node) for function in only(Function, write.values))
+    for write in group.writes("custom_evaluation_function"):
+        bodies = (ast.walk(function.node) for function in only(TracedFunction, write.values))
         returned = [node.value for body in bodies for node in only(ast.Return, body)]
-        if returned and family.finishers != {""} and not only(ast.Tuple, returned):
+        if returned and group.finishers != {""} and not only(ast.Tuple, returned):
             message = "custom_evaluation_function must return `(results, env_steps, agent_steps)`"
             yield _at(write, codes.CALLBACK_SIGNATURE, message)
-    for write in family.writes("callbacks"):
+    for write in group.writes("callbacks"):
         if any(table.kind is Kind.DICT for table in only(Table, write.values)):
             yield _at(write, codes.CALLBACK_SIGNATURE, "callbacks must be a class, not a dict")
 
 
-def _never_called(family: Family) -> Iterator[Finding]:
+def _never_called(group: ConfigGroup) -> Iterator[Finding]:
     """The user's code that a config names, and that not even the adapter runs."""
-    for write in family.writes("observation_filter"):
-        if any(isinstance(value, (Function, Class)) for value in write.values):
+    for write in group.writes("observation_filter"):
+        if any(isinstance(value, (TracedFunction, TracedClass)) for value in write.values):
             message = "observation_filter: make your filter an `env_to_module_connector`"
             yield _at(write, codes.IGNORED_SETTING, message)
-    for hooks in (t for write in family.writes("callbacks") for t in only(Table, write.values)):
+    for hooks in (t for write in group.writes("callbacks") for t in only(Table, write.values)):
         for hook in filter(_is_set, hooks.written("on_postprocess_traj")):
             yield _at(hook, codes.HOOK_NEVER_CALLED, f"{hook.key} belongs in a learner connector")
 
 
-def _translated(family: Family) -> Iterator[Finding]:
-    algorithms = family.algorithms
+def _translated(group: ConfigGroup) -> Iterator[Finding]:
+    algorithms = group.algorithms
     for key in (k for k in known.UNSUPPORTED if decide(k, ..., algorithms).fate is Fate.CONVERT):
-        given = [(w, plain_data(family.values(w))) for w in family.writes(key)]
+        given = [(w, plain_data(group.values(w))) for w in group.writes(key)]
         # As in `config["exploration_config"]["type"] = "SoftQ"`.
-        inner = (table.implied[key] for table in family.scopes if key in table.implied)
+        inner = (table.implied[key] for table in group.sections if key in table.implied)
         edits = (e for table in inner for e in table.entries if e.form is not Form.READ)
         given += [(edit, {edit.key: plain_data(edit.values)}) for edit in edits]
         for write, value in given:
             decision = decide(key, value, algorithms)
-            if decision.fate is Fate.REFUSE or (decision.matters and not family.is_upgraded):
+            if decision.fate is Fate.REFUSE or (decision.matters and not group.is_upgraded):
                 yield _at(write, *problem_with(key, decision))
 
 
-def _r2d2(family: Family) -> Iterator[Finding]:
+def _r2d2(group: ConfigGroup) -> Iterator[Finding]:
     lost = [
         key
         for key in ("use_h_function", "zero_init_states")
-        if not family.writes(key) or any(map(_is_set, family.writes(key)))
+        if not group.writes(key) or any(map(_is_set, group.writes(key)))
     ]
-    for handover in family.handovers:
-        if lost and "R2D2" in handover.algorithms:
-            path, line = handover.source.path, handover.place.lineno
+    for sink in group.sinks:
+        if lost and "R2D2" in sink.algorithms:
+            path, line = sink.source.path, sink.place.lineno
             yield Finding(path, line, codes.R2D2_AS_DQN, f"not applied: {', '.join(lost)}")
 
 
-def _not_upgraded(family: Family) -> Iterator[Finding]:
-    for write in family.writes(*known.RENAMED):
+def _not_upgraded(group: ConfigGroup) -> Iterator[Finding]:
+    for write in group.writes(*known.RENAMED):
         if write.form is Form.BUILDER:
             yield _at(write, codes.REJECTED_ARGUMENT, _what_became_of(write.key))
-    if family.is_upgraded:
+    if group.is_upgraded:
         return
     left = []
-    for write in family.writes(*known.TRANSLATED, *known.SWITCHES, *known.NEED_CONFIGURE):
-        decision = decide(write.key, literal(write.value_node), family.algorithms)
-        is_done = decision.fate is Fate.CONFIGURE and "" not in family.finishers
+    for write in group.writes(*known.TRANSLATED, *known.SWITCHES, *known.NEED_CONFIGURE):
+        decision = decide(write.key, literal(write.value_node), group.algorithms)
+        is_done = decision.fate is Fate.CONFIGURE and "" not in group.finishers
         is_reported = write.form is Form.BUILDER and write.key in known.RENAMED
         if decision.matters and not (decision.fate is Fate.KEEP or is_done or is_reported):
             left.append(write)
-    if left and not (family.handovers or family.is_for_new_stack):
+    if left and not (group.sinks or group.is_for_new_stack):
         yield _at(left[0], codes.UNTRACED_CONFIG, _lists(left))
     else:
         yield from (_at(w, codes.IGNORED_SETTING, _what_became_of(w.key)) for w in left)
@@ -181,43 +180,43 @@ def _lists(entries: list[Entry]) -> str:
     return "this config sets " + ", ".join(dict.fromkeys(entry.key for entry in entries))
 
 
-def _read_too_late(family: Family) -> Iterator[Finding]:
+def _read_too_late(group: ConfigGroup) -> Iterator[Finding]:
     for key in (*known.RENAMED, *known.SCHEDULES, "model", "num_gpus", "multiagent"):
-        for read in family.reads(key):
+        for read in group.reads(key):
             moved = "it is now at the config's top level" if key == "multiagent" else ""
             moved = "read `algo.get_module().model_config`" if key == "model" else moved
             message = f"{key}: {moved}" if moved else _what_became_of(key)
             yield _at(read, codes.IGNORED_SETTING, message)
 
 
-def _policies(survey: Survey, family: Family, is_adapted: bool) -> Iterator[Finding]:
-    for policy in family.policies:
+def _policies(analysis: Analysis, group: ConfigGroup, is_adapted: bool) -> Iterator[Finding]:
+    for policy in group.policies:
         is_default = all(isinstance(v, Constant) and v.value is None for v in policy.slots[0])
         if is_adapted:
             is_default = all(
-                isinstance(v, (Constant, Table)) or is_scripted(survey, v) for v in policy.slots[0]
+                isinstance(v, (Constant, Table)) or analysis.is_scripted(v) for v in policy.slots[0]
             )
         if policy.source and (node := policy.nodes[0]) and not is_default:
             # `upgrade_config` tells RLlib's own classes from others.
-            if not (family.is_upgraded and only(Table, policy.slots[0]) == list(policy.slots[0])):
+            if not (group.is_upgraded and only(Table, policy.slots[0]) == list(policy.slots[0])):
                 message = f"this policy has the class {ast.unparse(node)}"
                 yield Finding(policy.source.path, node.lineno, codes.CUSTOM_POLICY, message)
-    discounts = [known.DISCOUNTS_PER_MODULE.get(name, ()) for name in family.algorithms]
+    discounts = [known.DISCOUNTS_PER_MODULE.get(name, ()) for name in group.algorithms]
     for key in sorted(known.SHARED_BY_MODULES):
-        if family.is_upgraded and all(key in own for own in discounts):
+        if group.is_upgraded and all(key in own for own in discounts):
             continue
-        writes = family.writes(key)
-        own = [write for write in writes if family.scopes[write.table] is Scope.POLICY]
+        writes = group.writes(key)
+        own = [write for write in writes if group.sections[write.table] is Section.POLICY]
         shared = {_spelled(write) for write in writes if write not in own}
-        configs = [config for policy in family.policies for config in policy.slots[3]]
+        configs = [config for policy in group.policies for config in policy.slots[3]]
         # `upgrade_config` moves a value that all policies have to the config.
-        if family.is_upgraded and all(isinstance(c, Table) and c.written(key) for c in configs):
+        if group.is_upgraded and all(isinstance(c, Table) and c.written(key) for c in configs):
             shared |= set(map(_spelled, own)) if len(set(map(_spelled, own))) == 1 else set()
         message = f"{key}: all modules share one value now, so set it on the config itself"
         yield from (
             _at(w, codes.IGNORED_SETTING, message) for w in own if _spelled(w) not in shared
         )
-    for function in () if is_adapted else mapping_functions(family):
+    for function in () if is_adapted else mapping_functions(group):
         reads = {node.attr for node in ast.walk(function.node) if isinstance(node, ast.Attribute)}
         path, line = function.frame.source.path, function.node.lineno
         if any(is_used(function, parameter) for parameter in parameters_of(function)[2:3]):
@@ -231,34 +230,34 @@ def _spelled(write: Entry) -> str:
     return ast.dump(write.value_node or write.holder)
 
 
-def _handovers(family: Family) -> Iterator[Finding]:
-    for handover in family.handovers:
-        path, line = handover.source.path, (handover.node or handover.place).lineno
-        lineage = [table for config in handover.configs for table in config.lineage()]
-        if family.is_upgraded and any(table.kind is Kind.UNKNOWN for table in lineage):
+def _sinks(group: ConfigGroup) -> Iterator[Finding]:
+    for sink in group.sinks:
+        path, line = sink.source.path, (sink.node or sink.place).lineno
+        lineage = [table for config in sink.configs for table in config.lineage()]
+        if group.is_upgraded and any(table.kind is Kind.UNKNOWN for table in lineage):
             yield Finding(path, line, codes.RUN_TIME_CONFIG, "its settings are not all in the code")
-        envs = join(handover.env, *(write.values for write in family.writes("env")))
-        if family.finishers != {""} and any(map(ATARI.search, strings(choices(envs)))):
+        envs = join(sink.env, *(write.values for write in group.writes("env")))
+        if group.finishers != {""} and any(map(ATARI.search, strings(choices(envs)))):
             yield Finding(path, line, codes.IGNORED_SETTING, f"env: {ATARI_MESSAGE}")
-        if removed := sorted(handover.algorithms & known.REMOVED_ALGORITHMS.keys()):
+        if removed := sorted(sink.algorithms & known.REMOVED_ALGORITHMS.keys()):
             message = known.removal_message(removed[0])
-            yield Finding(path, handover.place.lineno, codes.REMOVED_ALGORITHM, message)
+            yield Finding(path, sink.place.lineno, codes.REMOVED_ALGORITHM, message)
 
 
-def _models(survey: Survey, family: Family) -> Iterator[Finding]:
+def _models(analysis: Analysis, group: ConfigGroup) -> Iterator[Finding]:
     for key, (code, message) in MODEL_KEYS.items():
-        yield from (_at(w, code, message) for w in family.model_writes(key) if _is_set(w))
-    for write in family.model_writes("custom_model"):
-        choice = survey.classes.named_by(write.values)
+        yield from (_at(w, code, message) for w in group.model_writes(key) if _is_set(w))
+    for write in group.model_writes("custom_model"):
+        choice = analysis.classes.named_by(write.values)
         problems = [f"no model is registered as {name!r}" for name in choice.missing]
-        legacy = list(filter(survey.classes.is_legacy, choice.classes))
-        if any(map(survey.classes.is_ported, choice.classes)):
+        legacy = list(filter(analysis.classes.is_legacy, choice.classes))
+        if any(map(analysis.classes.is_ported, choice.classes)):
             # The choice is by framework, and TensorFlow's class has a finding of its own.
-            legacy = [cls for cls in legacy if not survey.classes.is_for_tensorflow(cls)]
+            legacy = [cls for cls in legacy if not analysis.classes.is_for_tensorflow(cls)]
         problems += [f"{cls.node.name} is not ported" for cls in legacy]
         yield from (_at(write, codes.CUSTOM_MODEL_CONFIG, problem) for problem in problems[:1])
-    for write in family.writes("model") if family.is_upgraded else ():
-        decision = decide("model", literal(write.value_node), family.algorithms)
+    for write in group.writes("model") if group.is_upgraded else ():
+        decision = decide("model", literal(write.value_node), group.algorithms)
         if decision.fate is Fate.REFUSE:
             yield _at(write, *problem_with("model", decision))
 
@@ -267,17 +266,17 @@ def _is_set(write: Entry) -> bool:
     return not all(isinstance(value, Constant) and not value.value for value in write.values)
 
 
-def _loose_entries(survey: Survey) -> Iterator[Finding]:
+def _loose_entries(analysis: Analysis) -> Iterator[Finding]:
     """Old settings in dicts that no traced config is made of."""
-    traced = {table for family in survey.families for table in (*family.scopes, *family.models)}
-    traced.update(t for spec in survey.trace.specs for t in _model_configs(spec))
+    traced = {table for group in analysis.groups for table in (*group.sections, *group.models)}
+    traced.update(t for spec in analysis.trace.specs for t in _model_configs(spec))
     buffers = (table.known("replay_buffer_config") for table in traced)
     traced.update([t for buffer in only(Table, choices(join(*buffers))) for t in buffer.lineage()])
-    entries = [entry for entry in survey.trace.old_entries if entry.table not in traced]
+    entries = [entry for entry in analysis.trace.old_entries if entry.table not in traced]
     # A model may pass settings to the models inside it.
-    ports = [model.cls for model in survey.models.inside(Status.PORTED)]
+    ports = [model.cls for model in analysis.models.inside(Status.PORTED)]
     has_models = any(entry.key.startswith("custom_") and entry.values for entry in entries)
-    reach = Reach(survey.models.project, ports if has_models else ())
+    reach = Reach(analysis.models.project, ports if has_models else ())
     nodes = {entry.key_node for table in traced for entry in table.entries}
     read = {entry.key for entry in entries if entry.form is Form.READ}
     configs: dict[Table, list[Entry]] = {}
@@ -289,7 +288,7 @@ def _loose_entries(survey: Survey) -> Iterator[Finding]:
                 yield _at(entry, codes.IGNORED_SETTING, _what_became_of(entry.key))
         elif entry.key in MODEL_KEYS and _is_set(entry):
             yield _at(entry, *MODEL_KEYS[entry.key])
-        elif survey.upgrades_at_run_time or entry.key in read or entry.key_node is None:
+        elif analysis.upgrades_at_run_time or entry.key in read or entry.key_node is None:
             continue
         elif entry.key == "custom_model" and _is_set(entry):
             yield _at(entry, codes.CUSTOM_MODEL_CONFIG, "this config sets custom_model")
@@ -297,15 +296,15 @@ def _loose_entries(survey: Survey) -> Iterator[Finding]:
             if entry.table.kind is Kind.DICT or isinstance(entry.key_node, ast.Constant):
                 configs.setdefault(entry.table, []).append(entry)
     for found in configs.values():
-        if not (survey.is_adapted and _is_unused(survey, found[0])):
+        if not (analysis.is_adapted and _is_unused(analysis, found[0])):
             yield _at(found[0], codes.UNTRACED_CONFIG, _lists(found))
 
 
-def _is_unused(survey: Survey, entry: Entry) -> bool:
+def _is_unused(analysis: Analysis, entry: Entry) -> bool:
     """Its dict is assigned to a name that stands nowhere else."""
     assignments = only(ast.Assign, entry.source.tree.body)
     names = [ast.unparse(node.targets[0]) for node in assignments if node.value is entry.holder]
-    texts = [source.text for source in survey.models.project.sources(neighbours=True)]
+    texts = [source.text for source in analysis.models.project.sources(neighbours=True)]
     return any(name.isidentifier() and sum(t.count(name) for t in texts) == 1 for name in names)
 
 

@@ -9,31 +9,31 @@ from yaml import Node
 from migrate import codes
 from migrate.codes import Finding
 from migrate.configs import table as known
+from migrate.configs.analysis import Analysis
 from migrate.configs.checks import settings
 from migrate.configs.checks.results import message_for
-from migrate.configs.files.read import Config, DataFile, child, pairs, plain
-from migrate.configs.files.rewrite import obstacle
-from migrate.configs.survey import Survey
+from migrate.configs.files.read import DataFile, FileConfig, child, pairs, plain
+from migrate.configs.files.rewrite import refusal
 from rlmodule_rnn._old_stack.decisions import Fate, decide
 
 _Problem = tuple[Node, str, str]
 _OF_EXPERIMENTS = {"checkpoint_at_end", "checkpoint_freq", "keep_checkpoints_num", "local_dir"}
 
 
-def check(file: DataFile, survey: Survey, is_named: Callable[[str], bool]) -> Iterator[Finding]:
+def check(file: DataFile, analysis: Analysis, is_named: Callable[[str], bool]) -> Iterator[Finding]:
     if file.problem:
         yield Finding(file.path, file.problem[0], codes.UNREAD_CODE, str(file.problem[1]))
     problems: list[_Problem] = []
     is_left = True
     for config in file.configs:
-        if found := obstacle(config, survey.classes):
+        if found := refusal(config, analysis.classes):
             problems.append(found)
         else:
             is_left = False
-            problems += _settings(config, survey, is_named)
-    is_upgraded = any(h.experiments for f in survey.families if f.is_upgraded for h in f.handovers)
+            problems += _settings(config, analysis, is_named)
+    is_upgraded = any(h.experiments for f in analysis.groups if f.is_upgraded for h in f.sinks)
     for key, _ in () if is_left else file.stop_conditions:
-        if survey.is_adapted and known.is_reported_by_adapter(key.value):
+        if analysis.is_adapted and known.is_reported_by_adapter(key.value):
             continue
         if known.is_gone_result(key.value) or not is_upgraded:
             problems.append((key, codes.OLD_RESULT_KEY, message_for(key.value)))
@@ -41,26 +41,26 @@ def check(file: DataFile, survey: Survey, is_named: Callable[[str], bool]) -> It
 
 
 def _settings(
-    config: Config, survey: Survey, is_named: Callable[[str], bool]
+    config: FileConfig, analysis: Analysis, is_named: Callable[[str], bool]
 ) -> Iterator[_Problem]:
     # Code that looks a key up by name has taken it for its own.
     items = [
         (name, key, plain(value))
         for mapping in config.mappings
         for name, (key, value) in pairs(mapping).items()
-        if survey.upgrades_at_run_time or config.experiment or not is_named(name)
+        if analysis.upgrades_at_run_time or config.experiment or not is_named(name)
     ]
     waiting = []
     for name, key, value in items:
         decision = decide(name, value, config.algorithms)
-        if settings.is_lost(decision, survey.is_adapted):
+        if settings.is_lost(decision, analysis.is_adapted):
             yield key, *settings.problem_with(name, decision)
         elif decision.fate is Fate.ADAPT or (decision.matters and decision.fate is not Fate.KEEP):
             waiting.append(key)
     waiting += [
         key for name, (key, _) in pairs(config.experiment).items() if name in _OF_EXPERIMENTS
     ]
-    if waiting and not survey.upgrades_at_run_time:
+    if waiting and not analysis.upgrades_at_run_time:
         names = ", ".join(dict.fromkeys(key.value for key in waiting))
         yield waiting[0], codes.UNTRACED_CONFIG, f"this config sets {names}"
 

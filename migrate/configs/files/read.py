@@ -74,7 +74,7 @@ class _Loader(YamlLoader):
 
 
 @dataclass(eq=False)
-class Config:
+class FileConfig:
     node: MappingNode
     #: The mapping with `run`, `stop` and `config`, for a Tune experiment.
     experiment: MappingNode | None = None
@@ -137,8 +137,8 @@ class DataFile:
                 queue += node.value
 
     @cached_property
-    def configs(self) -> list[Config]:
-        found: list[Config] = []
+    def configs(self) -> list[FileConfig]:
+        found: list[FileConfig] = []
         claimed: set[Node] = set()
         mappings = list(self.walk(_USERS_OWN))
         earlier = {mappings[i] for i in self._known_configs}
@@ -146,11 +146,11 @@ class DataFile:
             config = child(node, "config")
             if child(node, "run") and (isinstance(config, MappingNode) or child(node, "env")):
                 config = config if isinstance(config, MappingNode) else MappingNode("", [])
-                one = Config(config, node)
+                one = FileConfig(config, node)
                 if one.algorithm or config in earlier or _looks_like_a_config(config):
                     found.append(one)
             elif node not in claimed and (node in earlier or _looks_like_a_config(node)):
-                found.append(Config(node))
+                found.append(FileConfig(node))
             claimed.update(mapping for one in found[-1:] for mapping in one.mappings)
         return found
 

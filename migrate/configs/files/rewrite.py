@@ -11,7 +11,7 @@ from yaml import MappingNode, Node, ScalarNode
 
 from migrate import codes
 from migrate.configs import table as known
-from migrate.configs.files.read import Config, DataFile, child, pairs, plain
+from migrate.configs.files.read import DataFile, FileConfig, child, pairs, plain
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.trace.values import Constant
 from rlmodule_rnn._old_stack.decisions import Fate, decide
@@ -31,7 +31,7 @@ def key_finder(texts: Sequence[str]) -> Callable[[str], bool]:
     return is_named
 
 
-def obstacle(config: Config, classes: ModelClasses) -> tuple[Node, str, str] | None:
+def refusal(config: FileConfig, classes: ModelClasses) -> tuple[Node, str, str] | None:
     """Why the config is left as it is, if it is: where, the code, and a message."""
     if config.algorithm in known.REMOVED_ALGORITHMS:
         run, _ = pairs(config.experiment)["run"]
@@ -62,7 +62,7 @@ def rewrite_data_files(
 
     for file in files:
         edits: set[Edit] = set()
-        configs = [config for config in file.configs if not obstacle(config, classes)]
+        configs = [config for config in file.configs if not refusal(config, classes)]
         for config in configs if enabled(codes.CONFIG) else ():
             edits.update(_edits(file, config, is_free))
         for key, _ in file.stop_conditions if configs and enabled(codes.RESULT_KEYS) else ():
@@ -91,7 +91,7 @@ def _held_keys(file: DataFile) -> Iterator[str]:
             yield from (name for name, (key, _) in shared if key in spelled)
 
 
-def _edits(file: DataFile, config: Config, is_free: Callable[[str], bool]) -> Iterator[Edit]:
+def _edits(file: DataFile, config: FileConfig, is_free: Callable[[str], bool]) -> Iterator[Edit]:
     for mapping in config.mappings:
         items = pairs(mapping)
         # Elsewhere, another file's settings may be merged in.

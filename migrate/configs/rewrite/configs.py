@@ -7,23 +7,23 @@ import re
 from collections.abc import Callable, Sequence
 
 from migrate.configs import table as known
-from migrate.configs.families import Family, Scope, finisher
+from migrate.configs.groups import ConfigGroup, Section, finisher
 from migrate.configs.model_classes import ModelClasses
-from migrate.configs.rewrite import handovers
+from migrate.configs.rewrite import sinks
 from migrate.configs.rewrite.policies import rewrite_policies
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.rewrite.settings import SettingsRewriter
 from migrate.configs.rewrite.specs import SpecRewriter
-from migrate.configs.trace.record import Call, Handover, Trace
+from migrate.configs.trace.record import Call, Sink, Trace
 from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import (
-    Class,
     Constant,
     Entry,
     External,
     Form,
     Kind,
     Table,
+    TracedClass,
     literal,
     only,
     strings,
@@ -56,109 +56,105 @@ class ConfigRewriter:
         #: Some config may look a model up by its registered name when it runs.
         self.needs_registry = False
 
-    def run(self, families: Sequence[Family], count_name: Callable[[str], int]) -> None:
-        for family in families:
-            if self.classes.obstacles(family):
+    def run(self, groups: Sequence[ConfigGroup], count_name: Callable[[str], int]) -> None:
+        for group in groups:
+            if self.classes.refusals(group):
                 self.needs_registry = True
-                self.plain.update(handover.source for handover in family.handovers)
+                self.plain.update(sink.source for sink in group.sinks)
             else:
-                self.rewrite(family)
+                self.rewrite(group)
         self.dump_defaults()
         self.rewrite_registrations(count_name)
 
-    def is_to_port(self, family: Family) -> bool:
+    def is_to_port(self, group: ConfigGroup) -> bool:
         """Whether it was written for the old stack, so that it keeps the old model."""
-        if family.is_built or (family.has_module and not family.opts_out):
+        if group.is_built or (group.has_module and not group.opts_out):
             return False
-        if family.opts_out or family.is_upgraded or family.model_writes("custom_model"):
+        if group.opts_out or group.is_upgraded or group.model_writes("custom_model"):
             return True
-        if family.is_for_new_stack:
+        if group.is_for_new_stack:
             return False
-        if family.shows_old_stack:
+        if group.shows_old_stack:
             return True
-        has_new_names = bool(
-            family.writes(*{*known.RENAMED.values()} - known.UNCHANGED - _ALSO_OLD)
-        )
+        has_new_names = bool(group.writes(*{*known.RENAMED.values()} - known.UNCHANGED - _ALSO_OLD))
         return self.is_surely_old or (self.is_old_project and not has_new_names)
 
-    def rewrite(self, family: Family) -> None:
-        if not (family.is_for_rllib or (family.is_open and self.is_old_project)):
+    def rewrite(self, group: ConfigGroup) -> None:
+        if not (group.is_for_rllib or (group.is_open and self.is_old_project)):
             return
-        is_to_port = self.is_to_port(family)
-        places = family.handovers or _last_exits(family)
+        is_to_port = self.is_to_port(group)
+        places = group.sinks or _last_exits(group)
         has_other_defaults = is_to_port and any(
-            old_defaults(name, self.written_for or "") for name in family.algorithms
+            old_defaults(name, self.written_for or "") for name in group.algorithms
         )
         keeps_old_names = (
             is_to_port
             and bool(places)
-            and not family.is_upgraded
-            and (has_other_defaults or family.needs_old_names)
-            and self.keep_old_names(family, {place.node for place in places})
+            and not group.is_upgraded
+            and (has_other_defaults or group.needs_old_names)
+            and self.keep_old_names(group, {place.node for place in places})
         )
-        deferred = SettingsRewriter(family, self.scripts, is_to_port, keeps_old_names).run()
-        rewrite_policies(family, self.scripts)
-        if family.is_upgraded:
-            self.upgraded.update(handover.source for handover in family.handovers)
-            self.needs_registry |= _may_name_models(family)
+        deferred = SettingsRewriter(group, self.scripts, is_to_port, keeps_old_names).run()
+        rewrite_policies(group, self.scripts)
+        if group.is_upgraded:
+            self.upgraded.update(sink.source for sink in group.sinks)
+            self.needs_registry |= _may_name_models(group)
             return
         upgrade = has_specs = False
         if is_to_port:
-            has_specs = self.specs.run(family)
-            can_train = not family.algorithms.isdisjoint({ANY, *known.TRAIN_PORTS})
+            has_specs = self.specs.run(group)
+            can_train = not group.algorithms.isdisjoint({ANY, *known.TRAIN_PORTS})
             upgrade = (
                 (can_train and not has_specs)
-                or family.is_open
+                or group.is_open
                 or keeps_old_names
                 or has_other_defaults
                 or bool(deferred)
-                or any(config.passed and config.kind is Kind.DICT for config in family.scopes)
-                or any(_is_policys_own(family, entry) for entry in family.entries)
+                or any(config.passed and config.kind is Kind.DICT for config in group.sections)
+                or any(_is_policys_own(group, entry) for entry in group.entries)
             )
-            self.needs_registry |= not has_specs and _may_name_models(family)
+            self.needs_registry |= not has_specs and _may_name_models(group)
         if self.written_for:
-            upgrade = is_to_port or self.has_ported_specs(family)
-            if not family.is_built:
-                (self.upgraded if upgrade else self.plain).update(
-                    h.source for h in family.handovers
-                )
+            upgrade = is_to_port or self.has_ported_specs(group)
+            if not group.is_built:
+                (self.upgraded if upgrade else self.plain).update(h.source for h in group.sinks)
         needs_configure = has_specs or any(
-            decide(write.key, literal(write.value_node), family.algorithms).fate is Fate.CONFIGURE
-            for write in family.writes(*known.NEED_CONFIGURE)
+            decide(write.key, literal(write.value_node), group.algorithms).fate is Fate.CONFIGURE
+            for write in group.writes(*known.NEED_CONFIGURE)
         )
         done = {"upgrade_config"} if upgrade else {"upgrade_config", "configure"}
-        for handover in _by_place(places):
-            if handover.algorithms <= known.REMOVED_ALGORITHMS.keys():
+        for sink in _by_place(places):
+            if sink.algorithms <= known.REMOVED_ALGORITHMS.keys():
                 continue
-            is_done = {finisher(config) for config in handover.configs} <= done
+            is_done = {finisher(config) for config in sink.configs} <= done
             if (upgrade or needs_configure) and not is_done:
-                handovers.finish(self.scripts[handover.source], handover, upgrade, self.written_for)
-            method = getattr(handover.place, "func", None)
+                sinks.finish(self.scripts[sink.source], sink, upgrade, self.written_for)
+            method = getattr(sink.place, "func", None)
             if is_to_port and isinstance(method, ast.Attribute) and method.attr == "build":
-                self.scripts[handover.source].rename(method, "build_algo")
+                self.scripts[sink.source].rename(method, "build_algo")
 
-    def keep_old_names(self, family: Family, handed: set[ast.expr | None]) -> bool:
+    def keep_old_names(self, group: ConfigGroup, handed: set[ast.expr | None]) -> bool:
         """Has each config made through `old_config`. Returns whether there was any."""
-        self.with_old_names.update(family.scopes)
+        self.with_old_names.update(group.sections)
         made = {
             call.node: call
             for call, config in self.trace.constructions
-            if config in family.scopes and call.source.path in self.scripts.project.files
+            if config in group.sections and call.source.path in self.scripts.project.files
         }
         for call in made.values():
             if call.node not in handed:
-                handovers.keep_old_names(self.scripts[call.source], call, self.written_for)
-        return bool(made) or any(table in family.scopes for *_, table in self.trace.defaults)
+                sinks.keep_old_names(self.scripts[call.source], call, self.written_for)
+        return bool(made) or any(table in group.sections for *_, table in self.trace.defaults)
 
-    def has_ported_specs(self, family: Family) -> bool:
+    def has_ported_specs(self, group: ConfigGroup) -> bool:
         """As an earlier run, without the adapter, has left it."""
         given = (spec.known("module_class") for spec in self.trace.specs)
         classes = [value for values in given for value in values]
         is_built_in = any(
             x.name.startswith("rlmodule_rnn.ported.") for x in only(External, classes)
         )
-        has_port = any(map(self.classes.is_ported, only(Class, classes)))
-        return family.finishers == {"configure"} and (is_built_in or has_port)
+        has_port = any(map(self.classes.is_ported, only(TracedClass, classes)))
+        return group.finishers == {"configure"} and (is_built_in or has_port)
 
     def dump_defaults(self) -> None:
         """Each use of `DEFAULT_CONFIG` gets a dict of its own, unless some use changes it."""
@@ -169,8 +165,8 @@ class ConfigRewriter:
             if algorithm in known.MODULES.keys() - changed:
                 parent = script.parents[node]
                 whole = script.parents[parent] if getattr(parent, "attr", "") == "copy" else node
-                cls = handovers.config_class(script, algorithm, node.lineno)
-                ends = handovers.old_config(script, node, self.written_for) if node in old else None
+                cls = sinks.config_class(script, algorithm, node.lineno)
+                ends = sinks.old_config(script, node, self.written_for) if node in old else None
                 before, after = ends or ("", "")
                 script.replace(script.span(whole), f"{before}{cls}(){after}.to_dict()")
 
@@ -183,7 +179,7 @@ class ConfigRewriter:
         for node, same in calls.items():
             call, script = same[0], self.scripts[same[0].source]
             given = [value for one in same for value in one.values("model_class", 1)]
-            classes = only(Class, given)
+            classes = only(TracedClass, given)
             name = literal(call.argument("model_name", 0))
             statement = script.parents[node]
             if (
@@ -199,7 +195,7 @@ class ConfigRewriter:
                 script.replace(script.span(node.func), new)
 
     def takes_ports(self, given: list[object]) -> bool:
-        classes, names = only(Class, given), (value.name for value in only(External, given))
+        classes, names = only(TracedClass, given), (value.name for value in only(External, given))
         if any(map(self.classes.is_ported, classes)) or any(map(old_stack.replacement, names)):
             return True
         return len(classes) < len(given) and self.classes.has_ports
@@ -221,36 +217,36 @@ def _is_changed_in_place(script: Script, node: ast.AST) -> bool:
     return getattr(parent, "attr", "") in ("update", "pop", "setdefault")
 
 
-def _may_name_models(family: Family) -> bool:
-    names = [value for item in family.model_writes("custom_model") for value in item.values]
-    is_listed = len(only(Constant, names)) + len(only(Class, names)) == len(names)
-    return family.is_open or any(model.is_open for model in family.models) or not is_listed
+def _may_name_models(group: ConfigGroup) -> bool:
+    names = [value for item in group.model_writes("custom_model") for value in item.values]
+    is_listed = len(only(Constant, names)) + len(only(TracedClass, names)) == len(names)
+    return group.is_open or any(model.is_open for model in group.models) or not is_listed
 
 
-def _is_policys_own(family: Family, entry: Entry) -> bool:
+def _is_policys_own(group: ConfigGroup, entry: Entry) -> bool:
     is_setting = entry.key != "model" and entry.form is not Form.READ
-    return is_setting and family.scopes[entry.table] is Scope.POLICY
+    return is_setting and group.sections[entry.table] is Section.POLICY
 
 
-def _last_exits(family: Family) -> list[Handover]:
+def _last_exits(group: ConfigGroup) -> list[Sink]:
     """Those after which no line changes the config."""
 
-    def is_last(exit_: Handover) -> bool:
+    def is_last(exit_: Sink) -> bool:
         end = exit_.place.end_lineno or 0
-        calls = [call.node for call in family.builder_calls if call.source is exit_.source]
+        calls = [call.node for call in group.builder_calls if call.source is exit_.source]
         lines = [call.lineno for call in calls]
-        lines += [entry.line for entry in family.entries if entry.form is not Form.READ]
-        sources = {entry.source for entry in family.entries} | {exit_.source}
+        lines += [entry.line for entry in group.entries if entry.form is not Form.READ]
+        sources = {entry.source for entry in group.entries} | {exit_.source}
         return len(sources) == 1 and max(lines, default=0) <= end
 
-    return list(filter(is_last, family.exits))
+    return list(filter(is_last, group.exits))
 
 
-def _by_place(places: Sequence[Handover]) -> list[Handover]:
+def _by_place(places: Sequence[Sink]) -> list[Sink]:
     """One for each call, with all that it was seen to get."""
-    found: dict[ast.AST, Handover] = {}
-    for handover in places:
-        if (first := found.setdefault(handover.place, handover)) is not handover:
-            first.configs = [*first.configs, *handover.configs]
-            first.algorithms |= handover.algorithms
+    found: dict[ast.AST, Sink] = {}
+    for sink in places:
+        if (first := found.setdefault(sink.place, sink)) is not sink:
+            first.configs = [*first.configs, *sink.configs]
+            first.algorithms |= sink.algorithms
     return list(found.values())

@@ -13,18 +13,17 @@ from migrate.configs.rewrite.script import Script
 from migrate.models.analysis.import_plan import (
     ImportPlan,
     imported_name,
-    imports_gym,
     insertion_line,
     plan_imports,
 )
 from migrate.models.analysis.models import Models
-from migrate.models.analysis.reach import imported_sources
 from migrate.models.analysis.swaps import Adapter, Swaps, is_gone
 from migrate.models.general.emitter import rewrite, why_not_rewritable
-from migrate.scripts.envs import gym_for, sharing_envs
 from migrate.source.file import Source
+from migrate.source.gym import gym_for, imports_gym, sharing_envs
 from migrate.source.index import Project, import_bindings
 from migrate.source.moves import NUMPY_REMOVALS
+from migrate.source.reach import imported_sources
 
 _OLD_NUMPY = re.compile(
     rf"\b(np\.|numpy\.|from numpy import (\([^)]*|.*)\b)({'|'.join(NUMPY_REMOVALS)})\b"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import re
 
-from migrate.configs.families import Family
+from migrate.configs.groups import ConfigGroup
 from migrate.configs.rewrite.script import Scripts
-from migrate.configs.trace.values import External, Function, Items, join, only
+from migrate.configs.trace.values import External, Items, TracedFunction, join, only
 from rlmodule_rnn._old_stack.table import ANY
 
 _BUILT_IN = re.compile(r"ray\.rllib\.(agents|algorithms)\..*(TorchPolicy|TF\d?Policy|PolicyGraph)$")
@@ -21,33 +21,33 @@ def has_built_in_class(policy: Items, algorithms: frozenset[str]) -> bool:
     return len(names) == len(policy.slots[0]) and (ANY in algorithms or len(has_q_values) == 1)
 
 
-def mapping_functions(family: Family) -> list[Function]:
-    given = join(*map(family.values, family.writes("policy_mapping_fn")))
-    return list({function.node: function for function in only(Function, given)}.values())
+def mapping_functions(group: ConfigGroup) -> list[TracedFunction]:
+    given = join(*map(group.values, group.writes("policy_mapping_fn")))
+    return list({function.node: function for function in only(TracedFunction, given)}.values())
 
 
-def parameters_of(function: Function) -> list[ast.arg]:
+def parameters_of(function: TracedFunction) -> list[ast.arg]:
     arguments = function.node.args
     return [*arguments.posonlyargs, *arguments.args][function.receiver is not None :]
 
 
-def is_used(function: Function, parameter: ast.arg) -> bool:
+def is_used(function: TracedFunction, parameter: ast.arg) -> bool:
     return any(getattr(node, "id", None) == parameter.arg for node in ast.walk(function.node))
 
 
-def rewrite_policies(family: Family, scripts: Scripts) -> None:
-    for policy in family.policies:
+def rewrite_policies(group: ConfigGroup, scripts: Scripts) -> None:
+    for policy in group.policies:
         if (
             policy.source
             and (node := policy.nodes[0])
-            and has_built_in_class(policy, family.algorithms)
+            and has_built_in_class(policy, group.algorithms)
         ):
             scripts[policy.source].replace(scripts[policy.source].span(node), "None")
-    for function in mapping_functions(family):
+    for function in mapping_functions(group):
         _take_agent_and_episode(function, scripts)
 
 
-def _take_agent_and_episode(function: Function, scripts: Scripts) -> None:
+def _take_agent_and_episode(function: TracedFunction, scripts: Scripts) -> None:
     """RLlib now passes those two, and `worker=None` only while it looks for spaces."""
     arguments, script = function.node.args, scripts[function.frame.source]
     parameters = parameters_of(function)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from migrate.configs import table as known
 from migrate.configs.trace.values import Entry, Form
-from migrate.edit.editor import Editor, Group, Kept, Piece
+from migrate.edit.editor import Bracketed, Editor, Kept, Piece
 from migrate.models.analysis.import_plan import Import
 from migrate.source.file import Source
 from migrate.source.index import Project
@@ -21,7 +21,7 @@ class _Call:
     #: The method that each argument goes to; None drops it.
     homes: dict[ast.AST, str | None] = field(default_factory=dict)
     #: Further calls to chain after it.
-    added: list[Group] = field(default_factory=list)
+    added: list[Bracketed] = field(default_factory=list)
 
 
 class Script(Editor):
@@ -87,7 +87,7 @@ class Script(Editor):
         methods = list(dict.fromkeys(filter(None, homes.values())))
         stays = own if own in methods or not methods else methods[0]
         added = [
-            Group(f".{method}(", self._arguments(node, homes, method), ")")
+            Bracketed(f".{method}(", self._arguments(node, homes, method), ")")
             for method in methods
             if method != stays
         ] + plan.added

@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterable
 
 from migrate.configs import table as known
-from migrate.configs.families import Family, Scope
+from migrate.configs.groups import ConfigGroup, Section
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.values import Entry, Form, Kind, Table, certain_data, literal, only
-from migrate.edit.editor import Group
+from migrate.edit.editor import Bracketed
 from rlmodule_rnn._old_stack.decisions import Fate, decide
 
 #: `config["lambda"] = ...` on an AlgorithmConfig sets an attribute that nothing reads.
@@ -18,43 +18,43 @@ _SPECIAL_KEYS = ("callbacks", "framework", "input", "lambda")
 
 class SettingsRewriter:
     def __init__(
-        self, family: Family, scripts: Scripts, can_defer: bool, keeps_old_names: bool
+        self, group: ConfigGroup, scripts: Scripts, can_defer: bool, keeps_old_names: bool
     ) -> None:
-        self.family, self.scripts = family, scripts
+        self.group, self.scripts = group, scripts
         #: Whether the config is made through `old_config`.
-        self.keeps_old_names = keeps_old_names or any(t.takes_old_names for t in family.scopes)
+        self.keeps_old_names = keeps_old_names or any(t.takes_old_names for t in group.sections)
         #: Whether `upgrade_config` may be called to do the rest.
         self.can_defer = can_defer
         #: What is left for it.
         self.deferred: set[str] = set()
-        self.written = {entry.key for entry in family.entries if entry.form is not Form.READ}
+        self.written = {entry.key for entry in group.entries if entry.form is not Form.READ}
 
     def run(self) -> set[str]:
-        family = self.family
-        for call in family.builder_calls:
+        group = self.group
+        for call in group.builder_calls:
             if call.name in known.RENAMED_METHODS:
                 self.scripts[call.source].call(call.node)
             if call.spread and self.can_defer:
                 self.unspread(call.node, self.scripts[call.source], only(Table, call.spread))
-        for key in dict.fromkeys(entry.key for entry in family.entries):
+        for key in dict.fromkeys(entry.key for entry in group.entries):
             if not self.rewrite(key):
                 self.deferred.add(key)
-        if "IMPALA" in family.algorithms and not family.writes("num_gpus"):
+        if "IMPALA" in group.algorithms and not group.writes("num_gpus"):
             self.deferred.add("num_gpus")  # Its old default was one.
-        if family.algorithms & known.Q_LEARNING:
+        if group.algorithms & known.Q_LEARNING:
             self.deferred.add("exploration_config")  # Its old default ended at another epsilon.
         return self.deferred
 
     def rewrite(self, key: str) -> bool:
         """Returns whether nothing is left to do about `key`."""
-        writes = self.family.writes(key)
+        writes = self.group.writes(key)
         if key in known.RENAMED:
             return self.rename(key, known.RENAMED[key])
         if key == "multiagent":
             return self.flatten_multiagent()
         if not writes:
             return True
-        algorithms = self.family.algorithms
+        algorithms = self.group.algorithms
         fates = {decide(key, literal(w.value_node), algorithms, self.written).fate for w in writes}
         if fates == {Fate.DROP} or (key in known.SWITCHES and Fate.DROP in fates):
             return self.drop(key)
@@ -81,10 +81,10 @@ class SettingsRewriter:
     def is_editable(self, entries: Iterable[Entry]) -> bool:
         """Whether these are all the places that know the key, and each can be edited."""
         files = self.scripts.project.files
-        return not self.family.is_upgraded and all(
+        return not self.group.is_upgraded and all(
             entry.key_node is not None
             and entry.source.path in files
-            and (entry.form is Form.BUILDER or not self.family.is_pinned)
+            and (entry.form is Form.BUILDER or not self.group.is_pinned)
             and self.is_placed_right(entry)
             for entry in entries
         )
@@ -95,15 +95,15 @@ class SettingsRewriter:
         return True
 
     def rename(self, old: str, new: str) -> bool:
-        family = self.family
-        uses, writes = family.uses(old), family.writes(old)
-        holders = [write.holder for write in family.writes(old, new)]
+        group = self.group
+        uses, writes = group.uses(old), group.writes(old)
+        holders = [write.holder for write in group.writes(old, new)]
         clashes = len(set(holders)) < len(holders)
         if clashes or not self.is_editable(uses):
             # A builder rejects the old name, and RLlib's defaults do not have it.
             by_builder = [write for write in writes if write.form is Form.BUILDER]
-            follows = len(by_builder) == len(writes) and (writes or family.has_defaults)
-            reads = family.reads(old) if follows and not self.keeps_old_names else []
+            follows = len(by_builder) == len(writes) and (writes or group.has_defaults)
+            reads = group.reads(old) if follows and not self.keeps_old_names else []
             uses = [] if clashes else [*by_builder, *filter(self.is_placed_right, reads)]
         for entry in uses:
             if entry.key_node:
@@ -111,8 +111,8 @@ class SettingsRewriter:
         return all(write in uses for write in writes)
 
     def drop(self, key: str) -> bool:
-        writes = self.family.writes(key)
-        is_safe = not self.family.reads(key) and self.is_editable(writes)
+        writes = self.group.writes(key)
+        is_safe = not self.group.reads(key) and self.is_editable(writes)
         dropped = [
             write
             for write in writes
@@ -124,17 +124,17 @@ class SettingsRewriter:
         return len(dropped) == len(writes)
 
     def schedule(self, old: str) -> bool:
-        family, new = self.family, known.SCHEDULES[old]
-        (schedule, *more), fixed = family.writes(old), family.writes(new)
+        group, new = self.group, known.SCHEDULES[old]
+        (schedule, *more), fixed = group.writes(old), group.writes(new)
         is_plain = (
-            not (more or family.is_open or family.reads(old) or family.reads(new))
+            not (more or group.is_open or group.reads(old) or group.reads(new))
             and self.is_editable([schedule, *fixed])
             and all(write.holder is schedule.holder and _has_no_effects(write) for write in fixed)
             and all(
-                decide(old, certain_data((value,)), family.algorithms).fate is Fate.RENAME
-                for value in family.values(schedule)
+                decide(old, certain_data((value,)), group.algorithms).fate is Fate.RENAME
+                for value in group.values(schedule)
             )
-            and family.scopes[schedule.table] is Scope.TOP
+            and group.sections[schedule.table] is Section.TOP
         )
         if is_plain:
             self.scripts[schedule.source].rename_setting(schedule, new)
@@ -143,8 +143,8 @@ class SettingsRewriter:
         return is_plain
 
     def gpus(self, writes: list[Entry]) -> bool:
-        family = self.family
-        is_plain = not (family.is_open or family.reads("num_gpus")) and self.is_editable(writes)
+        group = self.group
+        is_plain = not (group.is_open or group.reads("num_gpus")) and self.is_editable(writes)
         for write in writes if is_plain else ():
             self.scripts[write.source].rename_setting(write, "num_gpus_per_learner")
         return is_plain
@@ -162,8 +162,10 @@ class SettingsRewriter:
             if write.form is Form.BUILDER and write.value_node and self.can_defer:
                 script = self.scripts[write.source]
                 script.drop_setting(write)
-                item = Group("{", [[f'"{write.key}": ', script.kept(write.value_node)]], "}")
-                script.call(write.holder).added.append(Group(".update_from_dict(", [[item]], ")"))
+                item = Bracketed("{", [[f'"{write.key}": ', script.kept(write.value_node)]], "}")
+                script.call(write.holder).added.append(
+                    Bracketed(".update_from_dict(", [[item]], ")")
+                )
         return False
 
     def unspread(self, call: ast.Call, script: Script, tables: list[Table]) -> None:
@@ -176,20 +178,20 @@ class SettingsRewriter:
                     plan = script.call(call)
                     plan.homes[keyword] = None
                     plan.added.append(
-                        Group(".update_from_dict(", [[script.kept(keyword.value)]], ")")
+                        Bracketed(".update_from_dict(", [[script.kept(keyword.value)]], ")")
                     )
                     self.deferred.add("**")
 
     def flatten_multiagent(self) -> bool:
         """RLlib still reads a `multiagent` dict, but its defaults no longer hold one."""
-        family = self.family
-        if family.has_defaults and not family.writes("multiagent"):
-            for read in family.reads("multiagent"):
+        group = self.group
+        if group.has_defaults and not group.writes("multiagent"):
+            for read in group.reads("multiagent"):
                 if isinstance(read.holder, (ast.Subscript, ast.Attribute)):
                     script = self.scripts[read.source]
                     script.replace(script.span(read.holder), script.kept(read.holder.value))
                     self.deferred.add("policies")
-        empty = (literal(write.value_node) == {} for write in family.writes("policies"))
+        empty = (literal(write.value_node) == {} for write in group.writes("policies"))
         return not any(empty)
 
 

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from migrate.configs import table as known
-from migrate.configs.families import Family, Scope
+from migrate.configs.groups import ConfigGroup, Section
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.values import (
-    Class,
     Constant,
     Entry,
     Form,
@@ -19,11 +18,12 @@ from migrate.configs.trace.values import (
     Kind,
     Search,
     Table,
+    TracedClass,
     Values,
     join,
     only,
 )
-from migrate.edit.editor import Group, Piece
+from migrate.edit.editor import Bracketed, Piece
 from migrate.models.analysis.import_plan import Import
 from migrate.source.index import import_bindings
 from migrate.source.scopes import dotted, spans
@@ -51,29 +51,29 @@ class SpecRewriter:
         #: The `custom_model` items that are gone.
         self.removed: list[Entry] = []
 
-    def run(self, family: Family) -> bool:
+    def run(self, group: ConfigGroup) -> bool:
         """Returns whether the config now has its specs."""
-        writes = family.writes("model")
+        writes = group.writes("model")
         is_plain = (
-            family.algorithms <= known.TRAIN_PORTS
+            group.algorithms <= known.TRAIN_PORTS
             and not (
-                family.is_open
-                or family.is_pinned
-                or family.reads("model")
-                or family.writes("vf_share_layers")
+                group.is_open
+                or group.is_pinned
+                or group.reads("model")
+                or group.writes("vf_share_layers")
             )
             and all(write.key_node and write.value_node for write in writes)
-            and all(entry.source.path in self.classes.project.files for entry in family.entries)
+            and all(entry.source.path in self.classes.project.files for entry in group.entries)
         )
-        scopes = [family.scopes[write.table] for write in writes]
-        if is_plain and scopes == [Scope.TOP]:
-            return self.one_spec(family, writes[0])
-        return is_plain and set(scopes) == {Scope.POLICY} and self.spec_for_each_policy(family)
+        sections = [group.sections[write.table] for write in writes]
+        if is_plain and sections == [Section.TOP]:
+            return self.one_spec(group, writes[0])
+        return is_plain and set(sections) == {Section.POLICY} and self.spec_for_each_policy(group)
 
-    def one_spec(self, family: Family, entry: Entry) -> bool:
+    def one_spec(self, group: ConfigGroup, entry: Entry) -> bool:
         is_special = entry.table.kind is Kind.CONFIG and entry.form is not Form.BUILDER
-        model = None if is_special else self.plan(family, entry)
-        if model is None or not _is_always_set(family, entry):
+        model = None if is_special else self.plan(group, entry)
+        if model is None or not _is_always_set(group, entry):
             return False
         assert entry.value_node is not None
         script = self.scripts[entry.source]
@@ -81,14 +81,14 @@ class SpecRewriter:
         script.replace(script.span(entry.value_node), self.spec(script, model, entry.line))
         return True
 
-    def spec_for_each_policy(self, family: Family) -> bool:
+    def spec_for_each_policy(self, group: ConfigGroup) -> bool:
         """For a literal `policies` dict in a builder call, whose policies set only their model."""
-        writes, policies = family.writes("policies"), family.policies
+        writes, policies = group.writes("policies"), group.policies
         if [write.form for write in writes] != [Form.BUILDER]:
             return False
         entry = writes[0]
         node, tables = entry.value_node, only(Table, entry.values)
-        if not (isinstance(node, ast.Dict) and _is_always_set(family, entry)):
+        if not (isinstance(node, ast.Dict) and _is_always_set(group, entry)):
             return False
         models: list[tuple[ast.expr, Items, _Model | None]] = []
         for key, value in zip(node.keys, node.values, strict=True):
@@ -103,7 +103,7 @@ class SpecRewriter:
             is_inline = given is not None and given in ast.walk(value)
             if not (is_inline and [(e.key, e.holder) for e in own] == [("model", given)]):
                 return False
-            if (model := self.plan(family, own[0])) is None:
+            if (model := self.plan(group, own[0])) is None:
                 return False
             models.append((key, policy, model))
         if not any(model for *_, model in models):
@@ -119,14 +119,14 @@ class SpecRewriter:
                 else:
                     script.replace(script.span(given), "{}")
         name = script.name_for(f"{_SPECS}.multi_rl_module", "MultiRLModuleSpec", entry.line)
-        spec = Group(f"{name}(", [["rl_module_specs=", Group("{", items, "}")]], ")")
+        spec = Bracketed(f"{name}(", [["rl_module_specs=", Bracketed("{", items, "}")]], ")")
         script.call(entry.holder).added.append(
-            Group(".rl_module(", [["rl_module_spec=", spec]], ")")
+            Bracketed(".rl_module(", [["rl_module_spec=", spec]], ")")
         )
         return True
 
-    def plan(self, family: Family, entry: Entry) -> _Model | None:
-        values = family.values(entry)
+    def plan(self, group: ConfigGroup, entry: Entry) -> _Model | None:
+        values = group.values(entry)
         tables = [table for model in only(Table, values) for table in model.lineage()]
         if len(only(Table, values)) < len(values) or entry.form is Form.OTHER_WRITE:
             return None
@@ -151,7 +151,7 @@ class SpecRewriter:
         item = next((item for item in items if item.holder is entry.value_node), None)
         return name and _Model(entry, *name, item)
 
-    def spec(self, script: Script, model: _Model | None, line: int) -> Group:
+    def spec(self, script: Script, model: _Model | None, line: int) -> Bracketed:
         name = model and model.class_name
         name = name or script.name_for("rlmodule_rnn.ported", "BuiltInModel", line)
         arguments: list[list[Piece]] = [[f"module_class={name}"]]
@@ -168,9 +168,9 @@ class SpecRewriter:
                 given = ["dict(", *given, ")"]  # `training` copied it, and a spec does not.
             arguments += [] if is_emptied else [["model_config=", *given]]
         spec = script.name_for(f"{_SPECS}.rl_module", "RLModuleSpec", line)
-        return Group(f"{spec}(", arguments, ")")
+        return Bracketed(f"{spec}(", arguments, ")")
 
-    def name_of(self, cls: Class, entry: Entry) -> tuple[str, Import | None] | None:
+    def name_of(self, cls: TracedClass, entry: Entry) -> tuple[str, Import | None] | None:
         """How the config's file can spell the class."""
         project, source, name = self.classes.project, entry.source, cls.node.name
         around = [s for s in source.scope.walk() if s.parent is None or spans(s.node, entry.line)]
@@ -206,18 +206,18 @@ def _spellings(entry: Entry, name: str) -> Iterator[tuple[str, ...]]:
             yield from ((binding.name,), (*(parts or (binding.name,)), name))
 
 
-def _is_always_set(family: Family, entry: Entry) -> bool:
+def _is_always_set(group: ConfigGroup, entry: Entry) -> bool:
     """Whether each config has been given this entry by the time it is handed over."""
     return all(
         any(
             write.holder is entry.holder
-            and write.order < handover.order
-            and write.branches in (write.table.branches, handover.branches[: len(write.branches)])
+            and write.order < sink.order
+            and write.branches in (write.table.branches, sink.branches[: len(write.branches)])
             and write.table in _bases(config)
             for write in config.written(entry.key)
         )
-        for handover in family.handovers or family.exits
-        for config in handover.configs
+        for sink in group.sinks or group.exits
+        for config in sink.configs
     )
 
 

@@ -37,7 +37,7 @@ _TRAINERS = re.compile(r"ray\.train\.(torch|tensorflow)")
 
 
 def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
-    with_rllib = {handover.source for handover in trace.handovers}
+    with_rllib = {sink.source for sink in trace.sinks}
     for call in {call.node: call for call in trace.calls}.values():
         name = call.name.rpartition(".")[2]
         is_wrapper = call.name == "ray.tune.function" or name == "MultiCallbacks"
@@ -124,7 +124,7 @@ def make_checkpoint_paths_absolute(trace: Trace, scripts: Scripts) -> None:
 def searched_settings(trace: Trace) -> list[Constant]:
     """The places where a scheduler, a sampler or a reporter names settings."""
     found = []
-    with_rllib = {handover.source for handover in trace.handovers}
+    with_rllib = {sink.source for sink in trace.sinks}
     for call in trace.calls:
         if call.source in with_rllib or (with_rllib and not trace.tunes_functions):
             given = join(*(call.values(keyword) for keyword in _NAME_SETTINGS))

@@ -11,12 +11,10 @@ from migrate.configs import table as known
 from migrate.configs.trace.expressions import Expressions
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import (
-    Class,
     Constant,
     External,
     Form,
     Frame,
-    Function,
     Instance,
     Items,
     KeyOf,
@@ -24,6 +22,8 @@ from migrate.configs.trace.values import (
     Module,
     Result,
     Table,
+    TracedClass,
+    TracedFunction,
     Values,
     elements,
     escape,
@@ -64,7 +64,7 @@ class Calls(Expressions):
     def call_ray_method(self, receiver: Any, call: Call) -> Values | None:
         raise NotImplementedError
 
-    def make(self, cls: Class, call: Call | None) -> Any:
+    def make(self, cls: TracedClass, call: Call | None) -> Any:
         return Instance(cls)
 
     def value_of_Call(self, node: ast.Call, frame: Frame) -> Values:
@@ -99,7 +99,7 @@ class Calls(Expressions):
         if (found := self.call_ray_method(owner, call)) is not None:
             return found
         cls = getattr(owner, "cls", None)
-        if isinstance(owner, (External, Module, Class, Instance)) or (
+        if isinstance(owner, (External, Module, TracedClass, Instance)) or (
             cls and cls.member(call.name)
         ):
             return join(*(self.call_value(one, call) for one in self.member(owner, call.name)))
@@ -184,19 +184,19 @@ class Calls(Expressions):
         return (table,) if call.name == "parse_args" else (Items([(table,), unknown()]),)
 
     def call_value(self, callee: Any, call: Call) -> Values:
-        if isinstance(callee, Function):
+        if isinstance(callee, TracedFunction):
             return self.inline(callee, call.positional, call.keywords, call)
-        if isinstance(callee, Class):
+        if isinstance(callee, TracedClass):
             return (self.instantiate(callee, call),)
         if isinstance(callee, External):
             return self.call_external(replace(call, name=callee.name))
         escape(value for values in call.all_values() for value in values)
         return unknown()
 
-    def instantiate(self, cls: Class, call: Call | None) -> Any:
+    def instantiate(self, cls: TracedClass, call: Call | None) -> Any:
         made = self.make(cls, call)
         cls.instance = cls.instance or made
-        constructors = only(Function, self.bound(cls.member("__init__"), made))
+        constructors = only(TracedFunction, self.bound(cls.member("__init__"), made))
         for constructor in constructors:
             arguments = (call.positional, call.keywords) if call else ([], {})
             self.inline(constructor, *arguments, call)
@@ -232,7 +232,7 @@ class Calls(Expressions):
 
     def inline(
         self,
-        function: Function,
+        function: TracedFunction,
         positional: list[Values],
         keywords: dict[str, Values],
         call: Call | None,
@@ -258,7 +258,7 @@ class Calls(Expressions):
 
     def enter(
         self,
-        function: Function,
+        function: TracedFunction,
         positional: list[Values],
         keywords: dict[str, Values],
         call: Call | None,
@@ -281,7 +281,7 @@ class Calls(Expressions):
     def bind_parameters(
         self,
         frame: Frame,
-        function: Function,
+        function: TracedFunction,
         positional: list[Values],
         keywords: dict[str, Values],
         call: Call | None,
@@ -305,7 +305,7 @@ class Calls(Expressions):
             for table in only(Table, values):
                 table.passed = True
             # A caller that is not traced may pass another name, number or class.
-            is_certain = values and not only(Constant, values) and not only(Class, values)
+            is_certain = values and not only(Constant, values) and not only(TracedClass, values)
             frame.names[name] = values if is_certain else join(values, unknown())
         if spec.vararg:
             rest = join(*positional[len(names) :]) or unknown()

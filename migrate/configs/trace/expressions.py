@@ -12,21 +12,21 @@ from migrate.configs import table as known
 from migrate.configs.trace.record import ResultRead
 from migrate.configs.trace.statements import Statements
 from migrate.configs.trace.values import (
-    Class,
     Constant,
     External,
     Form,
     Frame,
-    Function,
-    Import,
     Instance,
     Items,
     KeyOf,
     Kind,
+    LazyImport,
     Module,
     Result,
     Search,
     Table,
+    TracedClass,
+    TracedFunction,
     Values,
     elements,
     escape,
@@ -76,7 +76,7 @@ class Expressions(Statements):
     def lookup(self, name: str, frame: Frame | None, seen: tuple[Frame, ...] = ()) -> Values:
         while frame is not None and frame not in seen:
             if (values := frame.names.get(name)) is not None:
-                if only(Import, values):
+                if only(LazyImport, values):
                     frame.names[name] = ()  # Ends a cycle of imports.
                     values = frame.names[name] = join(*(self.imported(v, frame) for v in values))
                 return values
@@ -91,7 +91,7 @@ class Expressions(Statements):
         return ()
 
     def imported(self, value: Any, frame: Frame) -> Values:
-        if not isinstance(value, Import):
+        if not isinstance(value, LazyImport):
             return (value,)
         path = self.project.find_module(frame.source.path, value.module, value.level)
         if path is None and value.level:
@@ -131,9 +131,9 @@ class Expressions(Statements):
                 return found
             inner = owner.path / name
             return (Module(inner),) if module_file(inner) or inner.is_dir() else unknown()
-        if isinstance(owner, Class) and name == "__name__":
+        if isinstance(owner, TracedClass) and name == "__name__":
             return (Constant(owner.node.name),)
-        if isinstance(owner, Class):
+        if isinstance(owner, TracedClass):
             return self.bound(owner.member(name), owner) or unknown()
         if isinstance(owner, Instance):
             found = join(owner.attributes.get(name, ()), self.bound(owner.cls.member(name), owner))
@@ -148,12 +148,12 @@ class Expressions(Statements):
 
     def bound(self, members: Values, receiver: Any) -> Values:
         def bind(member: Any) -> Values:
-            if not isinstance(member, Function) or member.owner is None:
-                return unknown() if isinstance(member, Import) else (member,)
+            if not isinstance(member, TracedFunction) or member.owner is None:
+                return unknown() if isinstance(member, LazyImport) else (member,)
             marks = {(dotted(d) or ("",))[-1] for d in getattr(member.node, "decorator_list", ())}
             if "classmethod" in marks:
                 return (replace(member, receiver=getattr(receiver, "cls", receiver)),)
-            if "staticmethod" in marks or isinstance(receiver, Class):
+            if "staticmethod" in marks or isinstance(receiver, TracedClass):
                 return (member,)
             method = replace(member, receiver=receiver)
             is_property = marks & {"property", "cached_property"}
@@ -162,7 +162,11 @@ class Expressions(Statements):
         return join(*map(bind, members))
 
     def inline(
-        self, function: Function, positional: list[Values], keywords: dict[str, Values], call: Any
+        self,
+        function: TracedFunction,
+        positional: list[Values],
+        keywords: dict[str, Values],
+        call: Any,
     ) -> Values:
         raise NotImplementedError
 
@@ -268,7 +272,7 @@ class Expressions(Statements):
         return values
 
     def value_of_Lambda(self, node: ast.Lambda, frame: Frame) -> Values:
-        self.functions.append(Function(frame, node))
+        self.functions.append(TracedFunction(frame, node))
         return (self.functions[-1],)
 
     def value_of_Compare(self, node: ast.Compare, frame: Frame) -> Values:

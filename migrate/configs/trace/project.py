@@ -6,10 +6,19 @@ import ast
 from dataclasses import replace
 
 from migrate.configs.trace.calls import may_be_a_config
-from migrate.configs.trace.record import Handover, Trace
+from migrate.configs.trace.record import Sink, Trace
 from migrate.configs.trace.relevance import relevant_sources, words_of
 from migrate.configs.trace.rllib import ANY, Rllib, ray_class
-from migrate.configs.trace.values import Class, Function, Kind, Module, Result, Table, Values, only
+from migrate.configs.trace.values import (
+    Kind,
+    Module,
+    Result,
+    Table,
+    TracedClass,
+    TracedFunction,
+    Values,
+    only,
+)
 from migrate.source.file import Source
 from migrate.source.index import Project
 from migrate.source.scopes import statements
@@ -60,12 +69,12 @@ def _trace_uncalled(tracer: Rllib) -> None:
                     tracer.trace.given_up.append(function.frame.source)
 
 
-def _name_to_call(function: Function) -> str:
+def _name_to_call(function: TracedFunction) -> str:
     is_constructor = function.owner and function.name == "__init__"
     return function.owner.node.name if function.owner and is_constructor else function.name
 
 
-def _sees_a_config(tracer: Rllib, function: Function, words: set[str]) -> bool:
+def _sees_a_config(tracer: Rllib, function: TracedFunction, words: set[str]) -> bool:
     """Or an algorithm's class: in a variable of a module, or in an attribute of its object."""
     names = words & function.frame.names.keys()
     values = [value for name in names for value in tracer.lookup(name, function.frame)]
@@ -78,7 +87,7 @@ def _sees_a_config(tracer: Rllib, function: Function, words: set[str]) -> bool:
     )
 
 
-def _trace_function(tracer: Rllib, function: Function) -> None:
+def _trace_function(tracer: Rllib, function: TracedFunction) -> None:
     tracer.entered.clear()
     tracer.branches = (function,)
     if function.owner:
@@ -104,7 +113,7 @@ def _trace_function(tracer: Rllib, function: Function) -> None:
             _add_exit(tracer, frame.source, node, values)
 
 
-def _instance_of(tracer: Rllib, cls: Class) -> object:
+def _instance_of(tracer: Rllib, cls: TracedClass) -> object:
     return cls.instance or tracer.instantiate(cls, None)
 
 
@@ -115,6 +124,6 @@ def _add_exit(tracer: Rllib, source: Source, node: ast.expr, values: Values) -> 
     if configs and len(configs) == len(values):
         tracer.order += 1
         algorithms = frozenset().union(*(c.algorithms for c in configs)) or frozenset({ANY})
-        exit_ = Handover(source, node, node, configs, algorithms, None, configs[0].branches)
+        exit_ = Sink(source, node, node, configs, algorithms, None, configs[0].branches)
         exit_.order = tracer.order
         tracer.trace.exits.append(exit_)

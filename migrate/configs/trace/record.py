@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from migrate.configs.trace.values import Branches, Class, Entry, Frame, Result, Table, Values
+from migrate.configs.trace.values import Branches, Entry, Frame, Result, Table, TracedClass, Values
 from migrate.source.file import Source
 
 
@@ -42,7 +42,7 @@ class Call:
 
 
 @dataclass(eq=False)
-class Handover:
+class Sink:
     """A place where RLlib or Tune is given a config."""
 
     source: Source
@@ -77,7 +77,7 @@ class ResultRead:
 @dataclass
 class Trace:
     sources: list[Source] = field(default_factory=list)
-    handovers: list[Handover] = field(default_factory=list)
+    sinks: list[Sink] = field(default_factory=list)
     #: Calls of Ray's functions and classes.
     calls: list[Call] = field(default_factory=list)
     #: Calls of methods that the project does not define.
@@ -96,7 +96,7 @@ class Trace:
     #: Uses of a `DEFAULT_CONFIG`, each with its algorithm and the table that it starts.
     defaults: list[tuple[Source, ast.expr, str, Table]] = field(default_factory=list)
     #: Where a config leaves the traced code: a function that nothing calls, or a module's name.
-    exits: list[Handover] = field(default_factory=list)
+    exits: list[Sink] = field(default_factory=list)
     #: By the last link. The beginnings of a chain are here too.
     result_reads: dict[tuple[ast.AST, Result], ResultRead] = field(default_factory=dict)
     #: Subscripts that are also applied to a dict of the user's.
@@ -108,12 +108,12 @@ class Trace:
     #: `algo.workers` and the like.
     worker_reads: list[tuple[Source, ast.Attribute]] = field(default_factory=list)
     specs: list[Table] = field(default_factory=list)
-    classes: list[Class] = field(default_factory=list)
+    classes: list[TracedClass] = field(default_factory=list)
     #: The calls of `register_custom_model`.
     registrations: list[Call] = field(default_factory=list)
     envs: dict[str, Values] = field(default_factory=dict)
     #: For a creator that only makes an env: its class, and whether it is given the config.
-    made_by: dict[ast.AST, tuple[Class, bool]] = field(default_factory=dict)
+    made_by: dict[ast.AST, tuple[TracedClass, bool]] = field(default_factory=dict)
     trainables: dict[str, Values] = field(default_factory=dict)
     #: Files that are nested too deeply to follow.
     given_up: list[Source] = field(default_factory=list)
@@ -121,6 +121,4 @@ class Trace:
     @property
     def size(self) -> int:
         """Grows whenever something is found that a function's arguments could change."""
-        return (
-            len(self.handovers) + len(self.calls) + len(self.old_entries) + len(self.builder_calls)
-        )
+        return len(self.sinks) + len(self.calls) + len(self.old_entries) + len(self.builder_calls)

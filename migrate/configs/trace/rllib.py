@@ -7,19 +7,19 @@ from typing import Any
 
 from migrate.configs import table as known
 from migrate.configs.trace.calls import Calls
-from migrate.configs.trace.record import Call, Handover
+from migrate.configs.trace.record import Call, Sink
 from migrate.configs.trace.values import (
-    Class,
     Constant,
     External,
     Form,
-    Function,
     Instance,
     Items,
     Kind,
     Result,
     Search,
     Table,
+    TracedClass,
+    TracedFunction,
     Values,
     choices,
     elements,
@@ -50,7 +50,7 @@ _TUNE = {
 
 def ray_class(value: Any) -> tuple[str, bool] | None:
     """For an algorithm or config class, its own or inherited: the algorithm, and if a config."""
-    for base in only(External, value.lineage() if isinstance(value, Class) else [value]):
+    for base in only(External, value.lineage() if isinstance(value, TracedClass) else [value]):
         name = base.name.rpartition(".")[2]
         if base.name.startswith(_HOMES) and name[:1].isupper():
             if algorithm := ANY if name in _BASES else known.algorithm_named(name):
@@ -76,7 +76,7 @@ class Rllib(Calls):
         return frozenset(found)
 
     def new_config(
-        self, algorithms: frozenset[str], call: Call | None, cls: Class | None = None
+        self, algorithms: frozenset[str], call: Call | None, cls: TracedClass | None = None
     ) -> Table:
         table = Table(Kind.CONFIG, branches=self.branches, algorithms=algorithms, cls=cls)
         table.has_defaults = True
@@ -86,27 +86,27 @@ class Rllib(Calls):
             self.trace.constructions.append((call, table))
         return table
 
-    def new_algorithm(self, configs: Values, cls: Class | None = None) -> Table:
+    def new_algorithm(self, configs: Values, cls: TracedClass | None = None) -> Table:
         """Its `config` is a copy that RLlib has read, and so has the new names only."""
         algorithm = Table(Kind.ALGORITHM, cls=cls)
         algorithm.implied["config"] = Table(Kind.CONFIG, has_defaults=True, finished_by="RLlib")
         self.trace.built_from[algorithm] = only(Table, configs)
         return algorithm
 
-    def hand_over(self, call: Call, node: ast.expr | None, configs: Values, **details: Any) -> None:
+    def add_sink(self, call: Call, node: ast.expr | None, configs: Values, **details: Any) -> None:
         self.order += 1
         tables = only(Table, configs)
         if node is None and not call.spread:
             tables = [Table(Kind.DICT)]
         elif node is None:
             tables = only(Table, join(*(t.get("config") for t in only(Table, call.spread))))
-        handover = Handover(call.source, call.node, node, tables, **details)
-        handover.branches, handover.order = self.branches, self.order
-        self.trace.handovers.append(handover)
+        sink = Sink(call.source, call.node, node, tables, **details)
+        sink.branches, sink.order = self.branches, self.order
+        self.trace.sinks.append(sink)
 
-    def build(self, algorithm: str, call: Call, cls: Class | None = None) -> Table:
+    def build(self, algorithm: str, call: Call, cls: TracedClass | None = None) -> Table:
         configs = call.values("config", 0)
-        self.hand_over(
+        self.add_sink(
             call,
             call.argument("config", 0),
             configs,
@@ -116,7 +116,7 @@ class Rllib(Calls):
         )
         return self.new_algorithm(configs, cls)
 
-    def make(self, cls: Class, call: Call | None) -> Any:
+    def make(self, cls: TracedClass, call: Call | None) -> Any:
         algorithm, is_config = ray_class(cls) or ("", False)
         if is_config:
             return self.new_config(frozenset({algorithm}), call, cls)
@@ -131,7 +131,7 @@ class Rllib(Calls):
         name, first = call.name.rpartition(".")[2], call.values("", 0)
         self.trace.calls.append(call)
         stops = call.values("stop") or join(*(t.known("stop") for t in only(Table, call.spread)))
-        for function in only(Function, stops):
+        for function in only(TracedFunction, stops):
             self.inline(function, [unknown(), (Result(guessed=True),)], {}, None)
         if cls := ray_class(External(call.name)):
             algorithm, is_config = cls
@@ -149,7 +149,7 @@ class Rllib(Calls):
             )
             config.finished_by = "upgrade_config"
             if algorithms := self.algorithms_of(given):
-                self.hand_over(
+                self.add_sink(
                     call, call.argument("config") or call.node, (config,), algorithms=algorithms
                 )
             return unknown()
@@ -159,7 +159,9 @@ class Rllib(Calls):
             return first
         if name == "upgrade_algorithm":
             others = tuple(
-                value for value in first if isinstance(value, (Class, Function, External))
+                value
+                for value in first
+                if isinstance(value, (TracedClass, TracedFunction, External))
             )
             return others or self.classes_named(first)
         if call.name.startswith("rlmodule_rnn.") and name.startswith(("configure", "upgrade_")):
@@ -223,33 +225,33 @@ class Rllib(Calls):
             made = join(*call.positional[1:], call.values("env_creator"), call.values("trainable"))
             for key in strings(call.values("name", 0)):
                 registry[key] = join(registry.get(key, ()), made)
-            for creator in only(Function, made):
+            for creator in only(TracedFunction, made):
                 self.note_what_it_makes(creator)
         return unknown()
 
     def follow_functions(self, name: str, call: Call) -> None:
         """Those that Tune calls with a trial's config."""
         samplers = call.values("func", 0) if name == "sample_from" else ()
-        for function in only(Function, join(call.values("custom_explore_fn"), samplers)):
+        for function in only(TracedFunction, join(call.values("custom_explore_fn"), samplers)):
             trial = Table(Kind.DICT)
             self.trace.trial_configs.append(trial)
             spec = Table(Kind.DICT, implied={"config": trial})
             self.inline(function, [(spec, trial) if samplers else (trial,)], {}, None)
 
-    def note_what_it_makes(self, creator: Function) -> None:
+    def note_what_it_makes(self, creator: TracedFunction) -> None:
         body = creator.node.body
         made = getattr(body[-1], "value", None) if isinstance(body, list) else body
         if isinstance(made, ast.Call) and dotted(made.func):
             given = [*made.args, *(keyword.value for keyword in made.keywords)]
             parameters = [(argument.arg,) for argument in creator.node.args.args[:1]]
             if not given or [dotted(argument) for argument in given] == parameters:
-                for cls in only(Class, self.evaluate(made.func, creator.frame))[:1]:
+                for cls in only(TracedClass, self.evaluate(made.func, creator.frame))[:1]:
                     self.trace.made_by[creator.node] = cls, bool(given)
 
     def start_trials(self, call: Call, keyword: str, position: int, config: str) -> None:
         trainables, configs = call.values(keyword, position), call.values(config)
         if algorithms := self.algorithms_of(trainables):
-            self.hand_over(
+            self.add_sink(
                 call,
                 call.argument(config),
                 configs,
@@ -258,7 +260,7 @@ class Rllib(Calls):
                 needs_dict=position == 1,
             )
         self.trace.tunes_functions |= not algorithms
-        for function in only(Function, trainables):
+        for function in only(TracedFunction, trainables):
             trial = self.copy_of(only(Table, configs), Kind.DICT)
             self.inline(function, [(trial,)], {}, None)
 
@@ -273,7 +275,7 @@ class Rllib(Calls):
             configs = [self.copy_of([config], Kind.CONFIG) for config in configs]
             for config in configs:
                 config.finished_by = "upgrade_config"
-        self.hand_over(
+        self.add_sink(
             call,
             call.argument("experiments", 0),
             tuple(configs),
@@ -285,7 +287,7 @@ class Rllib(Calls):
     def call_ray_method(self, receiver: Any, call: Call) -> Values | None:
         """None if it is no method of Ray's."""
         name = call.name
-        if isinstance(receiver, (External, Class)):
+        if isinstance(receiver, (External, TracedClass)):
             return self.call_class_method(receiver, call)
         if not isinstance(receiver, Table) or receiver.kind in (Kind.DICT, Kind.SPEC):
             return None
@@ -305,9 +307,9 @@ class Rllib(Calls):
             return receiver.get("config")
         return None
 
-    def call_class_method(self, receiver: External | Class, call: Call) -> Values | None:
+    def call_class_method(self, receiver: External | TracedClass, call: Call) -> Values | None:
         algorithm, is_config = ray_class(receiver) or ("", False)
-        if not algorithm or (isinstance(receiver, Class) and receiver.member(call.name)):
+        if not algorithm or (isinstance(receiver, TracedClass) and receiver.member(call.name)):
             return None
         self.trace.method_calls.append(call)
         if call.name in ("get_default_config", "from_dict"):
@@ -338,7 +340,7 @@ class Rllib(Calls):
             self.trace.method_calls.append(call)
             algorithms = config.algorithms or frozenset({ANY})
             env = call.values("env", 0)
-            self.hand_over(call, call.node.func.value, (config,), algorithms=algorithms, env=env)
+            self.add_sink(call, call.node.func.value, (config,), algorithms=algorithms, env=env)
             return (self.new_algorithm((config,)),)
         return None
 
@@ -356,7 +358,7 @@ class Rllib(Calls):
 
 
 def _is_from_another_package(value: Any) -> bool:
-    bases = only(External, value.lineage() if isinstance(value, Class) else [value])
+    bases = only(External, value.lineage() if isinstance(value, TracedClass) else [value])
     return any("." in base.name and not base.name.startswith("ray.") for base in bases)
 
 

@@ -12,19 +12,19 @@ from migrate.configs import table as known
 from migrate.configs.trace.record import Trace
 from migrate.configs.trace.values import (
     Branches,
-    Class,
     Constant,
     Entry,
     Form,
     Frame,
-    Function,
-    Import,
     Instance,
     Items,
     KeyOf,
+    LazyImport,
     Module,
     Result,
     Table,
+    TracedClass,
+    TracedFunction,
     Values,
     elements,
     join,
@@ -45,7 +45,7 @@ class Statements:
         self.order = 0
         self.modules: dict[Source, Frame] = {}
         self._files: dict[Path, Path | None] = {}
-        self.functions: list[Function] = []
+        self.functions: list[TracedFunction] = []
 
     def evaluate(self, node: ast.expr, frame: Frame) -> Values:
         raise NotImplementedError
@@ -158,28 +158,28 @@ class Statements:
     def run_Import(self, node: ast.Import, frame: Frame) -> None:
         for alias in node.names:
             name = alias.name if alias.asname else alias.name.partition(".")[0]
-            frame.names[alias.asname or name] = (Import(name, 0, None),)
+            frame.names[alias.asname or name] = (LazyImport(name, 0, None),)
 
     def run_ImportFrom(self, node: ast.ImportFrom, frame: Frame) -> None:
         for alias in node.names:
             if alias.name == "*":
-                frame.stars.append(Import(node.module or "", node.level, None))
+                frame.stars.append(LazyImport(node.module or "", node.level, None))
             else:
-                found = Import(node.module or "", node.level, alias.name)
+                found = LazyImport(node.module or "", node.level, alias.name)
                 frame.names[alias.asname or alias.name] = (found,)
 
     def run_FunctionDef(self, node: ast.FunctionDef, frame: Frame) -> None:
-        self.functions.append(Function(frame, node))
+        self.functions.append(TracedFunction(frame, node))
         frame.names[node.name] = (self.functions[-1],)
 
     run_AsyncFunctionDef = run_FunctionDef
 
     def run_ClassDef(self, node: ast.ClassDef, frame: Frame) -> None:
-        cls = Class(frame, node, join(*(self.evaluate(base, frame) for base in node.bases)))
+        cls = TracedClass(frame, node, join(*(self.evaluate(base, frame) for base in node.bases)))
         body = Frame(frame.source, frame)
         self.run(node.body, body)
         cls.attributes = body.names
-        for function in only(Function, (v for values in body.names.values() for v in values)):
+        for function in only(TracedFunction, (v for values in body.names.values() for v in values)):
             if function.frame is body:
                 function.frame, function.owner = frame, cls
         frame.names[node.name] = (cls,)
@@ -251,7 +251,7 @@ class Statements:
         for owner in owners:
             if isinstance(owner, Table):
                 self.add_entry(owner, target.attr, form, frame, target, *place)
-            elif isinstance(owner, (Instance, Class)):
+            elif isinstance(owner, (Instance, TracedClass)):
                 owner.attributes[target.attr] = join(owner.attributes.get(target.attr, ()), values)
             elif isinstance(owner, Module) and (other := self.frame_of(owner.path)):
                 other.names[target.attr] = join(other.names.get(target.attr, ()), values)

@@ -40,7 +40,7 @@ class Module:
 
 
 @dataclass(frozen=True, slots=True)
-class Import:
+class LazyImport:
     """An import that is looked up when its name is first used."""
 
     module: str
@@ -53,17 +53,17 @@ class Frame:
     source: Source
     parent: Frame | None = None
     names: dict[str, Values] = field(default_factory=dict)
-    stars: list[Import] = field(default_factory=list)
-    function: Function | None = None
+    stars: list[LazyImport] = field(default_factory=list)
+    function: TracedFunction | None = None
     returns: list[tuple[ast.expr, Values]] = field(default_factory=list)
     globals: set[str] = field(default_factory=set)
 
 
 @dataclass(eq=False, slots=True)
-class Function:
+class TracedFunction:
     frame: Frame
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-    owner: Class | None = None
+    owner: TracedClass | None = None
     receiver: Any = None
 
     @property
@@ -72,7 +72,7 @@ class Function:
 
 
 @dataclass(eq=False, slots=True)
-class Class:
+class TracedClass:
     frame: Frame
     node: ast.ClassDef
     bases: Values
@@ -82,16 +82,16 @@ class Class:
     def lineage(self) -> Iterator[Any]:
         yield self
         for base in self.bases:
-            yield from base.lineage() if isinstance(base, Class) else [base]
+            yield from base.lineage() if isinstance(base, TracedClass) else [base]
 
     def member(self, name: str, skip: int = 0) -> Values:
-        classes = only(Class, list(self.lineage())[skip:])
+        classes = only(TracedClass, list(self.lineage())[skip:])
         return next((c.attributes[name] for c in classes if name in c.attributes), ())
 
 
 @dataclass(eq=False, slots=True)
 class Instance:
-    cls: Class
+    cls: TracedClass
     attributes: dict[str, Values] = field(default_factory=dict)
 
 
@@ -189,7 +189,7 @@ class Table:
     others: Values = ()
     branches: Branches = ()
     algorithms: frozenset[str] = frozenset()
-    cls: Class | None = None
+    cls: TracedClass | None = None
     #: Code that cannot be traced may read or write its keys.
     escaped: bool = False
     #: It was an argument, so other callers may pass another in its place.

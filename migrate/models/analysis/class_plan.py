@@ -27,7 +27,7 @@ class ClassPlan:
 
 def plan_class(models: Models, cls: Class) -> ClassPlan:
     """The plan for a portable model, or for a mixin that only such models use."""
-    names = {member.name for member in models.family(cls)}
+    names = {member.name for member in models.hierarchy(cls)}
     headers = (dotted(base) for member in cls.ancestry for base in member.node.bases)
     relatives = frozenset(names | {parts[-1] for parts in headers if parts})
     renames = models.renames(cls)

@@ -72,7 +72,7 @@ def _drop_obsolete(swaps: Swaps, source: Source, plan: ImportPlan) -> dict[str, 
             continue
         ours = old_stack.replacement(external) if swaps.enabled(codes.PORT) else None
         target = (old_stack.RUNTIME, ours) if ours else new_home(external)
-        target = swaps.stand_in(source, external, binding.line) or target
+        target = swaps.upgraded_name(source, external, binding.line) or target
         if target is None and is_gone(external) and _is_in_quoted_annotation(source, binding):
             target = "typing", "Any"
         if swaps.project.is_exported(source, binding):
@@ -104,10 +104,8 @@ def _is_obsolete(
         return True
     has_port = any(cls.source is source for cls in swaps.ports)
     ties_a_port = old and (has_port or swaps.is_relay(source, binding))
-    has_stand_in = swaps.stand_in(source, external, binding.line) is not None
-    return (gone or touched or ties_a_port or has_stand_in) and not swaps.still_used(
-        source, binding
-    )
+    is_upgraded = swaps.upgraded_name(source, external, binding.line) is not None
+    return (gone or touched or ties_a_port or is_upgraded) and not swaps.still_used(source, binding)
 
 
 def _name_replacements(
@@ -170,17 +168,6 @@ def _mend_numpy(swaps: Swaps, source: Source, plan: ImportPlan) -> None:
                 module = "numpy" if new[0] == "." else "builtins"
                 if new != binding.name or swaps.project.is_exported(source, binding):
                     plan.add.add(Import(module, new.lstrip("."), binding.name))
-
-
-def imports_gym(source: Source) -> bool:
-    def module_of(binding: Binding) -> str:
-        node = binding.statement
-        if isinstance(node, ast.ImportFrom):
-            return "." * node.level + (node.module or "")
-        return binding.alias.name if binding.alias else ""
-
-    modules = map(module_of, import_bindings(source)) if "gym" in source.text else ()
-    return any(module.partition(".")[0] == "gym" for module in modules)
 
 
 def imported_name(project: Project, source: Source, binding: Binding) -> str:

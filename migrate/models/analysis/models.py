@@ -166,17 +166,17 @@ class Models:
         statuses = {self.status(heir) for heir in heirs}
         return statuses == {Status.PORTABLE} and self._can_rewrite(cls.source) is None
 
-    def family(self, cls: Class) -> list[Class]:
+    def hierarchy(self, cls: Class) -> list[Class]:
         """The classes that share instances with `cls`, and so must agree on names."""
         ports = Status.PORTABLE, Status.PORTED
         return cls.relatives(lambda _, x: self.status(x) in ports or self.is_private_mixin(x))
 
     def renames(self, cls: Class) -> dict[str, str]:
         """The new names of the members whose old ones mean something else on an RLModule."""
-        family = self.family(cls)
-        taken = frozenset().union(*(member.defined_names for member in family))
+        hierarchy = self.hierarchy(cls)
+        taken = frozenset().union(*(member.defined_names for member in hierarchy))
         renames = {STATE_METHOD: RENAMED_STATE_METHOD}
-        for member in family:
+        for member in hierarchy:
             if self.status(member) is Status.PORTED:
                 names = (name.removeprefix(RENAME_PREFIX) for name in member.defined_names)
                 earlier = (n for n in names if RENAME_PREFIX + n in member.defined_names)

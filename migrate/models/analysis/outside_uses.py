@@ -19,20 +19,20 @@ _BY_NAME = {("getattr",), ("hasattr",), ("setattr",)}
 
 
 class OutsideUses:
-    def __init__(self, models: Models, family: Sequence[Class]) -> None:
-        self.models, self.family = models, family
+    def __init__(self, models: Models, hierarchy: Sequence[Class]) -> None:
+        self.models, self.hierarchy = models, hierarchy
 
     @cached_property
     def constructions(self) -> list[tuple[Source, Reference]]:
         """The calls that build one of the classes by name."""
         project, found = self.models.project, []
-        users = (project.importers(c.source, c.qualname.partition(".")[0]) for c in self.family)
-        for source in dict.fromkeys(chain((cls.source for cls in self.family), *users)):
+        users = (project.importers(c.source, c.qualname.partition(".")[0]) for c in self.hierarchy)
+        for source in dict.fromkeys(chain((cls.source for cls in self.hierarchy), *users)):
             for reference in project.references(source):
                 if reference.call and reference.parts[0] != "self":
                     symbol = project.resolve_reference(source, reference)
                     built = self.models.graph.class_of(symbol)
-                    if built and built in self.family and not _is_member_of(reference, built):
+                    if built and built in self.hierarchy and not _is_member_of(reference, built):
                         found.append((source, reference))
         return found
 

@@ -12,12 +12,12 @@ from migrate import codes
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.annotations import in_annotations
 from migrate.models.analysis.models import Models, Status
-from migrate.models.analysis.reach import Reach
-from migrate.models.analysis.stand_ins import is_about_algorithms, is_scripted_policy, stand_in
+from migrate.models.analysis.upgraded import is_about_algorithms, is_scripted_policy, upgraded_name
 from migrate.source import installed
 from migrate.source.file import Source
 from migrate.source.index import Symbol
 from migrate.source.moves import moved_to
+from migrate.source.reach import Reach
 from migrate.source.scopes import Binding, Reference, dotted, spans
 
 #: Scripts use these beside their policies, and ours give the same.
@@ -83,11 +83,11 @@ class Swaps:
             elif reference.call and reference.parts[-1] == "override":
                 name = self._external(source, argument)
                 is_decorator = f"@{'.'.join(reference.parts)}(" in source.text
-                if is_decorator and self.stand_in(source, name, reference.line):
+                if is_decorator and self.upgraded_name(source, name, reference.line):
                     yield from (reference, argument)
 
-    def stand_in(self, source: Source, external: str, line: int) -> tuple[str, str] | None:
-        target = self.adapter and stand_in(external, self.adapter.with_old_gym)
+    def upgraded_name(self, source: Source, external: str, line: int) -> tuple[str, str] | None:
+        target = self.adapter and upgraded_name(external, self.adapter.with_old_gym)
         if not (self.adapter and target):
             return None
         if is_about_algorithms(target):
@@ -104,7 +104,7 @@ class Swaps:
             return None
         for length in range(len(reference.parts), 0, -1) if self.adapter else ():
             external = self._external(source, reference, length)
-            if target := self.stand_in(source, external, reference.line):
+            if target := self.upgraded_name(source, external, reference.line):
                 return Swap(length, *target)
         if self.enabled(codes.PORT) and not self.is_untouched(source, reference.line):
             for length in range(len(reference.parts), 0, -1):
@@ -185,7 +185,7 @@ def untouched_classes(models: Models) -> dict[Source, list[ast.ClassDef]]:
             old_stack.replacement(name) in old_stack.LAYERS for name in cls.externals
         )
         old = filter(old_stack.is_old_stack, cls.externals)
-        needs_old = any(name.endswith(".Policy") or not stand_in(name, False) for name in old)
+        needs_old = any(name.endswith(".Policy") or not upgraded_name(name, False) for name in old)
         on_old_stack = needs_old and not (inherits_layer or is_scripted_policy(cls))
         if status is Status.REFUSED or (status is None and on_old_stack):
             found.setdefault(cls.source, []).append(cls.node)

@@ -9,16 +9,16 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.models.analysis.models import Models, Status
 from migrate.models.analysis.names import RENAME_PREFIX, RENAMED_STATE_METHOD, STATE_METHOD
-from migrate.models.analysis.reach import references_in
 from migrate.source.classes import Class, parameters
 from migrate.source.index import Symbol
+from migrate.source.reach import references_in
 from migrate.source.scopes import Function, dotted
 
 
 def check(models: Models, cls: Class) -> Iterator[Finding]:
     if models.status(cls) is not Status.PORTED:
         return
-    members = {name for relative in models.family(cls) for name in relative.defined_names}
+    members = {name for relative in models.hierarchy(cls) for name in relative.defined_names}
     renamed = {
         name.removeprefix(RENAME_PREFIX): name for name in members if name.startswith(RENAME_PREFIX)
     }

@@ -9,9 +9,9 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Models, Status
-from migrate.models.analysis.reach import Reach, references_in
 from migrate.source.classes import Class
 from migrate.source.file import Source
+from migrate.source.reach import Reach, references_in
 from migrate.source.scopes import Binding
 
 _WITH_WEIGHTS = (

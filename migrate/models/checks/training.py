@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.configs.runs import Run
-from migrate.configs.trace.rllib import ANY
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.forms import direct_owner
-from migrate.models.analysis.models import Models, is_dqn_model
+from migrate.models.analysis.models import Models
 from migrate.models.analysis.names import RENAME_PREFIX, RLMODULE_NAMES
 from migrate.source.classes import UNKNOWN, Class, attributes_of_self, parameters
 from migrate.source.scopes import Function
@@ -66,15 +63,6 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
         stub = cls.methods.get(name)
         message = f"{cls.name} has no {name} that returns a value"
         yield Finding(cls.source.path, (stub or cls.node).lineno, codes.NO_VALUE_FUNCTION, message)
-
-
-def is_only_under_dqn(cls: Class, runs: Mapping[Any, Sequence[Run]]) -> bool:
-    """Then nothing asks it for values."""
-    family = [cls, *cls.descendants()]
-    uses = [run for member in family for run in runs.get(member.node, ())]
-    if known := [run for run in uses if run.q_heads is not None or run.algorithm != ANY]:
-        return all(run.q_heads is not None for run in known)
-    return any(map(is_dqn_model, family))
 
 
 def _returns(method: Function) -> list[ast.expr]:

@@ -8,8 +8,8 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Model, Models, Status
-from migrate.models.analysis.reach import references_in
 from migrate.source.classes import Class
+from migrate.source.reach import references_in
 
 
 def is_worth_checking(model: Model) -> bool:

@@ -9,7 +9,7 @@ import libcst as cst
 
 from migrate.models.analysis.names import CONSTRUCTOR_ARGUMENTS
 from migrate.models.analysis.old_stack import RUNTIME
-from migrate.models.direct.family import Method, Obstacle
+from migrate.models.direct.hierarchy import Bailout, Method
 from migrate.models.direct.tree import assignment, code, dotted, method_call, only
 from migrate.source.classes import Class, parameters
 
@@ -29,7 +29,7 @@ class Signature:
         params = method.node.params
         rest = params.star_arg.name.value if isinstance(params.star_arg, cst.Param) else ""
         if len(method.parameters) < len(CONSTRUCTOR_ARGUMENTS) and not rest:
-            raise Obstacle(f"{method} does not take the five arguments of a model")
+            raise Bailout(f"{method} does not take the five arguments of a model")
         old = dict(zip(CONSTRUCTOR_ARGUMENTS, method.parameters, strict=False))
         return Signature(old, rest, params.star_kwarg.name.value if params.star_kwarg else "")
 
@@ -43,11 +43,11 @@ def rewrite_base_calls(method: Method, signature: Signature) -> None:
             continue
         line = tree.line_of(call)
         if line not in method.statements or getattr(only(line), "value", None) is not call:
-            raise Obstacle(f"{method} calls a constructor inside another statement")
+            raise Bailout(f"{method} calls a constructor inside another statement")
         parent, arguments = _callee(method, call)
         if any(earlier) or (earlier and arguments):
             # That would have wiped the parent's layers, or its attributes.
-            raise Obstacle(f"{method} calls one base constructor after another")
+            raise Bailout(f"{method} calls one base constructor after another")
         before = method.statements[: method.statements.index(line)]
         stores = [tree.line_of(node) for node in tree.attributes() if tree.is_store(node)]
         if (
@@ -57,7 +57,7 @@ def rewrite_base_calls(method: Method, signature: Signature) -> None:
                 store in before and isinstance(assignment(store)[1], cst.Call) for store in stores
             )
         ):
-            raise Obstacle(f"{method} builds something that a later base constructor may wipe")
+            raise Bailout(f"{method} builds something that a later base constructor may wipe")
         lines = []
         if arguments:
             earlier.append(parent)
@@ -72,13 +72,13 @@ def _callee(method: Method, call: cst.Call) -> tuple[Class | None, list[cst.Arg]
     parent = next((c for c in owner.cls.ancestry[1:] if "__init__" in c.methods), None)
     if isinstance(receiver, cst.Call) and dotted(receiver.func) == "super":
         if receiver.args and dotted(receiver.args[0].value) != owner.name:
-            raise Obstacle(f"{method} skips a class in its call of super()")
+            raise Bailout(f"{method} skips a class in its call of super()")
         return parent, list(call.args)
     is_ours = owner.external(receiver).startswith((RUNTIME, "torch."))
     is_ours |= (RUNTIME, dotted(receiver)) in owner.imports  # An earlier pass has changed the base.
     is_parent = parent is not None and dotted(receiver).rpartition(".")[2] == parent.name
     if not (is_ours or is_parent) or not call.args or dotted(call.args[0].value) != "self":
-        raise Obstacle(f"{method} calls {code(call.func)}")
+        raise Bailout(f"{method} calls {code(call.func)}")
     return None if is_ours else parent, list(call.args[1:])
 
 
@@ -100,12 +100,12 @@ def _in_place_of(
         or any(map(is_assigned_before, tree.uses(dotted(value))))
     }
     if others := changed.keys() - {"num_outputs"}:
-        raise Obstacle(f"{method} gives its base constructor another {min(others)}")
+        raise Bailout(f"{method} gives its base constructor another {min(others)}")
     for node in filter(is_assigned_before, tree.attributes()):
         name, (_, value) = node.attr.value, assignment(tree.line_of(node))
         is_same = dotted(value) == signature.old.get(name) and name not in changed
         if name in (*CONSTRUCTOR_ARGUMENTS, "view_requirements", "time_major") and not is_same:
-            raise Obstacle(f"{method} sets self.{name} before the base constructor does")
+            raise Bailout(f"{method} sets self.{name} before the base constructor does")
     lines = [f"self.{attribute} = {code(value)}" for attribute, value in changed.items()]
     if parent:
         return [*lines, f"super().setup({', '.join(map(_written, extra))})"]
@@ -124,7 +124,7 @@ def _split(
         if argument.star == "*":
             is_own = dotted(argument.value) == signature.rest and position >= len(signature.old)
             if not is_own or method.tree.is_rebound(signature.rest):
-                raise Obstacle(f"{method} gives its base constructor *{code(argument.value)}")
+                raise Bailout(f"{method} gives its base constructor *{code(argument.value)}")
             passes_rest = True
         elif keyword in names:
             given[CONSTRUCTOR_ARGUMENTS[names.index(keyword)]] = argument.value
@@ -133,7 +133,7 @@ def _split(
         else:
             extra.append(argument)
     if len(given) < (len(signature.old) if passes_rest else 5):
-        raise Obstacle(f"{method} gives its base constructor fewer than five arguments")
+        raise Bailout(f"{method} gives its base constructor fewer than five arguments")
     return given, extra
 
 
@@ -141,10 +141,10 @@ def _check_nothing_else(method: Method, signature: Signature, extra: list[cst.Ar
     for argument in extra:
         if argument.star == "**" and dotted(argument.value) == signature.keywords:
             if len(method.tree.uses(signature.keywords)) > 1:
-                raise Obstacle(f"{method} both reads **{signature.keywords} and passes it on")
+                raise Bailout(f"{method} both reads **{signature.keywords} and passes it on")
             signature.refuses_unknown = True
         elif code(argument.value).strip("\"'") != "torch":
-            raise Obstacle(f"{method} gives its base constructor {code(argument.value)} as well")
+            raise Bailout(f"{method} gives its base constructor {code(argument.value)} as well")
 
 
 def _written(argument: cst.Arg) -> str:

@@ -8,10 +8,10 @@ from collections.abc import Collection
 
 import libcst as cst
 
-from migrate.models.direct.family import Family, Method, Obstacle
 from migrate.models.direct.flow import is_assigned_first
 from migrate.models.direct.guards import drop_guards
 from migrate.models.direct.hidden_caches import check_no_other_cache
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.placeholders import drop_placeholders, is_placeholder
 from migrate.models.direct.tree import Tree, assignment, dotted, literal
 
@@ -19,23 +19,23 @@ from migrate.models.direct.tree import Tree, assignment, dotted, literal
 EMBEDDINGS = "embeddings"
 
 
-def apply(family: Family) -> None:
-    forwards, critics = family.methods("forward"), family.methods("value_function")
-    written = _stored(family, family.reached_from("forward"))
+def apply(hierarchy: Hierarchy) -> None:
+    forwards, critics = hierarchy.methods("forward"), hierarchy.methods("value_function")
+    written = _stored(hierarchy, hierarchy.reached_from("forward"))
     for critic in critics:
         drop_guards(critic, written)
         if critic.has_name(EMBEDDINGS) or critic.has_name("batch") or critic.parameters:
-            raise Obstacle(f"{critic} has arguments, or a variable called batch or embeddings")
-    carried = _carried(family, written)
+            raise Bailout(f"{critic} has arguments, or a variable called batch or embeddings")
+    carried = _carried(hierarchy, written)
     for name in carried:
-        if reason := _why_not_local(family, name, is_carried=True):
-            raise Obstacle(f"`value_function` needs self.{name}, and {reason}")
-    check_no_other_cache(family)
+        if reason := _why_not_local(hierarchy, name, is_carried=True):
+            raise Bailout(f"`value_function` needs self.{name}, and {reason}")
+    check_no_other_cache(hierarchy)
 
-    own = sorted(_stored(family, {"forward", "value_function"}).keys() - set(carried))
-    local = [name for name in own if not _why_not_local(family, name, is_carried=False)]
+    own = sorted(_stored(hierarchy, {"forward", "value_function"}).keys() - set(carried))
+    local = [name for name in own if not _why_not_local(hierarchy, name, is_carried=False)]
     labels = _labels(carried)
-    notes = drop_placeholders(family, [*carried, *local])
+    notes = drop_placeholders(hierarchy, [*carried, *local])
     for method in forwards:
         variables: dict[str, str] = {}
         for name in (*carried, *local):
@@ -49,10 +49,10 @@ def apply(family: Family) -> None:
             method.edit(dict.fromkeys(method.tree.attributes(name), EMBEDDINGS + key))
 
 
-def _stored(family: Family, methods: set[str]) -> dict[str, Method]:
+def _stored(hierarchy: Hierarchy, methods: set[str]) -> dict[str, Method]:
     return {
         node.attr.value: method
-        for method, tree in family.trees()
+        for method, tree in hierarchy.trees()
         if method.name in methods
         for node in tree.attributes()
         if tree.is_store(node) or _is_edited_in_place(tree, node)
@@ -68,24 +68,26 @@ def _is_edited_in_place(tree: Tree, node: cst.Attribute) -> bool:
     return isinstance(parent, cst.Attribute) and bool(re.fullmatch(editors, parent.attr.value))
 
 
-def _carried(family: Family, written: dict[str, Method]) -> list[str]:
-    reached = family.reached_from("value_function")
+def _carried(hierarchy: Hierarchy, written: dict[str, Method]) -> list[str]:
+    reached = hierarchy.reached_from("value_function")
     read = {
         node.attr.value
-        for method, tree in family.trees()
+        for method, tree in hierarchy.trees()
         if method.name in reached
         for node in filter(tree.is_read, tree.attributes())
     }
     return [name for name in written if name in read]
 
 
-def _why_not_local(family: Family, name: str, is_carried: bool) -> str | None:
-    statements = (b.statement for m in family.members for b in m.cls.scope.bindings.get(name, ()))
+def _why_not_local(hierarchy: Hierarchy, name: str, is_carried: bool) -> str | None:
+    statements = (
+        b.statement for m in hierarchy.members for b in m.cls.scope.bindings.get(name, ())
+    )
     if any(getattr(statement, "value", "a definition") for statement in statements):
         return "the class defines that name too"
     if name in ("num_outputs", "obs_space", "name", "time_major", "training", "tower_stats"):
         return "the base class uses it"
-    for method, tree in family.trees():
+    for method, tree in hierarchy.trees():
         uses = tree.attributes(name)
         if any(literal(text) == name for text in tree.find(cst.SimpleString) if _names(tree, text)):
             return f"{method} looks it up by name"
@@ -99,10 +101,10 @@ def _why_not_local(family: Family, name: str, is_carried: bool) -> str | None:
             return f"{method} uses it too"
         elif any(tree.is_store(use) or _is_edited_in_place(tree, use) for use in uses):
             return f"{method} changes it"
-    if where := family.outside.use_of(name):
+    if where := hierarchy.outside.use_of(name):
         return f"{where} may use it too"
     # With no reader here, it was kept for someone else to look at.
-    is_read = any(any(map(tree.is_read, tree.attributes(name))) for _, tree in family.trees())
+    is_read = any(any(map(tree.is_read, tree.attributes(name))) for _, tree in hierarchy.trees())
     return None if is_read else "nothing reads it"
 
 

@@ -10,62 +10,62 @@ import libcst as cst
 from migrate.models.analysis.names import CONSTRUCTOR_ARGUMENTS
 from migrate.models.analysis.old_stack import RUNTIME
 from migrate.models.direct.base_calls import Signature, rewrite_base_calls
-from migrate.models.direct.family import LINE_LENGTH, Family, Method, Obstacle
 from migrate.models.direct.flow import is_assigned_first, uses_of_argument
+from migrate.models.direct.hierarchy import LINE_LENGTH, Bailout, Hierarchy, Method
 from migrate.models.direct.preconditions import check_method
 from migrate.models.direct.signatures import rename_in_docstring, set_signature
 from migrate.models.direct.tree import assignment, code, dotted
 
 
-def apply(family: Family) -> None:
-    constructors = family.methods("__init__")
+def apply(hierarchy: Hierarchy) -> None:
+    constructors = hierarchy.methods("__init__")
     if not constructors:
         return
-    _check(family, constructors)
+    _check(hierarchy, constructors)
     signatures = {method: Signature.of(method) for method in constructors}
     for method, signature in signatures.items():
         rewrite_base_calls(method, signature)
-    changed = _changed_attributes(family, signatures)
-    for generated in family.methods("setup"):
+    changed = _changed_attributes(hierarchy, signatures)
+    for generated in hierarchy.methods("setup"):
         generated.remove()
     for method, signature in signatures.items():
         _read_from_self(method, signature, changed)
         rename_in_docstring(method, {old: f"self.{new}" for new, old in signature.old.items()})
         returns = method.node.returns
-        options = _options(method, signature, has_callers=bool(family.outside.constructions))
+        options = _options(method, signature, has_callers=bool(hierarchy.outside.constructions))
         set_signature(method, "setup", options, code(returns.annotation) if returns else "")
 
 
-def _check(family: Family, constructors: list[Method]) -> None:
+def _check(hierarchy: Hierarchy, constructors: list[Method]) -> None:
     for method in constructors:
         check_method(method)
         if not any(name.startswith(RUNTIME) for name in method.owner.cls.externals):
-            raise Obstacle(f"the mixin {method.owner.name} has a constructor")
+            raise Bailout(f"the mixin {method.owner.name} has a constructor")
         if sum(base.find_method("__init__") is not None for base in _parents(method)) > 1:
-            raise Obstacle(f"{method.owner.name} has two parents with constructors")
-    for member in family.members:
+            raise Bailout(f"{method.owner.name} has two parents with constructors")
+    for member in hierarchy.members:
         if own := member.cls.scope.bindings.keys() & {*CONSTRUCTOR_ARGUMENTS, "__new__"}:
-            raise Obstacle(f"{member.name} defines `{min(own)}` itself")
-    for method, tree in family.trees():
+            raise Bailout(f"{member.name} defines `{min(own)}` itself")
+    for method, tree in hierarchy.trees():
         members = {node.attr.value for node in tree.find(cst.Attribute)}
         if method.name != "__init__" and "__init__" in members:
-            raise Obstacle(f"{method} calls a constructor")
-    for source, reference in family.outside.constructions:
+            raise Bailout(f"{method} calls a constructor")
+    for source, reference in hierarchy.outside.constructions:
         call = reference.call
         assert call is not None
         by_name = {keyword.arg for keyword in call.keywords}
         if not by_name.issuperset(CONSTRUCTOR_ARGUMENTS[len(call.args) :]):
-            raise Obstacle(f"{source.path.name}:{reference.line} builds it with other arguments")
+            raise Bailout(f"{source.path.name}:{reference.line} builds it with other arguments")
 
 
 def _parents(method: Method) -> list[Any]:
     return [base for base in method.owner.cls.bases if not isinstance(base, str)]
 
 
-def _changed_attributes(family: Family, signatures: dict[Method, Signature]) -> set[str]:
+def _changed_attributes(hierarchy: Hierarchy, signatures: dict[Method, Signature]) -> set[str]:
     """Those of the five that may come to differ from the arguments of the same name."""
     changed = set()
-    for method, tree in family.trees():
+    for method, tree in hierarchy.trees():
         signature = signatures.get(method)
         for node in filter(tree.is_store, tree.attributes()):
             name, (target, value) = node.attr.value, assignment(tree.line_of(node))
@@ -114,7 +114,7 @@ def _options(method: Method, signature: Signature, has_callers: bool) -> list[st
     positional = [*params.posonly_params, *params.params][1 + len(signature.old) :]
     options = list(map(written, positional))
     if isinstance(params.star_arg, cst.Param) and tree.uses(params.star_arg.name.value):
-        raise Obstacle(f"{method} uses *{params.star_arg.name.value}")
+        raise Bailout(f"{method} uses *{params.star_arg.name.value}")
     if params.kwonly_params:
         options += ["*", *map(written, params.kwonly_params)]
     if rest := params.star_kwarg:

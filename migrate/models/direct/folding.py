@@ -8,7 +8,7 @@ from typing import Any
 import libcst as cst
 
 from migrate.models.analysis.old_stack import RUNTIME
-from migrate.models.direct.family import Family, Method, is_pure
+from migrate.models.direct.hierarchy import Hierarchy, Method, is_pure
 from migrate.models.direct.tree import (
     Tree,
     assignment,
@@ -28,16 +28,16 @@ UNFOLDED = "_input_dict_over_time"
 _ARGUMENTS = ("padded_inputs", "seq_lens", "framework", "time_major", "max_seq_len")
 
 
-def apply(family: Family) -> None:
-    for method in family.methods("forward"):
+def apply(hierarchy: Hierarchy) -> None:
+    for method in hierarchy.methods("forward"):
         _drop_seq_lens_checks(method)
-    if not family.may_have_state:
+    if not hierarchy.may_have_state:
         return
-    for method in family.methods("forward"):
+    for method in hierarchy.methods("forward"):
         while _cancel_a_fold(method):
             pass
         _keep_time_in_logits(method)
-    for method in family.methods("value_function"):
+    for method in hierarchy.methods("value_function"):
         values = [node.value for node in method.tree.returns() if node.value]
         inner = {value: without_flattening(method, value, rank=1) for value in values}
         method.edit({old: _squeezed(new) for old, new in inner.items() if new is not old})

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import libcst as cst
 
-from migrate.models.direct.family import Method
+from migrate.models.direct.hierarchy import Method
 from migrate.models.direct.tree import code, only
 
 

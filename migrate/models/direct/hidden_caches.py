@@ -6,29 +6,29 @@ from typing import Any
 
 import libcst as cst
 
-from migrate.models.direct.family import Family, Obstacle
+from migrate.models.direct.hierarchy import Bailout, Hierarchy
 from migrate.models.direct.tree import Tree, code
 
 
-def check_no_other_cache(family: Family) -> None:
-    run, reached = family.reached_from("forward"), family.reached_from("value_function")
+def check_no_other_cache(hierarchy: Hierarchy) -> None:
+    run, reached = hierarchy.reached_from("forward"), hierarchy.reached_from("value_function")
     layers, hooked = set(), set()
-    for method, tree in family.trees():
+    for method, tree in hierarchy.trees():
         for node in tree.attributes():
             if method.name in run and _may_be_run(tree, node):
                 layers.add(node.attr.value)
             if tree.is_store(node) and tree.runs_later(node):
                 hooked.add(node.attr.value)
-    for method, tree in family.trees():
+    for method, tree in hierarchy.trees():
         if method.name not in reached:
             continue
         for other in tree.find(cst.Attribute):
             if other.attr.value in ("value_function", "last_output"):
-                raise Obstacle(f"{method} calls {code(other)}, which relies on an earlier call")
+                raise Bailout(f"{method} calls {code(other)}, which relies on an earlier call")
         for node in tree.attributes():
             member = _member_of(tree, node)
             if node.attr.value in hooked or (node.attr.value in layers and member):
-                raise Obstacle(f"{method} reads {code(member or node)}, which an earlier call set")
+                raise Bailout(f"{method} reads {code(member or node)}, which an earlier call set")
 
 
 def _may_be_run(tree: Tree, node: Any) -> bool:

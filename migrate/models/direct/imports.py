@@ -10,7 +10,7 @@ import libcst as cst
 
 from migrate.models.analysis.import_plan import Import, ImportPlan, insertion_line
 from migrate.models.analysis.old_stack import RUNTIME
-from migrate.models.direct.family import Draft
+from migrate.models.direct.hierarchy import Draft
 from migrate.models.direct.tree import Tree, dotted, only
 from migrate.models.general.comments import comments_in
 from migrate.models.general.imports import EditImports

@@ -6,8 +6,8 @@ from typing import Any
 
 import libcst as cst
 
-from migrate.models.direct.family import Family, Method, Obstacle
 from migrate.models.direct.folding import UNFOLDED
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.tree import assignment, code, dotted, index_of, literal, method_call
 
 _CONSTANTS = {"OBS": "obs", "CUR_OBS": "obs", "SEQ_LENS": "seq_lens"}
@@ -15,11 +15,11 @@ _ALWAYS_THERE = ("obs", "obs_flat", "prev_actions", "prev_rewards")
 _VARIABLES = {"obs": ("obs", "inputs", "observation"), "obs_flat": ("flat_obs", "flat_inputs")}
 
 
-def apply(family: Family) -> None:
-    for method in family.methods("forward"):
+def apply(hierarchy: Hierarchy) -> None:
+    for method in hierarchy.methods("forward"):
         groups: dict[tuple[str, bool], None] = dict.fromkeys(_reads(method).values())
         for group in reversed(groups):
-            _rewrite(family, method, group)
+            _rewrite(hierarchy, method, group)
 
 
 def column_key(node: Any) -> str | None:
@@ -41,24 +41,24 @@ def _reads(method: Method) -> dict[Any, tuple[str, bool]]:
             node, key = call, column_key(call.args[0].value)
             key = key if key in _ALWAYS_THERE else None
         if key is None:
-            raise Obstacle(f"{method} uses `{use.value}` as a whole, not just its columns")
+            raise Bailout(f"{method} uses `{use.value}` as a whole, not just its columns")
         if key == "is_training" or key.startswith("state_in"):
-            raise Obstacle(f"{method} reads {key!r}, which only the old input has")
+            raise Bailout(f"{method} reads {key!r}, which only the old input has")
         found[node] = key, use.value == UNFOLDED
     return found
 
 
-def _rewrite(family: Family, method: Method, group: tuple[str, bool]) -> None:
+def _rewrite(hierarchy: Hierarchy, method: Method, group: tuple[str, bool]) -> None:
     (key, keeps_time), owner, tree = group, method.owner, method.tree
     nodes = [node for node, found in _reads(method).items() if found == group]
-    if key == "obs" and not family.may_have_state and _is_image(method, nodes):
+    if key == "obs" and not hierarchy.may_have_state and _is_image(method, nodes):
         text = f"batch[{owner.column('OBS')}]"
     elif key in _VARIABLES:
         text = "self.obs_from(batch)" if key == "obs" else "self.flat_obs_from(batch)"
     else:
         written = index_of(nodes[0]) or nodes[0].args[0].value
         text = f"batch[{owner.column('SEQ_LENS') if key == 'seq_lens' else code(written)}]"
-    if family.may_have_state and not keeps_time and key != "seq_lens":
+    if hierarchy.may_have_state and not keeps_time and key != "seq_lens":
         text = f"self.fold_time({text})"
 
     first = tree.line_of(nodes[0])
@@ -66,7 +66,7 @@ def _rewrite(family: Family, method: Method, group: tuple[str, bool]) -> None:
     is_stored = any(map(tree.is_store, nodes))
     is_named = value is nodes[0] and first in method.statements and _is_constant(method, target)
     if is_stored and key not in _VARIABLES:
-        raise Obstacle(f"{method} puts {key!r} into its input")
+        raise Bailout(f"{method} puts {key!r} into its input")
     if not is_stored and (len(nodes) == 1 or key not in _VARIABLES):
         method.edit(dict.fromkeys(nodes, text))
     elif is_named and not is_stored:

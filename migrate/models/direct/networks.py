@@ -5,7 +5,7 @@ from __future__ import annotations
 import libcst as cst
 
 from migrate.models.analysis import old_stack
-from migrate.models.direct.family import Family, Method, Obstacle, is_pure
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method, is_pure
 from migrate.models.direct.inputs import column_key
 from migrate.models.direct.tree import (
     assignment,
@@ -20,39 +20,39 @@ from migrate.models.direct.tree import (
 _NETWORKS = {f"{old_stack.RUNTIME}.{name}" for name in old_stack.NETWORKS}
 
 
-def apply(family: Family) -> None:
-    networks = _networks(family)
+def apply(hierarchy: Hierarchy) -> None:
+    networks = _networks(hierarchy)
     asked = {
         name
-        for method in family.methods("value_function")
+        for method in hierarchy.methods("value_function")
         for call in method.tree.find(cst.Call)
         for name in networks
         if dotted(call.func) == f"self.{name}.value_function"
     }
-    taken = {name for member in family.members for name in member.cls.defined_names}
+    taken = {name for member in hierarchy.members for name in member.cls.defined_names}
     kept = {name: "_embeddings" if len(asked) == 1 else f"_{name}_embeddings" for name in asked}
     if taken & set(kept.values()):
-        raise Obstacle(f"it has an attribute called {min(taken & set(kept.values()))}")
-    for method in family.methods("forward"):
+        raise Bailout(f"it has an attribute called {min(taken & set(kept.values()))}")
+    for method in hierarchy.methods("forward"):
         for name in sorted(networks):
             while _rewrite_a_call(method, name, networks[name], kept.get(name)):
                 pass
     for name, attribute in kept.items():
-        for method in family.methods("value_function"):
+        for method in hierarchy.methods("value_function"):
             calls = method.tree.find(cst.Call)
             old = [call for call in calls if dotted(call.func) == f"self.{name}.value_function"]
             method.edit(dict.fromkeys(old, f"self.{name}.values_from(self.{attribute})"))
-        run = family.reached_from("forward", "value_function")
-        for method, tree in family.trees():
+        run = hierarchy.reached_from("forward", "value_function")
+        for method, tree in hierarchy.trees():
             if method.name in run:
                 if any(_calls(name, call) for call in tree.find(cst.Call)):
-                    raise Obstacle(f"{method} calls self.{name} in a way that is not understood")
+                    raise Bailout(f"{method} calls self.{name} in a way that is not understood")
 
 
-def _networks(family: Family) -> dict[str, str]:
+def _networks(hierarchy: Hierarchy) -> dict[str, str]:
     """The attributes that always hold one of the built-in networks, and the key that it reads."""
     built: dict[str, set[str]] = {}
-    for method, tree in family.trees():
+    for method, tree in hierarchy.trees():
         for node in filter(tree.is_store, tree.attributes()):
             target, value = assignment(tree.line_of(node))
             is_call = target is node and isinstance(value, cst.Call)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from migrate.models.direct.family import Family, Method, is_pure
+from migrate.models.direct.hierarchy import Hierarchy, Method, is_pure
 from migrate.models.direct.tree import Tree, dotted, elements, only
 from migrate.models.general.comments import comments_in
 
@@ -33,11 +33,11 @@ def is_placeholder(method: Method, use: cst.Attribute) -> bool:
     return is_pure(value) and names <= {"None", "True", "False"}
 
 
-def drop_placeholders(family: Family, names: Sequence[str]) -> dict[str, list[cst.EmptyLine]]:
+def drop_placeholders(hierarchy: Hierarchy, names: Sequence[str]) -> dict[str, list[cst.EmptyLine]]:
     """Returns the comments that described each attribute, to go where it is now assigned."""
     notes: dict[str, list[cst.EmptyLine]] = {}
     dropped = {f"self.{name}" for name in names}
-    for method in family.methods("__init__"):
+    for method in hierarchy.methods("__init__"):
         dead = [
             line
             for line in method.tree.find(cst.SimpleStatementLine)

@@ -1,11 +1,11 @@
-"""What must hold of a family before any of its methods can change."""
+"""What must hold of a hierarchy before any of its methods can change."""
 
 from __future__ import annotations
 
 import libcst as cst
 
 from migrate.models.analysis import old_stack
-from migrate.models.direct.family import Family, Method, Obstacle
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.tree import Tree, dotted
 
 _OLD_ENTRIES = ("forward", "value_function", "last_output", "_last_output", "__call__", "context")
@@ -20,14 +20,14 @@ _HARMLESS_DECORATORS = ("torch.no_grad", "torch.enable_grad", "ray.rllib.utils.a
 _INSPECTORS = {"super", "isinstance", "type", "hasattr", "getattr", "print", "id"}
 
 
-def check_family(family: Family) -> None:
-    for member in family.members:
+def check_hierarchy(hierarchy: Hierarchy) -> None:
+    for member in hierarchy.members:
         for base in member.cls.externals:
             if base not in _PLAIN_BASES and not old_stack.is_nn_module(base):
                 name = old_stack.last_part(base).replace("?", "a base that was not found")
-                raise Obstacle(f"{member.name} builds on the old methods of {name}")
-    if host := family.outside.host:
-        raise Obstacle(f"{host.name} has it as a part, and builds and calls it the old way")
+                raise Bailout(f"{member.name} builds on the old methods of {name}")
+    if host := hierarchy.outside.host:
+        raise Bailout(f"{host.name} has it as a part, and builds and calls it the old way")
 
 
 def check_method(method: Method) -> None:
@@ -35,15 +35,15 @@ def check_method(method: Method) -> None:
     node, tree, owner = method.node, method.tree, method.owner
     first = [param.name.value for param in (*node.params.posonly_params, *node.params.params)][:1]
     if len(owner.cls.scope.bindings.get(method.name, ())) > 1:
-        raise Obstacle(f"{method} is defined twice")
+        raise Bailout(f"{method} is defined twice")
     if first != ["self"] or node.asynchronous or tree.is_rebound("self"):
-        raise Obstacle(f"{method} is not a plain method with one `self`")
+        raise Bailout(f"{method} is not a plain method with one `self`")
     for decorator in node.decorators:
         called = getattr(decorator.decorator, "func", decorator.decorator)
         name = owner.external(called)
         if not name.startswith(_HARMLESS_DECORATORS) and not name.endswith("abstractmethod"):
             if old_stack.last_part(name) != "override":
-                raise Obstacle(f"{method} has the decorator @{dotted(called)}")
+                raise Bailout(f"{method} has the decorator @{dotted(called)}")
     if not isinstance(node.body, cst.IndentedBlock) or any(
         (
             isinstance(line, cst.SimpleStatementSuite)
@@ -52,40 +52,40 @@ def check_method(method: Method) -> None:
         or (isinstance(line, cst.SimpleStatementLine) and len(line.body) > 1)
         for line in tree.nodes
     ):
-        raise Obstacle(f"{method} has several statements on one line")
+        raise Bailout(f"{method} has several statements on one line")
     for name in ("locals", "vars", "eval", "exec"):
         if any(isinstance(tree.parents[use], cst.Call) for use in tree.uses(name)):
-            raise Obstacle(f"{method} calls {name}()")
+            raise Bailout(f"{method} calls {name}()")
     if any(isinstance(node, (cst.Yield, cst.Global, cst.Nonlocal)) for node in tree.nodes):
-        raise Obstacle(f"{method} uses `yield`, `global` or `nonlocal`")
+        raise Bailout(f"{method} uses `yield`, `global` or `nonlocal`")
 
 
-def check_forward(family: Family) -> None:
-    entries = family.methods("forward", "forward_rnn", "value_function")
+def check_forward(hierarchy: Hierarchy) -> None:
+    entries = hierarchy.methods("forward", "forward_rnn", "value_function")
     for method in entries:
         check_method(method)
-    for member in family.members:
+    for member in hierarchy.members:
         for name in member.cls.defined_names & {*_OLD_ENTRIES, "forward_rnn"}:
             if name not in ("forward", "forward_rnn", "value_function") or not member.method(name):
-                raise Obstacle(f"{member.name} defines its own `{name}`")
-    if not family.methods("forward", "forward_rnn"):
-        raise Obstacle("it has no `forward`")
-    if where := family.outside.use_of("forward_rnn"):
-        raise Obstacle(f"{where} calls `forward_rnn`")
-    run = family.reached_from("forward", "forward_rnn", "value_function")
-    for method, tree in family.trees():
+                raise Bailout(f"{member.name} defines its own `{name}`")
+    if not hierarchy.methods("forward", "forward_rnn"):
+        raise Bailout("it has no `forward`")
+    if where := hierarchy.outside.use_of("forward_rnn"):
+        raise Bailout(f"{where} calls `forward_rnn`")
+    run = hierarchy.reached_from("forward", "forward_rnn", "value_function")
+    for method, tree in hierarchy.trees():
         for node in tree.find(cst.Attribute):
-            if node.attr.value in _OLD_ENTRIES and _is_own(family, node.value):
-                raise Obstacle(f"{method} uses the model's own `{node.attr.value}`")
+            if node.attr.value in _OLD_ENTRIES and _is_own(hierarchy, node.value):
+                raise Bailout(f"{method} uses the model's own `{node.attr.value}`")
         for use in tree.uses("self"):
             if isinstance(tree.parents[use], cst.Call):
-                raise Obstacle(f"{method} calls the model itself")
+                raise Bailout(f"{method} calls the model itself")
             if method.name in (*run, "__init__") and _is_handed_on(tree, use):
-                raise Obstacle(f"{method} hands `self` to other code")
+                raise Bailout(f"{method} hands `self` to other code")
 
 
-def _is_own(family: Family, node: cst.BaseExpression) -> bool:
-    names = {"self", *(member.name for member in family.members)}
+def _is_own(hierarchy: Hierarchy, node: cst.BaseExpression) -> bool:
+    names = {"self", *(member.name for member in hierarchy.members)}
     name = dotted(node.func if isinstance(node, cst.Call) else node).rpartition(".")
     return name[2] == "super" or (name[2] in names and name[0] != "self") or "Ported" in name[2]
 

@@ -6,29 +6,29 @@ from typing import Any
 
 import libcst as cst
 
-from migrate.models.direct.family import Family, Method, Obstacle
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.tree import code, elements
 
 
-def check_signatures(family: Family) -> None:
-    for method in family.methods("forward"):
+def check_signatures(hierarchy: Hierarchy) -> None:
+    for method in hierarchy.methods("forward"):
         params = method.node.params
         has_stars = isinstance(params.star_arg, cst.Param) or params.kwonly_params
         spare = params.star_kwarg and method.tree.uses(params.star_kwarg.name.value)
         if len(method.parameters) != 3 or has_stars or spare:
-            raise Obstacle(f"{method} does not take just (input_dict, state, seq_lens)")
+            raise Bailout(f"{method} does not take just (input_dict, state, seq_lens)")
         for name in ("batch", "kwargs"):
             if method.tree.uses(name):
                 if not method.tree.is_rebound(name) and name not in method.parameters:
-                    raise Obstacle(f"{method} uses a global called {name}")
+                    raise Bailout(f"{method} uses a global called {name}")
                 new = method.free_name(f"own_{name}")
                 method.rename_variable(name, new)
                 old = [p.name for p in method.tree.find(cst.Param) if p.name.value == name]
                 method.edit(dict.fromkeys(old, new))
 
 
-def spell_out(family: Family) -> None:
-    for method in family.methods("forward"):
+def spell_out(hierarchy: Hierarchy) -> None:
+    for method in hierarchy.methods("forward"):
         tree = method.tree
         changes: dict[Any, Any] = {}
         for node in tree.returns():
@@ -41,22 +41,24 @@ def spell_out(family: Family) -> None:
                 lines = [f"{pair} = {code(node.value)}", f"return {pair}"]
                 changes[tree.line_of(node)] = list(map(cst.parse_statement, lines))
             else:
-                raise Obstacle(f"{method} returns something other than a pair")
+                raise Bailout(f"{method} returns something other than a pair")
         method.edit(changes)
 
 
-def as_dicts(family: Family) -> None:
-    for method in family.methods("forward"):
+def as_dicts(hierarchy: Hierarchy) -> None:
+    for method in hierarchy.methods("forward"):
         returns = method.tree.returns()
-        method.edit({method.tree.line_of(node): _as_dict(family, method, node) for node in returns})
+        method.edit(
+            {method.tree.line_of(node): _as_dict(hierarchy, method, node) for node in returns}
+        )
 
 
-def _as_dict(family: Family, method: Method, node: cst.Return) -> str:
+def _as_dict(hierarchy: Hierarchy, method: Method, node: cst.Return) -> str:
     owner, items = method.owner, elements(node.value) or []
     keys = ["ACTION_DIST_INPUTS", "STATE_OUT", "EMBEDDINGS"]
     entries = [
         (owner.column(key), code(item))
         for key, item in zip(keys, items, strict=False)
-        if key != "STATE_OUT" or family.may_have_state
+        if key != "STATE_OUT" or hierarchy.may_have_state
     ]
     return "return " + owner.mapping(entries, method.column_of(node) + len("return "))

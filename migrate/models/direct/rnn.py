@@ -9,29 +9,29 @@ from typing import Any
 import libcst as cst
 
 from migrate.models.analysis.old_stack import RUNTIME
-from migrate.models.direct.family import Family, Method, Obstacle
 from migrate.models.direct.folding import UNFOLDED, without_flattening
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.tree import Tree, assignment, dotted, elements, only
 from migrate.models.general.comments import comments_in
 from migrate.source.classes import Class
 
 
-def apply(family: Family) -> None:
-    forwards, cores = family.methods("forward"), family.methods("forward_rnn")
-    called = [m for m, tree in family.trees() if _mentions_forward_rnn(tree)]
+def apply(hierarchy: Hierarchy) -> None:
+    forwards, cores = hierarchy.methods("forward"), hierarchy.methods("forward_rnn")
+    called = [m for m, tree in hierarchy.trees() if _mentions_forward_rnn(tree)]
     if not forwards:
         if called:
-            raise Obstacle(f"{called[0]} calls `forward_rnn`")
+            raise Bailout(f"{called[0]} calls `forward_rnn`")
         for core in cores:
-            _take_the_place_of_forward(family, core)
+            _take_the_place_of_forward(hierarchy, core)
     elif len(forwards) == len(cores) == 1 and called == forwards:
         if forwards[0].owner is cores[0].owner:
             _inline(forwards[0], cores[0])
-    for member in family.members:
+    for member in hierarchy.members:
         is_recurrent = f"{RUNTIME}.PortedRecurrentModule" in member.cls.externals
         inherited = any("forward" in cls.methods for cls in member.cls.ancestry)
         if forwards and member.method("forward_rnn") and is_recurrent and not inherited:
-            raise Obstacle(f"{member.name} has `forward_rnn` where its relatives have `forward`")
+            raise Bailout(f"{member.name} has `forward_rnn` where its relatives have `forward`")
         bases = Tree(member.node, shallow=True)
         recurrent = [
             base.value
@@ -39,11 +39,11 @@ def apply(family: Family) -> None:
             if member.external(base.value) == f"{RUNTIME}.PortedRecurrentModule"
         ]
         if recurrent and sum(map(_is_model, member.cls.bases)) > 1:
-            raise Obstacle(f"{member.name} inherits `forward` from two sides")
+            raise Bailout(f"{member.name} inherits `forward` from two sides")
         if recurrent:
             plain = member.use(RUNTIME, "PortedModule")
             member.node = bases.edited(dict.fromkeys(recurrent, plain))
-            for method in family.methods():
+            for method in hierarchy.methods():
                 if method.owner is member:
                     old = [use for base in recurrent for use in method.tree.uses(dotted(base))]
                     method.edit(dict.fromkeys(old, plain))
@@ -57,20 +57,20 @@ def _mentions_forward_rnn(tree: Tree) -> bool:
     return any(node.attr.value == "forward_rnn" for node in tree.find(cst.Attribute))
 
 
-def _take_the_place_of_forward(family: Family, core: Method) -> None:
+def _take_the_place_of_forward(hierarchy: Hierarchy, core: Method) -> None:
     """What the inherited `forward` did becomes the first line."""
-    for method, tree in family.trees():
+    for method, tree in hierarchy.trees():
         words: list[Any] = [*tree.find(cst.Name), *tree.find(cst.SimpleString)]
         if any("time_major" in word.value for word in words):
-            raise Obstacle(f"{method} may put time first, which the inherited `forward` sees to")
+            raise Bailout(f"{method} may put time first, which the inherited `forward` sees to")
     project = core.owner.project
     for source in filter(None, map(project.source, project.mentions.of("_time_major"))):
         if re.search(r"_time_major\W+True", source.text):
-            raise Obstacle(f"{source.path.name} sets `_time_major`, which `forward` sees to")
+            raise Bailout(f"{source.path.name} sets `_time_major`, which `forward` sees to")
     if f"{RUNTIME}.PortedRecurrentModule" not in core.owner.cls.externals or not core.parameters:
-        raise Obstacle(f"nothing calls {core}")
+        raise Bailout(f"nothing calls {core}")
     if core.has_name("input_dict") and core.parameters[0] != "input_dict":
-        raise Obstacle(f"{core} has a variable called input_dict")
+        raise Bailout(f"{core} has a variable called input_dict")
     inputs = core.parameters[0]
     if inputs == "input_dict":
         core.rename_variable(inputs, inputs := core.free_name("inputs"))

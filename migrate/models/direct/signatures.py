@@ -9,7 +9,7 @@ import libcst as cst
 
 from migrate.models.analysis.names import STATE_METHOD
 from migrate.models.direct.caches import EMBEDDINGS
-from migrate.models.direct.family import LINE_LENGTH, Family, Method
+from migrate.models.direct.hierarchy import LINE_LENGTH, Hierarchy, Method
 from migrate.models.direct.tree import code, only
 from migrate.models.general.comments import lost_comments
 
@@ -18,10 +18,10 @@ _ENTRY = r"(?m)^([ \t]*(?::(?:param|type) (?:\S+ )?)?)({})(?: \([^:\n]*\))?(?= ?
 _RETURNS = re.compile(r"^[ \t]*(:r(eturns?|type)|(Returns?|Outputs?|Yields)\b)|\Z", re.MULTILINE)
 
 
-def apply(family: Family) -> None:
-    for generated in family.methods("_forward", "compute_values"):
+def apply(hierarchy: Hierarchy) -> None:
+    for generated in hierarchy.methods("_forward", "compute_values"):
         generated.remove()
-    for method in family.methods("forward"):
+    for method in hierarchy.methods("forward"):
         columns = ("batch", "batch[Columns.STATE_IN]", "batch[Columns.SEQ_LENS]")
         rename_in_docstring(method, dict(zip(method.parameters, columns, strict=True)))
         if _is_annotated(method):
@@ -30,7 +30,7 @@ def apply(family: Family) -> None:
             set_signature(method, "_forward", [f"batch: {batch}", f"**kwargs: {any_}"], batch)
         else:
             set_signature(method, "_forward", ["batch", "**kwargs"])
-    for method in family.methods("value_function"):
+    for method in hierarchy.methods("value_function"):
         if method.tree.uses(EMBEDDINGS):
             own = f"self._forward(batch)[{method.owner.column('EMBEDDINGS')}]"
             method.prepend(f"if {EMBEDDINGS} is None:\n    {EMBEDDINGS} = {own}\n")
@@ -40,7 +40,7 @@ def apply(family: Family) -> None:
             set_signature(method, "compute_values", parameters, code(returns.annotation))
         else:
             set_signature(method, "compute_values", ["batch", f"{EMBEDDINGS}=None"])
-    for method in family.methods(STATE_METHOD):
+    for method in hierarchy.methods(STATE_METHOD):
         if returns := method.node.returns:
             item = re.fullmatch(r"(?:\w+\.)?[Ll]ist\[([\w.]+)\]", code(returns.annotation))
             inner = item[1] if item else method.owner.use("typing", "Any")

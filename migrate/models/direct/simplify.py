@@ -1,4 +1,4 @@
-"""Runs the passes over each family of freshly ported classes."""
+"""Runs the passes over each hierarchy of freshly ported classes."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from migrate.models.direct import (
     state,
     unused,
 )
-from migrate.models.direct.family import Draft, Family, Obstacle
+from migrate.models.direct.hierarchy import Bailout, Draft, Hierarchy
 from migrate.models.direct.tree import Tree
 from migrate.models.general import emitter
 from migrate.models.general.rlmodule_methods import HEADING
@@ -37,7 +37,7 @@ from migrate.source.index import Project
 from migrate.source.scopes import Scope
 
 _FORWARD = (
-    preconditions.check_family,
+    preconditions.check_hierarchy,
     preconditions.check_forward,
     state.drop_if_empty,
     rnn.apply,
@@ -52,7 +52,7 @@ _FORWARD = (
     signatures.apply,
     unused.apply,
 )
-_SETUP = (preconditions.check_family, constructor.apply, unused.apply)
+_SETUP = (preconditions.check_hierarchy, constructor.apply, unused.apply)
 _OLD_METHODS = {"forward", "forward_rnn", "value_function", STATE_METHOD, RENAMED_STATE_METHOD}
 
 
@@ -77,12 +77,12 @@ def simplify(models: Models, fresh: Sequence[Class]) -> Simplified:
             relatives = cls.relatives(lambda a, b: b in a.bases or models.status(a) is not None)
             done.update(relatives)
             try:
-                family = _family(models, relatives, nodes)
-                reasons = _simplify_family(family)
-                for member in (m for m in family.members if m.cls.node in nodes):
+                hierarchy = _hierarchy(models, relatives, nodes)
+                reasons = _simplify_hierarchy(hierarchy)
+                for member in (m for m in hierarchy.members if m.cls.node in nodes):
                     drafts.setdefault(member.cls.source, []).append(member)
-            except Obstacle as obstacle:
-                reasons = (str(obstacle), str(obstacle))
+            except Bailout as error:
+                reasons = (str(error), str(error))
             for member_class in relatives:
                 key = (member_class.source.path, member_class.qualname)
                 result.obstacles[key] = _explained(*reasons)
@@ -92,23 +92,23 @@ def simplify(models: Models, fresh: Sequence[Class]) -> Simplified:
     return result
 
 
-def _family(models: Models, relatives: list[Class], fresh: set[ast.ClassDef]) -> Family:
+def _hierarchy(models: Models, relatives: list[Class], fresh: set[ast.ClassDef]) -> Hierarchy:
     drafts = []
     for cls in relatives:
         status = models.status(cls)
         if status is None:
             if own := cls.defined_names & _OLD_METHODS:
-                raise Obstacle(f"its `{min(own)}` is in the mixin {cls.name}")
+                raise Bailout(f"its `{min(own)}` is in the mixin {cls.name}")
             if emitter.why_not_rewritable(cls.source):
-                raise Obstacle(f"its mixin {cls.name} cannot be read")
+                raise Bailout(f"its mixin {cls.name} cannot be read")
         elif cls.node not in fresh:
             when = "was ported earlier" if status is Status.PORTED else "is not ported"
-            raise Obstacle(f"its relative {cls.name} {when}")
+            raise Bailout(f"its relative {cls.name} {when}")
         if not fresh.isdisjoint(cls.enclosing()):
-            raise Obstacle(f"{cls.name} is defined inside another model")
+            raise Bailout(f"{cls.name} is defined inside another model")
         indent = emitter.parse(cls.source).default_indent
         drafts.append(Draft(cls, _node_of(cls), models.project, indent))
-    return Family(drafts, OutsideUses(models, relatives))
+    return Hierarchy(drafts, OutsideUses(models, relatives))
 
 
 def _classes(source: Source) -> list[Scope]:
@@ -126,16 +126,16 @@ def _tree(source: Source) -> Tree:
     return Tree(emitter.parse(source), shallow=not has_inner_class)
 
 
-def _simplify_family(family: Family) -> tuple[str | None, str | None]:
-    before = [member.node for member in family.members]
-    for method in family.methods("setup"):
+def _simplify_hierarchy(hierarchy: Hierarchy) -> tuple[str | None, str | None]:
+    before = [member.node for member in hierarchy.members]
+    for method in hierarchy.methods("setup"):
         lines = method.node.leading_lines
         comments = [line.comment.value if line.comment else "" for line in lines]
         at = comments.index(HEADING) if HEADING in comments else None
         method.replace(method.node.with_changes(leading_lines=lines[:at]))
-    forward, setup = family.attempt(_FORWARD), family.attempt(_SETUP)
+    forward, setup = hierarchy.attempt(_FORWARD), hierarchy.attempt(_SETUP)
     if forward and setup:
-        for member, node in zip(family.members, before, strict=True):
+        for member, node in zip(hierarchy.members, before, strict=True):
             member.node = node
     return setup, forward
 

@@ -8,8 +8,8 @@ from typing import Any
 import libcst as cst
 
 from migrate.models.analysis.names import RENAMED_STATE_METHOD, STATE_METHOD
-from migrate.models.direct.family import Family, Method, Obstacle, is_pure
 from migrate.models.direct.flow import is_assigned_first
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method, is_pure
 from migrate.models.direct.tree import (
     Tree,
     assignment,
@@ -29,32 +29,32 @@ _ZEROS = re.compile(r"\w+\.zeros\([\w., ()]*\)")
 _MEASURES = {"size", "shape", "dim", "device", "dtype", "sum", "mean", "max", "item"}
 
 
-def drop_if_empty(family: Family) -> None:
+def drop_if_empty(hierarchy: Hierarchy) -> None:
     """A `get_initial_state` that returns `[]` says nothing."""
-    methods = family.methods(RENAMED_STATE_METHOD)
+    methods = hierarchy.methods(RENAMED_STATE_METHOD)
     lists = [_written_out(method) for method in methods]
-    if _is_only_defined(family) and all(found and not found[1] for found in lists):
-        for method in family.methods(RENAMED_STATE_METHOD, STATE_METHOD):
+    if _is_only_defined(hierarchy) and all(found and not found[1] for found in lists):
+        for method in hierarchy.methods(RENAMED_STATE_METHOD, STATE_METHOD):
             method.remove()
 
 
-def apply(family: Family) -> None:
-    if not family.may_have_state:
-        for method in family.methods("forward"):
+def apply(hierarchy: Hierarchy) -> None:
+    if not hierarchy.may_have_state:
+        for method in hierarchy.methods("forward"):
             _without_state(method)
         return
-    if not family.methods(RENAMED_STATE_METHOD):
-        raise Obstacle("its state comes from a class that was left as it is")
-    keys = _name_initial_state(family)
-    for method in family.methods("forward"):
+    if not hierarchy.methods(RENAMED_STATE_METHOD):
+        raise Bailout("its state comes from a class that was left as it is")
+    keys = _name_initial_state(hierarchy)
+    for method in hierarchy.methods("forward"):
         _with_state(method, keys)
 
 
-def _is_only_defined(family: Family) -> bool:
+def _is_only_defined(hierarchy: Hierarchy) -> bool:
     """Whether nothing but the generated method calls `initial_state_list`."""
     return not any(
         node.attr.value == RENAMED_STATE_METHOD
-        for method, tree in family.trees()
+        for method, tree in hierarchy.trees()
         if method.name != STATE_METHOD
         for node in tree.find(cst.Attribute)
     )
@@ -77,28 +77,28 @@ def _written_out(method: Method) -> tuple[Any, list[Any]] | None:
     return None if items is None else (value, items)
 
 
-def _name_initial_state(family: Family) -> list[str] | None:
-    first, *others = family.methods(RENAMED_STATE_METHOD)
+def _name_initial_state(hierarchy: Hierarchy) -> list[str] | None:
+    first, *others = hierarchy.methods(RENAMED_STATE_METHOD)
     found = _written_out(first)
-    inherits = all(first.owner.cls in m.owner.cls.ancestry for m in family.methods("forward"))
-    if others or not found or not inherits or not _is_only_defined(family) or first.parameters:
+    inherits = all(first.owner.cls in m.owner.cls.ancestry for m in hierarchy.methods("forward"))
+    if others or not found or not inherits or not _is_only_defined(hierarchy) or first.parameters:
         return None
     value, items = found
-    keys = _names(family, items)
+    keys = _names(hierarchy, items)
     entries = [(first.owner.quoted(key), code(x)) for key, x in zip(keys, items, strict=True)]
     text = first.owner.mapping(entries, first.column_of(value) + len("return "))
     last, line = first.statements[-1], first.tree.line_of(value)
     first.edit({last: []} | {line: f"return {text}"})
-    for generated in family.methods(STATE_METHOD):
+    for generated in hierarchy.methods(STATE_METHOD):
         generated.remove()
     first.replace(first.node.with_changes(name=cst.Name(STATE_METHOD)))
     return keys
 
 
-def _names(family: Family, initial: list[Any]) -> list[str]:
+def _names(hierarchy: Hierarchy, initial: list[Any]) -> list[str]:
     count = len(initial)
     guesses: list[list[Any]] = []
-    for method in family.methods("forward"):
+    for method in hierarchy.methods("forward"):
         tree, state = method.tree, method.parameters[1]
         assigned = list(map(assignment, tree.find(cst.SimpleStatementLine)))
         guesses += [elements(target) or [] for target, value in assigned if dotted(value) == state]
@@ -111,7 +111,7 @@ def _names(family: Family, initial: list[Any]) -> list[str]:
         guesses += [elements(returned(node)[1]) or [] for node in tree.returns()]
     for guess in (*guesses, initial):
         names = [_AFFIXES.sub("", dotted(_root(node))) for node in guess]
-        is_import = any(member.external(_root(x)) for x in guess for member in family.members)
+        is_import = any(member.external(_root(x)) for x in guess for member in hierarchy.members)
         is_telling = _SAYS_NOTHING.isdisjoint(names) and all(map(str.isidentifier, names))
         is_telling &= not is_import
         if len(names) == len(set(names)) == count and is_telling:
@@ -137,7 +137,7 @@ def _without_state(method: Method) -> None:
     _, state, seq_lens = method.parameters
     states = [returned(node)[1] for node in method.tree.returns()]
     if not all(map(is_pure, states)):
-        raise Obstacle(f"{method} computes a state but declares none")
+        raise Bailout(f"{method} computes a state but declares none")
     method.edit(dict.fromkeys(states, "None"))
     for name, nothing in ((state, "[]"), (seq_lens, "None")):
         tree = method.tree
@@ -155,7 +155,7 @@ def _with_state(method: Method, keys: list[str] | None) -> None:
     states = [returned(node)[1] for node in method.tree.returns()]
     if empty := [node for node in states if elements(node) == []]:
         if method.tree.is_rebound(state):
-            raise Obstacle(f"{method} replaces its state and then returns none")
+            raise Bailout(f"{method} replaces its state and then returns none")
         method.edit(dict.fromkeys(empty, state))
     is_dict = keys is not None and _reads_by_position(method.tree, state, len(keys))
 

@@ -6,7 +6,7 @@ import ast
 
 import libcst as cst
 
-from migrate.models.direct.family import Family, is_pure
+from migrate.models.direct.hierarchy import Hierarchy, is_pure
 from migrate.models.direct.tree import assignment
 
 #: A method -> the legacy methods that its body comes from.
@@ -18,8 +18,8 @@ _ONCE = {
 }
 
 
-def apply(family: Family) -> None:
-    for method in family.methods(*_ONCE):
+def apply(hierarchy: Hierarchy) -> None:
+    for method in hierarchy.methods(*_ONCE):
         once_read = {
             node.id
             for name in _ONCE[method.name]

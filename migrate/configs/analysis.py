@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from migrate.configs import table as known
-from migrate.configs.families import Family, find_families
+from migrate.configs.groups import ConfigGroup, find_groups
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.results import named_keys
 from migrate.configs.trace.project import trace_project
 from migrate.configs.trace.record import Call, Trace
-from migrate.configs.trace.values import Table, only
+from migrate.configs.trace.values import External, Table, TracedClass, only
 from migrate.models.analysis.models import Models
+from migrate.models.analysis.upgraded import is_scripted_policy
 from migrate.source.file import Source
 
 #: `upgrade_config` alone, or with R2D2, is also what a project without the adapter has.
@@ -24,7 +25,7 @@ _ADAPTED = re.compile(
 
 
 @dataclass(eq=False)
-class Survey:
+class Analysis:
     models: Models
 
     @cached_property
@@ -32,15 +33,15 @@ class Survey:
         return trace_project(self.models.project)
 
     @cached_property
-    def families(self) -> list[Family]:
+    def groups(self) -> list[ConfigGroup]:
         """Those with a line in the files being migrated."""
         files = self.models.project.files
         return [
-            family
-            for family in find_families(self.trace)
-            if any(handover.source.path in files for handover in family.handovers)
-            or any(entry.source.path in files for entry in family.entries)
-            or any(call.source.path in files for call in family.builder_calls)
+            group
+            for group in find_groups(self.trace)
+            if any(sink.source.path in files for sink in group.sinks)
+            or any(entry.source.path in files for entry in group.entries)
+            or any(call.source.path in files for call in group.builder_calls)
         ]
 
     @cached_property
@@ -50,7 +51,7 @@ class Survey:
     @cached_property
     def scripts(self) -> list[Source]:
         """The traced files that use RLlib."""
-        handing = {h.source for f in self.families if f.is_for_rllib for h in f.handovers}
+        handing = {h.source for f in self.groups if f.is_for_rllib for h in f.sinks}
         return [
             source
             for source in self.trace.sources
@@ -63,19 +64,24 @@ class Survey:
         """Whether the project runs on the algorithms of `rlmodule_rnn.upgrade`."""
         return any(_ADAPTED.search(source.text) for source in self.models.project.sources())
 
+    def is_scripted(self, policy: object) -> bool:
+        if isinstance(policy, TracedClass):
+            return any(c.node is policy.node and is_scripted_policy(c) for c in self.models.graph)
+        return policy == External("rlmodule_rnn.upgrade.RandomPolicy")
+
     def adapts(self, source: Source) -> bool:
         return self.is_adapted and source not in self._not_adapted
 
     @cached_property
     def _not_adapted(self) -> set[Source]:
-        handing = [(f, h) for f in self.families if f.is_for_rllib for h in f.handovers]
+        handing = [(f, h) for f in self.groups if f.is_for_rllib for h in f.sinks]
         others = {h.source for f, h in handing if h.node and not (f.is_upgraded or f.is_built)}
         return others | self.without_old_configs({h.source for f, h in handing if f.is_upgraded})
 
     @cached_property
     def has_new_configs(self) -> bool:
         """Whether some config was written for the new stack, and not by `migrate`."""
-        return any(family.is_for_new_stack and family.finishers == {""} for family in self.families)
+        return any(group.is_for_new_stack and group.finishers == {""} for group in self.groups)
 
     def without_old_configs(self, upgrading: set[Source]) -> set[Source]:
         """Beside configs for the new stack, an algorithm in any other file may be for those."""
@@ -84,9 +90,9 @@ class Survey:
 
     @property
     def shows_old_stack(self) -> bool:
-        families = (f for f in self.families if f.is_for_rllib and not f.is_upgraded)
+        groups = (f for f in self.groups if f.is_for_rllib and not f.is_upgraded)
         return (
-            any(family.shows_old_stack and not family.is_for_new_stack for family in families)
+            any(group.shows_old_stack and not group.is_for_new_stack for group in groups)
             or any("ray.rllib.agents" in source.text for source in self.trace.sources)
             or any(call.name.startswith("ray.") for call in self.trace.registrations)
             or bool(named_keys(self.trace))
@@ -96,10 +102,10 @@ class Survey:
     @cached_property
     def upgrades_at_run_time(self) -> bool:
         """Whether a config that is loaded or computed goes through `upgrade_config`."""
-        return any(family.is_upgraded and family.is_open for family in self.families)
+        return any(group.is_upgraded and group.is_open for group in self.groups)
 
 
 def _is_given_old_settings(call: Call) -> bool:
-    """A call of Tune whose algorithm cannot be seen has no handover."""
+    """A call of Tune whose algorithm cannot be seen has no sink."""
     keys = {key for table in only(Table, call.values("config")) for key in table.names()}
     return bool(call.spread and keys & (known.OLD_KEYS - known.COMMON_WORDS))

@@ -7,7 +7,7 @@ import re
 
 from migrate.configs import table as known
 from migrate.configs.rewrite.script import Script
-from migrate.configs.trace.record import Call, Handover
+from migrate.configs.trace.record import Call, Sink
 from migrate.configs.trace.values import Kind
 from migrate.edit.editor import Kept
 
@@ -38,31 +38,31 @@ def keep_old_names(script: Script, call: Call, written_for: str | None) -> None:
         script.wrap(call.node, before, after)
 
 
-def finish(script: Script, handover: Handover, upgrade: bool, written_for: str | None) -> None:
-    node, line = handover.node, handover.place.lineno
+def finish(script: Script, sink: Sink, upgrade: bool, written_for: str | None) -> None:
+    node, line = sink.node, sink.place.lineno
     version = _keyword(written_for) if upgrade else ""
     if node is None:
-        _add_config(script, handover, version)
+        _add_config(script, sink, version)
         return
-    if handover.experiments is not None:
+    if sink.experiments is not None:
         script.wrap(
             node, script.name_for(UPGRADE, "upgrade_experiments", line) + "(", f"{version})"
         )
         return
-    kinds = {config.kind for config in handover.configs}
+    kinds = {config.kind for config in sink.configs}
     dumped = _dumped(node)
-    parents = {parent.kind for config in handover.configs for parent in config.parents}
+    parents = {parent.kind for config in sink.configs for parent in config.parents}
     if dumped and parents == {Kind.CONFIG}:
         node, kinds = dumped, parents
-    is_object = kinds == {Kind.CONFIG} or handover.algorithm_node is None
-    tail = ".to_dict()" if handover.needs_dict and node is handover.node else ""
-    if upgrade or not (is_object or _is_built_in(handover)):
+    is_object = kinds == {Kind.CONFIG} or sink.algorithm_node is None
+    tail = ".to_dict()" if sink.needs_dict and node is sink.node else ""
+    if upgrade or not (is_object or _is_built_in(sink)):
         name = script.name_for(UPGRADE, "upgrade_config", line)
         if is_object:
-            _wrap_chain(script, handover, node, name, tail, version)
+            _wrap_chain(script, sink, node, name, tail, version)
         else:
-            assert handover.algorithm_node is not None
-            algorithm = script.code(handover.algorithm_node)
+            assert sink.algorithm_node is not None
+            algorithm = script.code(sink.algorithm_node)
             script.replace(
                 script.span(node),
                 f"{name}(",
@@ -76,9 +76,9 @@ def finish(script: Script, handover: Handover, upgrade: bool, written_for: str |
         return
     name = script.name_for("rlmodule_rnn", "configure", line)
     if is_object:
-        _wrap_chain(script, handover, node, name, tail)
+        _wrap_chain(script, sink, node, name, tail)
     else:
-        cls = config_class(script, min(handover.algorithms), line)
+        cls = config_class(script, min(sink.algorithms), line)
         script.wrap(node, f"{name}({cls}().update_from_dict(", f")){tail}")
 
 
@@ -88,24 +88,24 @@ def _dumped(node: ast.expr) -> ast.expr | None:
     return method.value if isinstance(method, ast.Attribute) and method.attr == "to_dict" else None
 
 
-def _is_built_in(handover: Handover) -> bool:
+def _is_built_in(sink: Sink) -> bool:
     """One of RLlib's own algorithms, named in place, gets a dict."""
-    written = handover.algorithm_node
+    written = sink.algorithm_node
     name = getattr(written, "value", None) if isinstance(written, ast.Constant) else None
     name = name or getattr(written, "attr", None) or getattr(written, "id", "")
     return (
-        handover.algorithms == {known.algorithm_named(str(name))}
-        and handover.algorithms <= known.ALGORITHMS.keys()
-        and {config.kind for config in handover.configs} == {Kind.DICT}
+        sink.algorithms == {known.algorithm_named(str(name))}
+        and sink.algorithms <= known.ALGORITHMS.keys()
+        and {config.kind for config in sink.configs} == {Kind.DICT}
     )
 
 
 def _wrap_chain(
-    script: Script, handover: Handover, node: ast.expr, name: str, tail: str, version: str = ""
+    script: Script, sink: Sink, node: ast.expr, name: str, tail: str, version: str = ""
 ) -> None:
     """Where a chain of calls stands in brackets of its own, those become the call's."""
-    outer = script.parents[script.parents[node]] if node is not handover.place else node
-    is_built = outer is handover.place and outer is not node and handover.algorithm_node is None
+    outer = script.parents[script.parents[node]] if node is not sink.place else node
+    is_built = outer is sink.place and outer is not node and sink.algorithm_node is None
     whole = outer if is_built else node
     (start, end), inner_end = script.span(whole), script.span(node)[1]
     opening = re.search(r"(?:=|return) *(\()[ \t]*\r?\n\s*\Z", script.text[:start][-400:])
@@ -123,9 +123,9 @@ def _wrap_chain(
         script.replace(closing.span(), version, closing[0].replace("\r", ""), tail)
 
 
-def _add_config(script: Script, handover: Handover, version: str) -> None:
+def _add_config(script: Script, sink: Sink, version: str) -> None:
     """`PPO(env=...)` has the default config, and so the old default model."""
-    call, algorithm = handover.place, handover.algorithm_node
+    call, algorithm = sink.place, sink.algorithm_node
     if isinstance(call, ast.Call) and algorithm is call.func and call.keywords:
         last = call.keywords[-1]
         if last.arg is not None:

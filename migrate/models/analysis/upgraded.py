@@ -29,7 +29,7 @@ _WITH_OLD_GYM = re.compile(
 _LEARNING = ("learn_on_batch", "compute_gradients", "postprocess_trajectory", "loss")
 
 
-def stand_in(dotted: str, with_old_gym: bool) -> tuple[str, str] | None:
+def upgraded_name(dotted: str, with_old_gym: bool) -> tuple[str, str] | None:
     """The module and the name. Ray moved these often, so their last part decides."""
     owner, _, name = dotted.rpartition(".")
     if not dotted.startswith(("ray.rllib.", "ray.tune.")) or owner.rpartition(".")[2][0].isupper():

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from migrate.configs import table as known
-from migrate.configs.trace.record import Call, Handover, Trace
+from migrate.configs.trace.record import Call, Sink, Trace
 from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import (
     Entry,
@@ -28,7 +28,7 @@ from migrate.configs.trace.values import (
 _USERS_OWN = ("env_config", "custom_model_config", "custom_options")
 
 
-class Scope(Enum):
+class Section(Enum):
     TOP = auto()
     MULTIAGENT = auto()
     EVALUATION = auto()
@@ -36,13 +36,13 @@ class Scope(Enum):
 
 
 @dataclass(eq=False)
-class Family:
-    handovers: list[Handover] = field(default_factory=list)
-    #: Where the config leaves the traced code, if it has no handover.
-    exits: list[Handover] = field(default_factory=list)
-    scopes: dict[Table, Scope] = field(default_factory=dict)
-    #: The `model` dicts, each with the scope of its config.
-    models: dict[Table, Scope] = field(default_factory=dict)
+class ConfigGroup:
+    sinks: list[Sink] = field(default_factory=list)
+    #: Where the config leaves the traced code, if it has no sink.
+    exits: list[Sink] = field(default_factory=list)
+    sections: dict[Table, Section] = field(default_factory=dict)
+    #: The `model` dicts, each with the section of its config.
+    models: dict[Table, Section] = field(default_factory=dict)
     policies: list[Items] = field(default_factory=list)
     builder_calls: list[Call] = field(default_factory=list)
     #: Part of it is known only at run time.
@@ -54,7 +54,7 @@ class Family:
     def entries(self) -> list[Entry]:
         """One for each place and key, however often it was traced."""
         found: dict[tuple[object, ...], Entry] = {}
-        for table in self.scopes:
+        for table in self.sections:
             for entry in table.entries:
                 found.setdefault((entry.key_node or entry.holder, entry.key, entry.form), entry)
         return sorted(found.values(), key=lambda entry: entry.order)
@@ -82,7 +82,7 @@ class Family:
     @cached_property
     def _values(self) -> dict[tuple[ast.AST, str], list[Values]]:
         found: dict[tuple[ast.AST, str], list[Values]] = {}
-        for entry in (entry for table in self.scopes for entry in table.entries):
+        for entry in (entry for table in self.sections for entry in table.entries):
             found.setdefault((entry.holder, entry.key), []).append(entry.values)
         return found
 
@@ -91,8 +91,8 @@ class Family:
 
     @cached_property
     def algorithms(self) -> frozenset[str]:
-        given = frozenset().union(*(handover.algorithms for handover in self.handovers))
-        made = frozenset().union(*(table.algorithms for table in self.scopes))
+        given = frozenset().union(*(sink.algorithms for sink in self.sinks))
+        made = frozenset().union(*(table.algorithms for table in self.sections))
         return (given | made) - ({ANY} if made - {ANY} else set()) or frozenset({ANY})
 
     @cached_property
@@ -105,18 +105,18 @@ class Family:
 
     @property
     def has_defaults(self) -> bool:
-        return any(table.has_defaults for table in self.scopes)
+        return any(table.has_defaults for table in self.sections)
 
     @property
     def is_built(self) -> bool:
         """It is an algorithm's own config, which RLlib has read already."""
-        return any(table.finished_by == "RLlib" for table in self.scopes)
+        return any(table.finished_by == "RLlib" for table in self.sections)
 
     @cached_property
     def finishers(self) -> set[str]:
-        """What each handover's config last went through: "" for nothing."""
-        found = {finisher(c) for handover in self.handovers for c in handover.configs}
-        return found or {table.finished_by for table in self.scopes if table.finished_by} or {""}
+        """What each sink's config last went through: "" for nothing."""
+        found = {finisher(c) for sink in self.sinks for c in sink.configs}
+        return found or {table.finished_by for table in self.sections if table.finished_by} or {""}
 
     @property
     def is_upgraded(self) -> bool:
@@ -152,7 +152,7 @@ class Family:
             or bool(self.models and self.reads("model"))
             or bool(self.writes(*known.OLD_KEYS))
             or any(call.name in known.RENAMED_METHODS for call in self.builder_calls)
-            or any(table.has_defaults and table.kind is Kind.DICT for table in self.scopes)
+            or any(table.has_defaults and table.kind is Kind.DICT for table in self.sections)
         )
 
 
@@ -165,28 +165,28 @@ def finisher(config: Table) -> str:
     return config.finished_by if known.OLD_KEYS.isdisjoint(config.writes) else ""
 
 
-def find_families(trace: Trace) -> list[Family]:
-    seeds = [Family(handovers=[handover]) for handover in trace.handovers]
-    for family in seeds:
-        _add(family, family.handovers[0].configs, Scope.TOP)
-    traced = {table for family in seeds for table in family.scopes}
+def find_groups(trace: Trace) -> list[ConfigGroup]:
+    seeds = [ConfigGroup(sinks=[sink]) for sink in trace.sinks]
+    for group in seeds:
+        _add(group, group.sinks[0].configs, Section.TOP)
+    traced = {table for group in seeds for table in group.sections}
     built = (algorithm.implied["config"] for algorithm in trace.built_from)
     for table in (*trace.configs, *(table for *_, table in trace.defaults), *built):
         if table not in traced:
-            seeds.append(Family())
-            _add(seeds[-1], [table], Scope.TOP)
-            traced.update(seeds[-1].scopes)
-    families = _merged(seeds)
-    by_table = {table: family for family in families for table in family.scopes}
+            seeds.append(ConfigGroup())
+            _add(seeds[-1], [table], Section.TOP)
+            traced.update(seeds[-1].sections)
+    groups = _merged(seeds)
+    by_table = {table: group for group in groups for table in group.sections}
     seen: set[ast.AST] = set()
     for call, config in trace.builder_calls:
         if config in by_table and call.node not in seen:
             seen.add(call.node)
             by_table[config].builder_calls.append(call)
     for exit_ in trace.exits:
-        if (owner := by_table.get(exit_.configs[0])) and not owner.handovers:
+        if (owner := by_table.get(exit_.configs[0])) and not owner.sinks:
             owner.exits.append(exit_)
-    return families
+    return groups
 
 
 def _with_copies(tables: Iterable[Table]) -> list[Table]:
@@ -203,39 +203,39 @@ def _under(tables: Iterable[Table], *keys: str) -> Values:
     return choices(join(*(table.known(key) for table in tables for key in keys)))
 
 
-def _add(family: Family, starts: list[Table], scope: Scope) -> None:
-    starts = [table for table in starts if table not in family.scopes]
+def _add(group: ConfigGroup, starts: list[Table], section: Section) -> None:
+    starts = [table for table in starts if table not in group.sections]
     if not starts:
         return
     tables = _with_copies(starts)
     for table in tables:
-        family.scopes.setdefault(table, scope)
-    family.is_open |= any(table.is_open for start in starts for table in start.lineage())
-    family.is_pinned |= family.is_open or any(table.escaped for table in tables)
+        group.sections.setdefault(table, section)
+    group.is_open |= any(table.is_open for start in starts for table in start.lineage())
+    group.is_pinned |= group.is_open or any(table.escaped for table in tables)
 
     for model in _with_copies(only(Table, _under(starts, "model"))):
-        family.models.setdefault(model, scope)
-    own = only(Table, _under([*starts, *family.models], *_USERS_OWN))
-    family.is_pinned |= not {t for table in own for t in table.lineage()}.isdisjoint(tables)
-    _add(family, only(Table, _under(starts, "multiagent")), Scope.MULTIAGENT)
-    _add(family, only(Table, _under(starts, "evaluation_config")), Scope.EVALUATION)
+        group.models.setdefault(model, section)
+    own = only(Table, _under([*starts, *group.models], *_USERS_OWN))
+    group.is_pinned |= not {t for table in own for t in table.lineage()}.isdisjoint(tables)
+    _add(group, only(Table, _under(starts, "multiagent")), Section.MULTIAGENT)
+    _add(group, only(Table, _under(starts, "evaluation_config")), Section.EVALUATION)
     for policies in only(Table, _under(starts, "policies", "policy_graphs")):
         given = policies.all_values()
-        family.is_open |= policies.escaped or bool(only(Table, given))
+        group.is_open |= policies.escaped or bool(only(Table, given))
         for policy in only(Items, given):
-            if policy.exact and len(policy.slots) == 4 and policy not in family.policies:
-                family.policies.append(policy)
-                _add(family, only(Table, policy.slots[3]), Scope.POLICY)
+            if policy.exact and len(policy.slots) == 4 and policy not in group.policies:
+                group.policies.append(policy)
+                _add(group, only(Table, policy.slots[3]), Section.POLICY)
 
 
-def _marks(family: Family) -> Iterator[object]:
-    yield from (handover.place for handover in family.handovers)
-    for table in (*family.scopes, *family.models):
+def _marks(group: ConfigGroup) -> Iterator[object]:
+    yield from (sink.place for sink in group.sinks)
+    for table in (*group.sections, *group.models):
         yield table
         yield from (entry.key_node or entry.holder for entry in table.entries)
 
 
-def _merged(seeds: list[Family]) -> list[Family]:
+def _merged(seeds: list[ConfigGroup]) -> list[ConfigGroup]:
     leaders = list(range(len(seeds)))
 
     def leader(index: int) -> int:
@@ -245,17 +245,17 @@ def _merged(seeds: list[Family]) -> list[Family]:
         return index
 
     owners: dict[object, int] = {}
-    for index, family in enumerate(seeds):
-        for mark in _marks(family):
+    for index, group in enumerate(seeds):
+        for mark in _marks(group):
             first, second = sorted((leader(owners.setdefault(mark, index)), leader(index)))
             leaders[second] = first
-    for index, family in enumerate(seeds):
-        if (whole := seeds[leader(index)]) is not family:
-            whole.handovers += family.handovers
-            whole.policies += [p for p in family.policies if p not in whole.policies]
-            for mine, theirs in ((whole.scopes, family.scopes), (whole.models, family.models)):
-                for table, scope in theirs.items():
-                    mine.setdefault(table, scope)
-            whole.is_open |= family.is_open
-            whole.is_pinned |= family.is_pinned
-    return [family for index, family in enumerate(seeds) if leader(index) == index]
+    for index, group in enumerate(seeds):
+        if (whole := seeds[leader(index)]) is not group:
+            whole.sinks += group.sinks
+            whole.policies += [p for p in group.policies if p not in whole.policies]
+            for mine, theirs in ((whole.sections, group.sections), (whole.models, group.models)):
+                for table, section in theirs.items():
+                    mine.setdefault(table, section)
+            whole.is_open |= group.is_open
+            whole.is_pinned |= group.is_pinned
+    return [group for index, group in enumerate(seeds) if leader(index) == index]

@@ -8,11 +8,10 @@ from collections import Counter
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
-from migrate.models.analysis.import_plan import imports_gym
-from migrate.models.analysis.reach import imported_sources
 from migrate.source.file import Source
-from migrate.source.index import Project
-from migrate.source.scopes import Function, statements
+from migrate.source.index import Project, import_bindings
+from migrate.source.reach import imported_sources
+from migrate.source.scopes import Binding, Function, statements
 
 OLD_GYM = "rlmodule_rnn.upgrade.gym"
 #: What gym and gymnasium do not have in common.
@@ -21,6 +20,17 @@ _DIFFERS = re.compile(
     r"|from gym import [^#\n]*\b(make|core|Env|\w*Wrapper|wrappers|utils)\b|import gym as "
 )
 _widths: WeakKeyDictionary[Source, Counter[int]] = WeakKeyDictionary()
+
+
+def imports_gym(source: Source) -> bool:
+    def module_of(binding: Binding) -> str:
+        node = binding.statement
+        if isinstance(node, ast.ImportFrom):
+            return "." * node.level + (node.module or "")
+        return binding.alias.name if binding.alias else ""
+
+    modules = map(module_of, import_bindings(source)) if "gym" in source.text else ()
+    return any(module.partition(".")[0] == "gym" for module in modules)
 
 
 def _step_widths(source: Source) -> Iterator[int]:

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from migrate import codes
 from migrate.codes import Finding
 from migrate.configs import table as known
-from migrate.configs.checks.adapted import is_scripted, members_without_stand_in
-from migrate.configs.survey import Survey
+from migrate.configs.analysis import Analysis
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.rllib import ray_class
-from migrate.configs.trace.values import Class, External, Kind, Table, literal, only
+from migrate.configs.trace.values import External, Kind, Table, TracedClass, literal, only
+from migrate.scripts.checks.adapted import missing_members
 from migrate.source.scopes import Function, spans
 
 _HOMES = ("ray.rllib.", "rlmodule_rnn.upgrade.")
@@ -60,12 +60,12 @@ _OLD_EPISODE = set(
 _OLD_ALGORITHM_HOOKS = ("get_default_policy_class", "execution_plan", "_init", "_train")
 
 
-def check(survey: Survey) -> Iterator[Finding]:
-    trace = survey.trace
-    if not survey.scripts:
+def check(analysis: Analysis) -> Iterator[Finding]:
+    trace = analysis.trace
+    if not analysis.scripts:
         return
     for cls in trace.classes:
-        yield from _subclass(survey, cls)
+        yield from _subclass(analysis, cls)
     policies = [cls for cls in trace.classes if _is_policy(cls)]
     others = (cls for cls in trace.classes if cls not in policies and not ray_class(cls))
     defined = {name for cls in others for name in cls.attributes}
@@ -73,7 +73,7 @@ def check(survey: Survey) -> Iterator[Finding]:
         line = call.node.func.end_lineno or 0
         if any(cls.frame.source is call.source and spans(cls.node, line) for cls in policies):
             continue
-        if survey.adapts(call.source) and call.name != "with_updates":
+        if analysis.adapts(call.source) and call.name != "with_updates":
             continue
         is_algorithm = any(table.kind is Kind.ALGORITHM for table in only(Table, call.receiver))
         if call.name in _METHODS and (is_algorithm or call.name not in defined):
@@ -83,28 +83,28 @@ def check(survey: Survey) -> Iterator[Finding]:
         elif call.name == "with_updates":
             yield Finding(call.source.path, line, codes.CUSTOM_POLICY, "with_updates is called")
     for source, node in trace.worker_reads:
-        if not survey.adapts(source):
+        if not analysis.adapts(source):
             yield Finding(source.path, node.lineno, codes.POLICY_ACCESS, f"{node.attr} is read")
-    yield from members_without_stand_in(survey, policies)
+    yield from missing_members(analysis, policies)
     for call in (*trace.calls, *trace.method_calls):
-        yield from _rejected(call, survey.adapts(call.source))
-    if survey.classes.has_ports or any(
-        family.finishers != {""} for family in survey.families if not family.is_built
+        yield from _rejected(call, analysis.adapts(call.source))
+    if analysis.classes.has_ports or any(
+        group.finishers != {""} for group in analysis.groups if not group.is_built
     ):
-        yield from restores(survey)
+        yield from restores(analysis)
 
 
-def _is_policy(cls: Class) -> bool:
+def _is_policy(cls: TracedClass) -> bool:
     names = [base.name for base in only(External, cls.lineage())]
     return any(n.startswith(_HOMES) and n.endswith(("Policy", "PolicyV2")) for n in names)
 
 
-def _subclass(survey: Survey, cls: Class) -> Iterator[Finding]:
+def _subclass(analysis: Analysis, cls: TracedClass) -> Iterator[Finding]:
     path, name = cls.frame.source.path, cls.node.name
     bases = [base.name for base in only(External, cls.lineage()) if base.name.startswith(_HOMES)]
     methods = [node for node in cls.node.body if isinstance(node, Function)]
     if _is_policy(cls):
-        if not (survey.is_adapted and is_scripted(survey, cls)):
+        if not (analysis.is_adapted and analysis.is_scripted(cls)):
             yield Finding(path, cls.node.lineno, codes.CUSTOM_POLICY, f"{name} is a Policy")
     elif ray_class(cls):
         for method in methods:
@@ -113,7 +113,7 @@ def _subclass(survey: Survey, cls: Class) -> Iterator[Finding]:
                 yield Finding(path, method.lineno, codes.CUSTOM_POLICY, message)
     elif any(base.endswith(("Callbacks", "RLlibCallback")) for base in bases):
         for method in methods:
-            if problem := _hook_problem(method, survey.is_adapted):
+            if problem := _hook_problem(method, analysis.is_adapted):
                 yield Finding(path, method.lineno, problem[0], f"{name}.{method.name} {problem[1]}")
 
 
@@ -170,8 +170,8 @@ def _rejected(call: Call, is_adapted: bool) -> Iterator[Finding]:
             yield Finding(call.source.path, keyword.lineno, codes.REJECTED_ARGUMENT, message)
 
 
-def restores(survey: Survey) -> Iterator[Finding]:
-    trace = survey.trace
+def restores(analysis: Analysis) -> Iterator[Finding]:
+    trace = analysis.trace
     saved = {
         (call.source, ast.dump(argument))
         for call in trace.method_calls
@@ -196,7 +196,7 @@ def restores(survey: Survey) -> Iterator[Finding]:
             (call.source, ast.dump(node)) in saved for node in call.node.args[:1]
         ) or any(value.name.startswith("saved") for value in only(External, call.values("", 0)))
         is_of_tune = name == "resume=" or call.name.endswith("Tuner.restore")
-        if not is_fresh and (is_of_tune or not survey.adapts(call.source)):
+        if not is_fresh and (is_of_tune or not analysis.adapts(call.source)):
             yield Finding(
                 call.source.path, line, codes.OLD_CHECKPOINT, f"{name} loads a checkpoint"
             )

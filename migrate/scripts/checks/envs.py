@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.configs.agents import find_gaps, is_multi_agent
+from migrate.configs.analysis import Analysis
 from migrate.configs.runs import env_maker, env_of
-from migrate.configs.survey import Survey
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Status
-from migrate.models.analysis.reach import imported_sources
+from migrate.scripts.agents import find_gaps, is_multi_agent
 from migrate.source.classes import Class, parameters
+from migrate.source.reach import imported_sources
 from migrate.source.scopes import statements
 
 _OLD_CODE = re.compile(
@@ -27,10 +27,10 @@ _IN_SPACE = re.compile(r"(\w+) in self\.observation_space|self\.observation_spac
 _MAKE_FLOAT64 = {"np.zeros", "np.ones", "np.empty", "np.random.rand", "np.random.random"}
 
 
-def check(survey: Survey) -> Iterator[Finding]:
-    models, project = survey.models, survey.models.project
+def check(analysis: Analysis) -> Iterator[Finding]:
+    models, project = analysis.models, analysis.models.project
     ports = [model.cls.source for model in models.inside(Status.PORTED)]
-    used = set(imported_sources(project, [*ports, *survey.scripts]))
+    used = set(imported_sources(project, [*ports, *analysis.scripts]))
     for cls in models.graph:
         of_ray = [name for name in cls.externals if name.startswith("ray.")]
         if any(map(_is_distribution, of_ray)):
@@ -40,15 +40,15 @@ def check(survey: Survey) -> Iterator[Finding]:
         if is_multi_agent(cls) or (is_env and cls.source in used):
             # A base class with the new interface would be called in the old one.
             has_new_base = any(_WITH_STEP.match(name) for name in cls.externals)
-            yield from _old_interface(cls) if has_new_base or not survey.is_adapted else ()
+            yield from _old_interface(cls) if has_new_base or not analysis.is_adapted else ()
             yield from _wide_observations(cls)
-    yield from () if survey.is_adapted else _undeclared_agents(survey)
+    yield from () if analysis.is_adapted else _undeclared_agents(analysis)
 
-    for call in survey.trace.calls:
+    for call in analysis.trace.calls:
         if call.name.endswith(".register_custom_action_dist"):
             message = "the new stack does not use registered action distributions"
             yield Finding(call.source.path, call.node.lineno, codes.ACTION_DISTRIBUTION, message)
-    for source in survey.trace.given_up:
+    for source in analysis.trace.given_up:
         yield Finding(source.path, 1, codes.OVER_LIMIT, "too deeply nested to follow its configs")
     for source in project.sources():
         for cell, kind, text in source.notebook.left_out if source.notebook else ():
@@ -100,21 +100,21 @@ def _wide_observations(cls: Class) -> Iterator[Finding]:
                             )
 
 
-def _undeclared_agents(survey: Survey) -> Iterator[Finding]:
-    for gaps in find_gaps(survey.models):
+def _undeclared_agents(analysis: Analysis) -> Iterator[Finding]:
+    for gaps in find_gaps(analysis.models):
         missing = ["possible_agents"] * (not gaps.lists_agents)
         missing += [f"{space}s" for space, is_shared in gaps.spaces.items() if is_shared]
         if missing:
             cls = gaps.cls
             message = f"{cls.name} does not set {', '.join(missing)}"
             yield Finding(cls.source.path, cls.node.lineno, codes.UNLISTED_AGENTS, message)
-    envs = {cls.node for cls in survey.models.graph if is_multi_agent(cls)}
-    for family in survey.families:
-        if family.finishers == {""} or family.is_open or family.writes("policies", "policy_graphs"):
+    envs = {cls.node for cls in analysis.models.graph if is_multi_agent(cls)}
+    for group in analysis.groups:
+        if group.finishers == {""} or group.is_open or group.writes("policies", "policy_graphs"):
             continue
-        for handover in family.handovers:
-            made = env_maker(survey, env_of(handover))
+        for sink in group.sinks:
+            made = env_maker(analysis, env_of(sink))
             if getattr(made, "node", None) in envs:
                 message = "the env has several agents, and this config has no `policies`"
-                path, line = handover.source.path, handover.place.lineno
+                path, line = sink.source.path, sink.place.lineno
                 yield Finding(path, line, codes.UNLISTED_AGENTS, message)

@@ -19,7 +19,7 @@ LINE_LENGTH = 88
 FAULT = "of a fault in migrate, which we would like to hear of"
 
 
-class Obstacle(Exception):
+class Bailout(Exception):
     """Why a pass cannot show that it is safe. The message completes "because ..."."""
 
 
@@ -71,7 +71,7 @@ class Draft:
         meaning = self.external(cst.Name(name))
         is_same = meaning.startswith((module, "ray.")) and meaning.endswith(f".{name}")
         if is_elsewhere or not (is_certain and is_same):
-            raise Obstacle(f"the name {name} means something else in {source.path.name}")
+            raise Bailout(f"the name {name} means something else in {source.path.name}")
         return name
 
     def column(self, name: str) -> str:
@@ -169,7 +169,7 @@ class Method:
 
 
 @dataclass(eq=False)
-class Family:
+class Hierarchy:
     members: list[Draft]
     #: What code outside these classes does with them.
     outside: OutsideUses
@@ -203,7 +203,7 @@ class Family:
     def may_have_state(self) -> bool:
         return bool(self.methods("initial_state_list", "get_initial_state"))
 
-    def attempt(self, passes: Sequence[Callable[[Family], None]]) -> str | None:
+    def attempt(self, passes: Sequence[Callable[[Hierarchy], None]]) -> str | None:
         """Apply all of the passes, or none and say why."""
         before = [(member.node, set(member.imports)) for member in self.members]
         try:
@@ -213,7 +213,7 @@ class Family:
             for member, (node, imports) in zip(self.members, before, strict=True):
                 member.node, member.imports = node, imports
             # A fault of ours must not cost anyone the general form.
-            return str(error) if isinstance(error, Obstacle) else f"{FAULT} ({error!r})"
+            return str(error) if isinstance(error, Bailout) else f"{FAULT} ({error!r})"
         return None
 
 

@@ -9,15 +9,15 @@ from importlib.util import find_spec
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.configs.survey import Survey
+from migrate.configs.analysis import Analysis
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.annotations import in_annotations
 from migrate.models.analysis.import_plan import imported_name
 from migrate.models.analysis.models import Status
-from migrate.models.analysis.reach import imported_sources
 from migrate.models.analysis.swaps import is_gone, untouched_classes
 from migrate.source.file import Source
 from migrate.source.index import Project, import_bindings
+from migrate.source.reach import imported_sources
 from migrate.source.scopes import Binding, spans
 
 _USES_RAY = re.compile(r"(?:from|import) ray\b")
@@ -32,8 +32,8 @@ _NOT_OLD = re.compile(
 )
 
 
-def check(survey: Survey) -> Iterator[Finding]:
-    models, project = survey.models, survey.models.project
+def check(analysis: Analysis) -> Iterator[Finding]:
+    models, project = analysis.models, analysis.models.project
     ports = [model.cls for model in models.inside(Status.PORTED)]
     imported = set(imported_sources(project, (cls.source for cls in ports)))
     untouched = untouched_classes(models)

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.configs.survey import Survey
-from migrate.configs.trace.values import Class, External
-from migrate.models.analysis.stand_ins import is_scripted_policy
+from migrate.configs.analysis import Analysis
+from migrate.configs.trace.values import TracedClass
 from migrate.source.scopes import spans
 
 _OF_EPISODES = set(
@@ -32,17 +31,9 @@ _HANDLE = re.compile(
 _BUILDS_POLICY = re.compile(r"\b(build_(torch_|tf_)?policy(_class)?|with_updates)\(")
 
 
-def is_scripted(survey: Survey, value: object) -> bool:
-    if isinstance(value, Class):
-        return any(
-            cls.node is value.node and is_scripted_policy(cls) for cls in survey.models.graph
-        )
-    return isinstance(value, External) and value.name == "rlmodule_rnn.upgrade.RandomPolicy"
-
-
-def members_without_stand_in(survey: Survey, policies: list[Class]) -> Iterator[Finding]:
+def missing_members(analysis: Analysis, policies: list[TracedClass]) -> Iterator[Finding]:
     """Outside the project's own `policies`, which have findings of their own."""
-    for source in filter(survey.adapts, survey.scripts):
+    for source in filter(analysis.adapts, analysis.scripts):
         if _BUILDS_POLICY.search(source.text):
             continue  # Its functions are parts of that policy.
         inside = [cls.node for cls in policies if cls.frame.source is source]
