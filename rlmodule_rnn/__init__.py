@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rlmodule_rnn.agent import Agent
     from rlmodule_rnn.agent.resuming import resume
-    from rlmodule_rnn.algorithms.configuring import configure
+    from rlmodule_rnn.configuring.completing import configure
     from rlmodule_rnn.specs import recurrent_q_spec, recurrent_sac_spec, recurrent_spec
     from rlmodule_rnn.wrappers import ActionMaskWrapper
 
@@ -23,7 +23,7 @@ __all__ = [
 _HOMES = dict.fromkeys(__all__, "specs") | {
     "ActionMaskWrapper": "wrappers",
     "Agent": "agent",
-    "configure": "algorithms.configuring",
+    "configure": "configuring.completing",
     "resume": "agent.resuming",
 }
 

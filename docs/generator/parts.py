@@ -10,9 +10,11 @@ from pathlib import Path
 from generator import samples
 from migrate.codes import RULES
 from migrate.codes.explain import explanation
-from migrate.configs import table as known
 from migrate.scripts.checks import api
 from migrate.source import moves
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn._old_stack.results import is_gone_result, is_reported_by_adapter, new_result_key
+from rlmodule_rnn.algorithms import REMOVED
 
 ROOT = Path(__file__).parents[2]
 
@@ -84,15 +86,15 @@ def renamed_settings() -> str:
 
 def unsupported_settings() -> str:
     def rows() -> Iterable[tuple[str, str, str]]:
-        for key, entry in known.UNSUPPORTED.items():
-            only = f" ({', '.join(entry['only'])})" if "only" in entry else ""
-            values = (json.dumps(value) for value in entry.get("harmless", ()))
+        for key, row in known.UNSUPPORTED.items():
+            only = f" ({', '.join(row.only)})" if row.only else ""
+            values = (json.dumps(value) for value in row.harmless)
             harmless = _listed({"true": "True", "false": "False"}.get(x, x) for x in values)
-            converted = ", ".join(entry.get("translated", ()))
-            advice = f"Converted under {converted}. Otherwise: " * bool(converted) + entry["advice"]
-            if entry.get("adapted"):
+            converted = ", ".join(row.translated)
+            advice = f"Converted under {converted}. Otherwise: " * bool(converted) + row.advice
+            if row.adapted:
                 advice = f"An upgraded algorithm applies it. Otherwise: {advice}"
-            if ignoring := ", ".join(entry.get("ignored_by", ())):
+            if ignoring := ", ".join(row.ignored_by):
                 advice = f"Dropped under {ignoring}, which never read it. Otherwise: {advice}"
             yield f"`{key}`{only}", harmless, advice
 
@@ -104,12 +106,13 @@ def old_defaults() -> str:
         (
             ", ".join(row["algorithms"]),
             "Before {}.{}".format(*row["before"]) if "before" in row else "Any",
-            _listed(f"{key}={value}" for key, value in row["settings"].items()),
+            f"`{key}={row['value']}`",
             row["why"],
         )
-        for row in known.TABLE["defaults"]
+        for key, setting in known.SETTINGS.items()
+        for row in setting.old_defaults
     )
-    return _table(("Algorithm", "Ray", "Setting", "On the old stack"), rows)
+    return _table(("Algorithm", "Ray", "Setting", "On the old stack"), sorted(rows))
 
 
 def obsolete_settings() -> str:
@@ -117,18 +120,18 @@ def obsolete_settings() -> str:
 
 
 def removed_algorithms() -> str:
-    groups = groupby(known.REMOVED_ALGORITHMS, key=known.REMOVED_ALGORITHMS.get)
+    groups = groupby(REMOVED, key=REMOVED.get)
     return _table(("Removed", "Nearest"), ((", ".join(old), new) for new, old in groups))
 
 
 def result_keys() -> str:
-    rows = ((f"`{old}`", f"`{known.new_result_key(old)}`") for old in samples.RESULTS)
+    rows = ((f"`{old}`", f"`{new_result_key(old)}`") for old in samples.RESULTS)
     return _table(("Old", "New"), rows)
 
 
 def gone_result_keys(kind: str) -> str:
-    gone = filter(known.is_gone_result, samples.RESULTS_GONE)
-    keys = (key for key in gone if known.is_reported_by_adapter(key) == (kind == "adapted"))
+    gone = filter(is_gone_result, samples.RESULTS_GONE)
+    keys = (key for key in gone if is_reported_by_adapter(key) == (kind == "adapted"))
     return _paragraph(_listed(keys) + ".")
 
 

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from migrate.configs import table as known
 from migrate.configs.groups import ConfigGroup, find_groups
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.results import named_keys
@@ -16,6 +15,7 @@ from migrate.configs.trace.values import External, Table, TracedClass, only
 from migrate.models.analysis.models import Models
 from migrate.models.analysis.upgraded import is_scripted_policy
 from migrate.source.file import Source
+from rlmodule_rnn._old_stack import table as known
 
 #: `upgrade_config` alone, or with R2D2, is also what a project without the adapter has.
 _ADAPTED = re.compile(

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
-from migrate.configs import table as known
 from migrate.configs.trace.record import Call, Sink, Trace
 from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import (
@@ -23,6 +22,7 @@ from migrate.configs.trace.values import (
     literal,
     only,
 )
+from rlmodule_rnn._old_stack import table as known
 
 #: Their content is the user's own, whatever its keys are called.
 _USERS_OWN = ("env_config", "custom_model_config", "custom_options")

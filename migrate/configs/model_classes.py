@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.configs import table as known
 from migrate.configs.groups import ConfigGroup
 from migrate.configs.trace.record import Call, Trace
 from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import Constant, TracedClass, Values, choices, join, only, strings
 from migrate.models.analysis.models import Models, Status
+from rlmodule_rnn.algorithms import REMOVED, TRAIN_PORTS, no_ports_message, removal_message
 
 
 @dataclass(frozen=True)
@@ -69,19 +69,19 @@ class ModelClasses:
     def refusals(self, group: ConfigGroup) -> list[Finding]:
         """Why the config is left as it is, if it is."""
         found = []
-        if group.algorithms <= known.REMOVED_ALGORITHMS.keys():
-            message = known.removal_message(min(group.algorithms))
+        if group.algorithms <= REMOVED.keys():
+            message = removal_message(min(group.algorithms))
             places = [(h.source, h.place.lineno) for h in group.sinks]
             places = places or [(entry.source, entry.line) for entry in group.entries[:1]]
             return [Finding(s.path, line, codes.REMOVED_ALGORITHM, message) for s, line in places]
-        can_train = not group.algorithms.isdisjoint({ANY, *known.TRAIN_PORTS})
+        can_train = not group.algorithms.isdisjoint({ANY, *TRAIN_PORTS})
         has_usable_model = False
         for entry in group.model_writes("custom_model"):
             if all(isinstance(value, Constant) and not value.value for value in entry.values):
                 continue
             classes = self.named_by(entry.values).classes
             if not can_train:
-                message = known.no_ports_message(min(group.algorithms))
+                message = no_ports_message(min(group.algorithms))
             elif classes and all(map(self.is_legacy, classes)):
                 message = f"{classes[0].node.name} is not ported, so this config is left as it is"
             else:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from migrate.configs.table import Q_LEARNING
+from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
+from rlmodule_rnn.algorithms import Q_LEARNING
 
-#: The settings of DQN that shape its heads.
-HEAD_SETTINGS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
 #: A config that has one of these is DQN's, whatever its algorithm is called.
 DQN_SETTINGS = ("hiddens", "dueling", "double_q")
 

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from migrate.configs import table as known
 from migrate.configs.trace.record import Call, ResultRead, Trace
 from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import (
@@ -20,6 +19,7 @@ from migrate.configs.trace.values import (
     only,
 )
 from migrate.source.file import Source
+from rlmodule_rnn._old_stack.results import is_gone_result, is_old_result, new_result_key
 
 #: Keywords of Tune's and of its results' methods that take a key, or a list or dict of them.
 _KEYWORDS = set(
@@ -121,14 +121,14 @@ def _keys_in(values: Values) -> Iterator[NamedKey]:
     for value in values:
         if isinstance(value, Constant) and isinstance(value.value, str) and value.source:
             key = value.value.removeprefix("min-")
-            if known.is_old_result(key) and isinstance(value.node, ast.expr):
+            if is_old_result(key) and isinstance(value.node, ast.expr):
                 prefix = value.value.removesuffix(key)
                 yield NamedKey(value.source, value.node, key, value.node.lineno, prefix)
         elif isinstance(value, Items):
             yield from _keys_in(tuple(only(Constant, join(*value.slots))))
         elif isinstance(value, Table) and value.kind is Kind.DICT:
             for entry in (entry for table in value.lineage() for entry in table.entries):
-                if known.is_old_result(entry.key):
+                if is_old_result(entry.key):
                     yield NamedKey(entry.source, entry.key_node, entry.key, entry.line)
 
 
@@ -141,12 +141,12 @@ def new_keys(read: ResultRead) -> list[str] | None:
 
     def translated(path: tuple[str, ...]) -> list[str]:
         path = path[1:] if read.start.evaluated and path[:1] == ("evaluation",) else path
-        return known.new_result_key("/".join(path)).split("/") if path else []
+        return new_result_key("/".join(path)).split("/") if path else []
 
-    if known.is_gone_result(old_path(read)):
+    if is_gone_result(old_path(read)):
         return None
     if read.start.flat:
-        return [known.new_result_key(read.keys[0])]
+        return [new_result_key(read.keys[0])]
     if any("/" in key for key in read.keys):
         return list(read.keys)
     before, after = translated(read.start.path), translated((*read.start.path, *read.keys))

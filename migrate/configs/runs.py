@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from migrate.configs import table as known
 from migrate.configs.analysis import Analysis
 from migrate.configs.files.read import DataFile, child, pairs, plain
 from migrate.configs.groups import ConfigGroup
@@ -31,11 +30,11 @@ from migrate.configs.trace.values import (
 from migrate.models.analysis.models import is_dqn_model
 from migrate.source.classes import Class
 from migrate.source.file import Source
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn.algorithms import Q_LEARNING, TRAIN_PORTS, record_named
 
 #: Beside `env` and `model`, the settings that decide what a model is given.
 _SETTINGS = {"observation_filter": str, "normalize_actions": bool, "clip_actions": bool}
-#: On the old stack, where the `model` dict did not say.
-_SHARES_LAYERS = {"PPO": False}
 
 
 @dataclass
@@ -97,7 +96,7 @@ def _in_code(analysis: Analysis, group: ConfigGroup) -> Iterator[tuple[TracedCla
 def _algorithms(group: ConfigGroup, config: Table) -> list[str]:
     """The likeliest, and DQN where a script that takes any algorithm has settings for it."""
     found = (config.algorithms - {ANY}) or group.algorithms
-    others = found - known.Q_LEARNING
+    others = found - Q_LEARNING
     may_be_dqn = others != found or config.known("dueling") or config.known("double_q")
     return [*sorted(others - {ANY} if may_be_dqn else others)[:1], *["DQN"] * bool(may_be_dqn)]
 
@@ -111,7 +110,7 @@ def _classes(
         for value in chosen
     )
     if is_built_in:
-        return [None] if algorithms & {ANY, *known.TRAIN_PORTS} else []
+        return [None] if algorithms & {ANY, *TRAIN_PORTS} else []
     return analysis.classes.named_by(chosen).classes
 
 
@@ -198,8 +197,8 @@ def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
     run.model_config |= {key: True for key in known.MODEL_SWITCHES if given.get(key) is True}
     if isinstance(given.get("vf_share_layers"), bool):
         run.model_config["vf_share_layers"] = given["vf_share_layers"]
-    elif algorithm in _SHARES_LAYERS:
-        run.model_config.setdefault("vf_share_layers", _SHARES_LAYERS[algorithm])
+    elif record_named(algorithm).old_shares_layers is False:
+        run.model_config.setdefault("vf_share_layers", False)
 
 
 def env_of(sink: Sink) -> Values:

@@ -13,6 +13,7 @@ from migrate.configs.trace.values import TracedFunction, only
 from migrate.edit.editor import Bracketed
 from migrate.source.file import Source
 from migrate.source.scopes import dotted
+from rlmodule_rnn._old_stack.tune import TRAINABLE_ARGUMENTS
 
 
 def adapt_calls(analysis: Analysis, scripts: Scripts, plain: set[Source], version: str) -> None:
@@ -57,7 +58,7 @@ def old_trainable(call: Call) -> ast.expr | None:
     keyword = "run_or_experiment" if call.name.endswith(".run") else "trainable"
     node, functions = call.argument(keyword, 0), only(TracedFunction, call.values(keyword, 0))
     names = {argument.arg for function in functions for argument in function.node.args.args}
-    is_old = not names.isdisjoint({"reporter", "checkpoint_dir"})
+    is_old = not names.isdisjoint(TRAINABLE_ARGUMENTS)
     return node if is_old and not isinstance(node, ast.Call) else None
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from migrate import codes
-from migrate.configs import table as known
 from migrate.configs.analysis import Analysis
 from migrate.configs.results import named_keys, old_path, result_reads
 from migrate.configs.trace.record import Call
@@ -16,7 +15,9 @@ from migrate.scripts.checks import api, envs
 from migrate.scripts.old_version import OldVersion
 from migrate.source.gym import OLD_GYM, imports_gym
 from migrate.source.reach import imported_sources
-from rlmodule_rnn._old_stack.defaults import old_defaults
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn._old_stack.results import is_gone_result
+from rlmodule_rnn._old_stack.table import old_defaults
 
 #: Only code for the old stack gets these.
 _TELLING = {
@@ -65,7 +66,7 @@ def needs_adapter(analysis: Analysis, data_texts: list[str], version: str) -> bo
         )
         or any("PG" in group.algorithms for group in analysis.groups)
         or any(only(TracedClass, p.slots[0]) for group in analysis.groups for p in group.policies)
-        or any(known.is_gone_result(key) or "policy_reward" in key for key in keys)
+        or any(is_gone_result(key) or "policy_reward" in key for key in keys)
         or any(has_hidden_options(call) or old_trainable(call) for call in trace.calls)
         or any(_saves_or_logs(call) for call in (*trace.calls, *trace.method_calls))
         or any(_OTHER_ENVS.search(source.text) or imports_gym(source) for source in used)

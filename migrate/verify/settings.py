@@ -10,8 +10,8 @@ from typing import Any
 
 from migrate.codes.errors import MigrateError
 from migrate.configs.q_heads import q_heads_in
-from migrate.configs.table import algorithm_named
 from migrate.files.data import read_mapping, read_tool_table
+from rlmodule_rnn.algorithms import algorithm_named
 
 #: What a table may hold, and of which type.
 _KEYS: dict[str, Any] = {

@@ -11,20 +11,18 @@ from enum import Enum, auto
 from typing import Any
 
 from rlmodule_rnn._old_stack.table import (
-    ANY,
     NEED_CONFIGURE,
-    OBSOLETE,
     OLD_KEYS,
     RENAMED,
-    SCHEDULES,
+    SETTINGS,
     SWITCHES,
     TABLE,
-    TRAIN_PORTS,
     UNSET,
-    UNSUPPORTED,
+    Setting,
     is_among,
     same,
 )
+from rlmodule_rnn.algorithms import ANY, TRAIN_PORTS, record_named
 
 
 class Fate(Enum):
@@ -55,11 +53,6 @@ class Decision:
 
 
 _GPUS = "num_gpus_per_learner"
-_CONVERTED = {
-    "model": "describe the network with `rl_module(model_config=...)` or with a spec",
-    "num_gpus": "use `learners(num_learners=..., num_gpus_per_learner=...)`",
-    "vf_share_layers": "set it in the module's `model_config`",
-}
 _UPGRADE = "pass the config through `upgrade_config`"
 _OLD_BUFFER_KEYS = {
     *TABLE["old_buffer_keys"],
@@ -68,83 +61,84 @@ _OLD_BUFFER_KEYS = {
 }
 
 
-def decide(key: str, value: Any, algorithms: Set[str], beside: Collection[str] = ()) -> Decision:
+def decide(key: str, value: object, algorithms: Set[str], beside: Collection[str] = ()) -> Decision:
     """`value`, or any part of it, is `...` where it is not known. `beside` are the other keys."""
+    row = SETTINGS.get(key) or Setting()
     taken = {RENAMED.get(other, other) for other in beside if other != key}
     is_set = not is_among(value, (None, 0, {}, []))
-    if new := RENAMED.get(key):
+    if new := row.now:
         fate = Fate.CONVERT if new in taken else Fate.RENAME
         return Decision(fate, new, f"it is now `{new}`", is_set)
-    if key in OBSOLETE or (key in SCHEDULES and value is None):
+    if row.obsolete or (row.schedule_of and value is None):
         return Decision(Fate.DROP, matters=False)
     if key in SWITCHES:
         return Decision(Fate.KEEP) if value is True else Decision(Fate.DROP, advice=_UPGRADE)
-    if new := SCHEDULES.get(key):
+    if new := row.schedule_of:
         fate = Fate.RENAME if _starts_at_zero(value) else Fate.CONVERT
         return Decision(fate, new, f"it is now `{new}`")
     if key == "num_gpus" and _is_one_learners(value, algorithms):
         if taken.isdisjoint({_GPUS, "_fake_gpus"}):
-            return Decision(Fate.RENAME, _GPUS, _CONVERTED[key], is_set)
+            return Decision(Fate.RENAME, _GPUS, row.by_hand, is_set)
     if key == "model" and is_set and algorithms.isdisjoint({ANY, *TRAIN_PORTS}):
-        return Decision(Fate.REFUSE, advice=_CONVERTED[key])
-    if key in _CONVERTED:
-        return Decision(Fate.CONVERT, advice=_CONVERTED[key], matters=is_set)
+        return Decision(Fate.REFUSE, advice=row.by_hand)
+    if row.by_hand:
+        return Decision(Fate.CONVERT, advice=row.by_hand, matters=is_set)
     if key in NEED_CONFIGURE and not is_among(value, NEED_CONFIGURE[key]):
         return Decision(Fate.CONFIGURE, advice=_UPGRADE)
-    if key in UNSUPPORTED:
-        return _without_equivalent(key, value, algorithms)
-    return Decision(Fate.KEEP)
+    return _without_equivalent(key, value, algorithms) if row.advice else Decision(Fate.KEEP)
 
 
-def _starts_at_zero(schedule: Any) -> bool:
+def _starts_at_zero(schedule: object) -> bool:
     """Only then does the new stack read it as the old one did."""
     points = schedule if isinstance(schedule, (list, tuple)) else ()
     first = points[0] if len(points) > 1 else None
     return isinstance(first, (list, tuple)) and bool(first) and same(first[0], 0)
 
 
-def _is_one_learners(gpus: Any, algorithms: Set[str]) -> bool:
+def _is_one_learners(gpus: object, algorithms: Set[str]) -> bool:
     # Without its 0, `upgrade_config` would give IMPALA its old default of 1.
-    needs_zero = not algorithms.isdisjoint({"IMPALA", ANY})
+    needs_zero = any(name == ANY or record_named(name).old_gpus for name in algorithms)
     return isinstance(gpus, (int, float)) and gpus <= 1 and (bool(gpus) or not needs_zero)
 
 
-def _without_equivalent(key: str, value: Any, algorithms: Set[str]) -> Decision:
-    entry = UNSUPPORTED[key]
-    advice, converting = entry["advice"], set(entry.get("translated", ()))
-    is_harmless = is_among(value, (None, *entry.get("harmless", ())))
+def _without_equivalent(key: str, value: object, algorithms: Set[str]) -> Decision:
+    row = SETTINGS[key]
+    advice, converting = row.advice, set(row.translated)
+    is_harmless = is_among(value, (None, *row.harmless))
     idle = Decision(Fate.DROP if key in OLD_KEYS else Fate.KEEP, matters=False)
     if converting & algorithms or (converting and ANY in algorithms):
         if is_harmless and converting.isdisjoint(algorithms):
             return idle if algorithms == {ANY} else Decision(Fate.CONVERT, matters=False)
-        if excess := _beyond(entry.get("limits", {}), value):
+        if excess := _beyond(row.limits, value):
             return Decision(Fate.REFUSE, advice=f"there is no `{excess}`. {advice}")
         is_old = not is_harmless and (key != "replay_buffer_config" or _is_old_buffer(value))
         return Decision(Fate.CONVERT, advice=_UPGRADE, matters=is_old)
-    families = {"PPO" if name == "PG" else name for name in algorithms}
-    if families.isdisjoint(entry.get("only", families)):
+    families = {record_named(name).rebuilt_on or name for name in algorithms}
+    if families.isdisjoint(row.only or families):
         return Decision(Fate.KEEP)
     if is_harmless:
         return idle
-    if algorithms <= set(entry.get("ignored_by", ())):
+    if algorithms <= set(row.ignored_by):
         return Decision(Fate.NEVER_READ, advice=f"{min(algorithms)} never read it", matters=False)
-    fate = Fate.ADAPT if entry.get("adapted") else Fate.REFUSE
-    return Decision(fate, advice=advice, matters=not entry.get("cosmetic"))
+    fate = Fate.ADAPT if row.adapted else Fate.REFUSE
+    return Decision(fate, advice=advice, matters=not row.cosmetic)
 
 
-def kind_name(value: Any) -> Any:
+def kind_name(value: object) -> Any:
     """A type may be a class, its name or its import path."""
     value = getattr(value, "__name__", value)
     return value.rpartition(".")[2] if isinstance(value, str) else value
 
 
-def is_episode_buffer(kind: Any) -> bool:
+def is_episode_buffer(kind: object) -> bool:
     return any("Episode" in str(kind_name(one)) for one in getattr(kind, "__mro__", [kind]))
 
 
-def _beyond(limits: Mapping[str, Any], given: Any) -> str | None:
+def _beyond(limits: Mapping[str, Any], given: object) -> str | None:
     """The first entry of a dict that has none of its allowed values."""
-    for name, allowed in limits.items() if isinstance(given, dict) else ():
+    if not isinstance(given, dict):
+        return None
+    for name, allowed in limits.items():
         if is_among(found := given.get(name), (None, UNSET, ...)):
             continue
         if isinstance(allowed, dict) and isinstance(found, dict):
@@ -155,7 +149,7 @@ def _beyond(limits: Mapping[str, Any], given: Any) -> str | None:
     return None
 
 
-def _is_old_buffer(buffer: Any) -> bool:
+def _is_old_buffer(buffer: object) -> bool:
     given = buffer if isinstance(buffer, dict) else {}
     kind = given.get("type", ...)
     has_old_kind = kind is not ... and not is_episode_buffer(kind)

@@ -13,7 +13,6 @@ import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -21,10 +20,11 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LI
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
 from rlmodule_rnn.agent import saved
-from rlmodule_rnn.algorithms.configuring import configure
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
-from rlmodule_rnn.checkpoints.settings import HEAD_SETTINGS
+from rlmodule_rnn.configuring.completing import configure
 from rlmodule_rnn.connectors.filters import state_holding, statistics_name
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
@@ -149,7 +149,7 @@ def _add_q_heads(config: Any, policies: dict[str, _Policy]) -> None:
     heads = [policy.arguments["model_config"].get(Q_HEADS) for policy in policies.values()]
     if heads[0] is None:
         return
-    if not isinstance(config, DQNConfig):
+    if not record_of(config).has_q_heads:
         raise ValueError(
             f"These policies were trained by DQN, so {type(config).__name__} cannot train them on. "
             "Pass a DQNConfig."

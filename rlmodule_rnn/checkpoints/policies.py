@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rlmodule_rnn.algorithms import old_policies
 from rlmodule_rnn.checkpoints import settings
 from rlmodule_rnn.checkpoints.errors import CheckpointError, shown
 from rlmodule_rnn.checkpoints.files import MAX_SIZE, Files, Stored, blaming
@@ -19,7 +20,7 @@ from rlmodule_rnn.checkpoints.values import Decoder, Unsupported, fields
 _SPEC = ("policy_class", "observation_space", "action_space", "config")
 _OPTIMIZER = "_optimizer_variables"
 #: Policies whose model is not one network from observations to action logits.
-_OTHER_HEADS = re.compile(r"SAC|DDPG|TD3|CQL|QMix|Dreamer|SlateQ|CRR")
+_OTHER_HEADS = re.compile(old_policies(lambda r: r.has_q_critics) + "|QMix|Dreamer|SlateQ|CRR")
 #: The agent connectors that RLlib itself adds.
 _STOCK = ("ObsPreprocessor", "ClipReward", "MeanStd", "ConcurrentMeanStd", "StateBuffer", "ViewReq")
 _LATE = (

@@ -6,16 +6,14 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from rlmodule_rnn._old_stack.table import HEAD_SETTINGS, MODEL_SWITCHES, UNSET
+from rlmodule_rnn.algorithms import old_policies
 from rlmodule_rnn.checkpoints.errors import CheckpointError
 from rlmodule_rnn.checkpoints.pickles import Opaque
 from rlmodule_rnn.checkpoints.values import Decoder, Unsupported, fields
 
-#: Set on the config, from where the old stack copied them into the `model` dict.
-MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
-#: The settings of DQN that shape its heads.
-HEAD_SETTINGS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
-#: What RLlib puts under a key that it has retired.
-_DEPRECATED = -1
+_WITH_Q_HEADS = old_policies(lambda record: record.has_q_heads)
+_WITH_LOGITS = old_policies(lambda record: not (record.has_q_heads or record.has_q_critics))
 _OPTIONS = ("custom_model_config", "custom_options")
 
 
@@ -40,7 +38,7 @@ def model_config(
         model["_disable_preprocessor_api"] = True
     if model.pop("lstm_use_prev_action_reward", False) is True:
         model |= {"lstm_use_prev_action": True, "lstm_use_prev_reward": True}
-    if model.get("custom_options") == _DEPRECATED:
+    if model.get("custom_options") == UNSET:
         del model["custom_options"]
     # A config from beside the checkpoint lacks its algorithm's default, which the weights show.
     if not isinstance(shared := config.get("vf_share_layers"), bool):
@@ -54,14 +52,14 @@ def q_heads(
     policy_class: str, config: Mapping[Any, Any], decoder: Decoder, weights: Collection[str]
 ) -> dict[str, Any] | None:
     """The settings of DQN's heads. None for a policy of another algorithm."""
-    if re.search(r"PPO|IMPALA|Impala|VTrace|A3C|MARWIL|^PG", policy_class):
+    if re.search(_WITH_LOGITS, policy_class):
         return None  # It may still have unused heads, from a `DQNTorchModel`.
     # Before Ray 1.5 the policy's class was not saved.
     is_greedy = fields(config.get("exploration_config")).get("type") == "EpsilonGreedy"
     is_simple = is_greedy and "target_network_update_freq" in config and "hiddens" not in config
     has_heads = any(key.startswith("value_module.") for key in weights)
     heads = {key: decoder.plain(config[key]) for key in HEAD_SETTINGS if key in config}
-    if not (re.search(r"DQN|R2D2", policy_class) or has_heads):
+    if not (re.search(_WITH_Q_HEADS, policy_class) or has_heads):
         if "SimpleQ" in policy_class or (is_simple and not policy_class):
             heads = {"hiddens": [], "dueling": False}
         elif not heads.keys() & {"hiddens", "dueling"}:

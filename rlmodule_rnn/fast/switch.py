@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ray.rllib.algorithms.impala import IMPALAConfig
-from ray.rllib.algorithms.ppo import PPOConfig
-
 from rlmodule_rnn._ray import hooks
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.fast.learners import FastAPPOLearner, FastIMPALALearner, FastPPOLearner
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
 from rlmodule_rnn.fast.stand_in import Notices
@@ -41,6 +39,6 @@ def switch_on(config: Any) -> None:
     learner = config.learner_class
     if isinstance(learner, type) and learner in LEARNERS:
         config.learners(learner_class=LEARNERS[learner])
-    elif isinstance(config, (PPOConfig, IMPALAConfig)):  # Others have no fast learner to miss.
+    elif record_of(config).is_on_policy:  # Others have no fast learner to miss.
         name = getattr(learner, "__name__", learner)
         notices.gives_way("learning", f"there is no fast form of the learner {name}")

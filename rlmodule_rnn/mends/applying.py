@@ -6,11 +6,10 @@ import logging
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.impala import IMPALAConfig
-from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.utils import force_list
 
 from rlmodule_rnn._util.mixing import mixed
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.mends.evaluation import share_statistics
 from rlmodule_rnn.mends.impala import MendedAPPOLearner, MendedIMPALALearner
 from rlmodule_rnn.mends.ppo import MendedPPOLearner
@@ -30,7 +29,7 @@ def mend(config: Any, has_statistics: bool) -> None:
     if runner is None or runner in RUNNERS or runner in (cls.__bases__[-1] for cls in RUNNERS):
         runner = MendedMultiAgentEnvRunner if config.is_multi_agent else MendedEnvRunner
     config.env_runners(env_runner_cls=_mended(runner, RUNNERS))
-    if isinstance(config, (PPOConfig, IMPALAConfig)):
+    if record_of(config).is_on_policy:
         if (learner := _mended(config.learner_class, _LEARNERS)) is not config.learner_class:
             config.learners(learner_class=learner)
 
@@ -38,7 +37,7 @@ def mend(config: Any, has_statistics: bool) -> None:
         config.sample_timeout_s = None  # A slower fragment would be dropped, every time.
     if config.evaluation_sample_timeout_s == _DEFAULTS.evaluation_sample_timeout_s:
         config.evaluation_sample_timeout_s = 180.0  # As on the old stack.
-    if isinstance(config, IMPALAConfig) and config.shuffle_batch_per_epoch:
+    if record_of(config).is_asynchronous and config.shuffle_batch_per_epoch:
         logger.warning("`shuffle_batch_per_epoch` is turned off: V-trace needs steps in order.")
         config.shuffle_batch_per_epoch = False
     hooks = force_list(config.callbacks_on_evaluate_start)

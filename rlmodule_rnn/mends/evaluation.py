@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.core import COMPONENT_ENV_TO_MODULE_CONNECTOR
+
+from rlmodule_rnn.algorithms import record_of
 
 
 def share_statistics(*, algorithm: Any, **kwargs: Any) -> None:
@@ -20,7 +21,7 @@ def share_statistics(*, algorithm: Any, **kwargs: Any) -> None:
         return
     if config.evaluation_parallel_to_training:
         return  # The statistics are changing, and RLlib has sent those that go with the weights.
-    if not isinstance(config, IMPALAConfig):  # Which merges them as episodes come in.
+    if not record_of(config).is_asynchronous:  # Those merge them as episodes come in.
         training.sync_env_runner_states(
             config=config,
             env_to_module=algorithm.env_to_module_connector,

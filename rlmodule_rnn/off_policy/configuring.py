@@ -6,10 +6,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ray.rllib.algorithms.sac import SACConfig
-
 from rlmodule_rnn import _ray
 from rlmodule_rnn._util.mixing import mixed
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.off_policy.learners import (
     MANY_AGENTS,
     RecurrentDQNLearner,
@@ -26,7 +25,7 @@ _FOR_MANY = "MultiAgent"
 
 def prepare_replay(config: Any, sequence_lengths: Sequence[Any]) -> None:
     """`sequence_lengths` has the `max_seq_len` of each module that reads earlier steps."""
-    is_sac = isinstance(config, SACConfig)
+    is_sac = record_of(config).has_q_critics
     if config.is_multi_agent and config.num_learners > 1:
         raise ValueError(
             "With many agents, RLlib's replay gives each learner other modules, whose gradients "

@@ -9,13 +9,11 @@ from typing import Any
 
 from ray import tune
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.appo import APPOConfig
-from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn.checkpoints.settings import HEAD_SETTINGS, MODEL_SWITCHES
+from rlmodule_rnn._old_stack.table import HEAD_SETTINGS, MODEL_SWITCHES
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
 
 _LIBRARIES = ("ray.", "rlmodule_rnn.", "torch.")
@@ -24,12 +22,12 @@ _OF_HISTORY = {"view_requirements", "prev_actions", "prev_rewards", "PREV_ACTION
 
 
 def prepare_ports(config: AlgorithmConfig, specs: Sequence[RLModuleSpec]) -> None:
-    if specs and isinstance(config, SACConfig):
+    if specs and record_of(config).has_q_critics:
         raise ValueError(
             f"{type(config).__name__} cannot train a ported class, which has no critics of "
             "actions. Use `rlmodule_rnn.recurrent_sac_spec`, or train the port under PPO."
         )
-    if specs and isinstance(config, DQNConfig):
+    if specs and record_of(config).has_q_heads:
         _pass_on_heads(config)
     for spec in specs:
         _keep_old_stack_behaviour(config, spec)
@@ -69,7 +67,7 @@ def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> No
                 f"`{key}` is set in `training(model=...)`, which the new stack ignores. Pass that "
                 "dict as the spec's `model_config` instead."
             )
-    if isinstance(config, APPOConfig) and not dataclasses.is_dataclass(spec.model_config):
+    if record_of(config).old_shares_layers and not dataclasses.is_dataclass(spec.model_config):
         # APPO shared the value layers by default, and no longer does.
         chosen = _ray.explicit_model_config(config).get("vf_share_layers", True)
         spec.model_config = {"vf_share_layers": chosen, **(spec.model_config or {})}
@@ -97,7 +95,7 @@ def _check_heads(config: AlgorithmConfig, spec: RLModuleSpec) -> None:
     own, name = model_config_of(spec).get(Q_HEADS), getattr(spec.module_class, "__name__", "")
     if not isinstance(own, dict):
         return
-    if not isinstance(config, DQNConfig):
+    if not record_of(config).has_q_heads:
         raise ValueError(
             f"This spec gives {name} Q heads, which {type(config).__name__} cannot train. Use "
             f"DQNConfig, or remove `{Q_HEADS}` from its model config."

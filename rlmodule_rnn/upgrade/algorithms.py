@@ -18,6 +18,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.tune.registry import get_trainable_cls
 
 from rlmodule_rnn._util.mixing import mixed
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.upgrade import league, results
 from rlmodule_rnn.upgrade.acting import OldActing
 from rlmodule_rnn.upgrade.building import adapt
@@ -110,7 +111,8 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
 
     @property
     def _trains_on_all(self) -> bool:
-        return isinstance(self.config, ppo.PPOConfig)
+        record = record_of(self.config)
+        return record.is_on_policy and not record.is_asynchronous
 
     def _finished_episodes(self, group: Any) -> list[Any]:
         found = group.foreach_env_runner(lambda runner: runner.worker.get_metrics())

@@ -11,7 +11,7 @@ from ray.rllib.policy.policy import PolicySpec
 from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.table import ADAPTED
 from rlmodule_rnn._util.mixing import mixed
-from rlmodule_rnn.algorithms.configuring import configure
+from rlmodule_rnn.configuring.completing import configure
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
 from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
 from rlmodule_rnn.upgrade.envs.making import makes_many_agents

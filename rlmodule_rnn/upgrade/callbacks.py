@@ -10,7 +10,7 @@ from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from rlmodule_rnn._old_stack.table import TABLE
+from rlmodule_rnn._old_stack.table import HOOKS_NEVER_CALLED
 from rlmodule_rnn.upgrade.handles.batches import Samples
 
 _OF_EPISODES = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
@@ -134,10 +134,10 @@ class AlgorithmCallbacks(Callbacks):
         self._first = first
         for name in first:
             setattr(self, name, partial(self.call, name))
-        for name in self._hooks.keys() & TABLE["hooks_never_called"].keys():
+        for name in self._hooks.keys() & HOOKS_NEVER_CALLED.keys():
             warnings.warn(
                 f"The new stack never calls `{name}`. Its work belongs in "
-                f"{TABLE['hooks_never_called'][name]}.",
+                f"{HOOKS_NEVER_CALLED[name]}.",
                 stacklevel=2,
             )
 

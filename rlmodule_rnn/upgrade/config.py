@@ -11,17 +11,16 @@ from ray.rllib.utils import force_list
 from ray.tune.registry import get_trainable_cls
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn._old_stack.defaults import checked_version
 from rlmodule_rnn._old_stack.table import (
     ATTRIBUTES,
-    RENAMED,
-    SCHEDULES,
     SWITCHES,
-    TRAIN_PORTS,
+    TRANSLATED,
     UNSUPPORTED,
+    checked_version,
     same,
 )
-from rlmodule_rnn.algorithms.configuring import configure
+from rlmodule_rnn.algorithms import record_of
+from rlmodule_rnn.configuring.completing import configure
 from rlmodule_rnn.ported.defaults import copy_containers
 from rlmodule_rnn.upgrade import r2d2
 from rlmodule_rnn.upgrade.algorithms import algorithm_named, upgrade_algorithm
@@ -41,17 +40,11 @@ from rlmodule_rnn.upgrade.old_names import plain_copy
 from rlmodule_rnn.upgrade.q_learning import keep_old_exploration
 from rlmodule_rnn.upgrade.runners import JSON_OUTPUT
 from rlmodule_rnn.upgrade.settings import is_dump, translated
-from rlmodule_rnn.upgrade.table import family_of, has_search
+from rlmodule_rnn.upgrade.table import has_search
 from rlmodule_rnn.upgrade.versions import WRITTEN_FOR
 
-_OLD_ATTRIBUTES = (
-    *RENAMED,
-    *SCHEDULES,
-    *UNSUPPORTED,
-    # `config["lambda"] = 0.9` sets an attribute of that name, which nothing reads.
-    *ATTRIBUTES,
-    *("model", "num_gpus", "vf_share_layers", "evaluation_config"),
-)
+# `config["lambda"] = 0.9` sets an attribute of that name, which nothing reads.
+_OLD_ATTRIBUTES = (*TRANSLATED, *UNSUPPORTED, *ATTRIBUTES, "evaluation_config")
 
 
 def upgrade_config(
@@ -76,7 +69,7 @@ def upgrade_config(
     earlier = vars(upgraded) | own
     version = checked_version(written_for) or earlier.get(WRITTEN_FOR, earlier.get(DEFAULTS_OF, ""))
     _refuse_custom_policy(upgraded.algo_class)
-    name, defaults = family_of(upgraded), _ray.stock_config(upgraded)
+    name, defaults = record_of(upgraded).name, _ray.stock_config(upgraded)
     if DEFAULTS_OF not in own and WRITTEN_FOR not in own:
         changed = apply_old_defaults(upgraded, version, is_fresh=not (is_object or is_dump(own)))
         for key in changed.keys() & own.keys() if is_dump(own) else ():
@@ -106,7 +99,7 @@ def upgrade_config(
             raise ValueError(
                 "This config has both the old `model` dict and `rl_module(...)`. Keep one of them."
             )
-    elif name in TRAIN_PORTS:
+    elif record_of(upgraded).trains_ports:
         set_specs(upgraded, model, own_models)
     elif has_model:
         raise ValueError(

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.algorithms.sac import SACConfig
-
 from rlmodule_rnn import _ray
-from rlmodule_rnn._old_stack.defaults import old_defaults
-from rlmodule_rnn._old_stack.table import UNSET, same
-from rlmodule_rnn.upgrade.table import family_of
+from rlmodule_rnn._old_stack.table import UNSET, old_defaults, same
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.upgrade.versions import WRITTEN_FOR, is_before
 
 #: The attribute of a config that has been given the old defaults: the version that they are of.
@@ -27,7 +22,7 @@ def apply_old_defaults(config: Any, version: str, is_fresh: bool) -> dict[str, A
     attributes = vars(config)
     if DEFAULTS_OF in attributes or WRITTEN_FOR in attributes:
         return {}
-    old, new = old_defaults(family_of(config), version), vars(_ray.stock_config(config))
+    old, new = old_defaults(record_of(config).name, version), vars(_ray.stock_config(config))
     if is_fresh:  # Old scripts often turned it on, so it is never guessed.
         old["restart_failed_env_runners"] = False
     changed = {k: v for k, v in old.items() if same(attributes.get(k, UNSET), new.get(k, UNSET))}
@@ -37,14 +32,15 @@ def apply_old_defaults(config: Any, version: str, is_fresh: bool) -> dict[str, A
 
 def keep_old_meanings(config: Any) -> None:
     """What the old stack worked out from other settings."""
-    if isinstance(config, SACConfig):
+    record = record_of(config)
+    if record.has_q_critics:
         if not (_ray.module_specs(config) or _ray.explicit_model_config(config)):
             config.rl_module(model_config={"fcnet_activation": "relu"})
     if not is_before(config, 2, 2) or not isinstance(config.rollout_fragment_length, int):
         return
-    if isinstance(config, (DQNConfig, SACConfig)) and isinstance(config.n_step, int):
+    if (record.has_q_heads or record.has_q_critics) and isinstance(config.n_step, int):
         config.rollout_fragment_length = max(config.rollout_fragment_length, config.n_step)
-    if isinstance(config, PPOConfig):
+    if record.is_on_policy and not record.is_asynchronous:
         sizes = config.train_batch_size, config.num_env_runners, config.num_envs_per_env_runner
         if all(isinstance(size, int) for size in sizes):
             if not sizes[0] % (max(sizes[1], 1) * sizes[2] * config.rollout_fragment_length):

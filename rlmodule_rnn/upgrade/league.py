@@ -10,6 +10,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn._ray import running
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.filter import filtered_space
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.upgrade import models
@@ -17,7 +18,6 @@ from rlmodule_rnn.upgrade.envs.spaces import in_gymnasium, unfiltered
 from rlmodule_rnn.upgrade.handles.acting import spaces_of
 from rlmodule_rnn.upgrade.scripted import ScriptedModule, is_scripted, scripted_spec
 from rlmodule_rnn.upgrade.settings import translated
-from rlmodule_rnn.upgrade.table import family_of
 
 
 def _groups(algorithm: Any) -> Iterator[Any]:
@@ -30,7 +30,7 @@ def spec_for(
     """What `add_policy`'s arguments describe, and the settings that the module has of its own."""
     modules, own = algorithm.env_runner.worker.modules, copy.copy(algorithm.config)
     given = config.to_dict() if isinstance(config, AlgorithmConfig) else dict(config or {})
-    settings = translated(given, family_of(own), own)
+    settings = translated(given, record_of(own).name, own)
     model = dict(
         config.model
         if hasattr(config, "_old_model")

@@ -11,8 +11,9 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
-from rlmodule_rnn._old_stack.table import ATTRIBUTES, SCHEDULES, TABLE, same
+from rlmodule_rnn._old_stack.table import ATTRIBUTES, PER_MODULE, SCHEDULES, SHARED_BY_MODULES, same
 from rlmodule_rnn._ray import explicit_spec, search_choices, stock_config
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
 from rlmodule_rnn.upgrade.scripted import (
@@ -22,7 +23,7 @@ from rlmodule_rnn.upgrade.scripted import (
     scripted_spec,
 )
 from rlmodule_rnn.upgrade.settings import translated
-from rlmodule_rnn.upgrade.table import family_of, for_each_choice, has_search
+from rlmodule_rnn.upgrade.table import for_each_choice, has_search
 
 Model = dict[str, Any]
 #: A policy's own model, or the spec of a scripted one.
@@ -72,7 +73,7 @@ def split_policies(
                 f"The model of policy {name!r} holds a search space, which Tune cannot see inside "
                 "a spec. Search over whole `MultiRLModuleSpec`s as `rl_module_spec` instead."
             )
-    for key in TABLE["shared_by_modules"] if by_policy else ():
+    for key in SHARED_BY_MODULES if by_policy else ():
         _share(config, key, by_policy)
     for name, settings in by_policy.items():
         if overrides := own_settings(config, settings):
@@ -90,14 +91,10 @@ def _with_schedules(own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[s
     return settings
 
 
-def _discounts_of(config: AlgorithmConfig) -> list[str]:
-    return TABLE["discounts_per_module"].get(family_of(config), [])
-
-
 def own_settings(config: AlgorithmConfig, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a policy's settings that its module has for itself."""
     given = {"lambda" if key == "lambda_" else key: value for key, value in settings.items()}
-    keys = (key for key in (*TABLE["per_module"], *_discounts_of(config)) if key in given)
+    keys = filter(given.__contains__, (*PER_MODULE, *record_of(config).discounts_per_module))
     return {key: given[key] for key in keys if not same(given[key], config.get(key))}
 
 
@@ -158,7 +155,7 @@ def _share(config: AlgorithmConfig, key: str, settings: dict[str, dict[str, Any]
     values = {name: own.get(key, own.get(attribute, shared)) for name, own in settings.items()}
     first, *others = values.values()
     if not all(same(first, other) for other in others):
-        if key in _discounts_of(config):
+        if key in record_of(config).discounts_per_module:
             return
         raise ValueError(
             f"The policies differ in `{key}` ({values}), and the new stack has one value for all "

@@ -10,13 +10,14 @@ from ray import tune
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.utils.from_config import NotProvided
 
-from rlmodule_rnn._old_stack.defaults import checked_version
 from rlmodule_rnn._old_stack.table import (
+    BUILDER_METHODS,
     OBSOLETE,
     RENAMED,
     RENAMED_METHODS,
     UNSET,
     UNSUPPORTED,
+    checked_version,
     is_among,
 )
 from rlmodule_rnn._ray import stock
@@ -27,10 +28,8 @@ from rlmodule_rnn.upgrade.table import has_search
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
-_BUILDERS = (
-    "checkpointing debugging env_runners environment evaluation experimental fault_tolerance "
-    "framework learners multi_agent offline_data reporting resources rl_module training"
-).split()
+#: Those that may be given an old setting.
+_BUILDERS = BUILDER_METHODS.keys() - {"api_stack", "callbacks", "python_environment"}
 #: The old stack's switches to parts of the new one.
 _OFF = ("_enable_learner_api", "_enable_new_api_stack", "_enable_rl_module_api")
 
@@ -69,9 +68,9 @@ class OldNames:
         return super().__getattribute__(RENAMED.get(name, name))
 
     def __getattr__(self, name: str) -> Any:
-        if name not in UNSUPPORTED or "only" in UNSUPPORTED[name]:
+        if name not in UNSUPPORTED or UNSUPPORTED[name].only:
             return super().__getattribute__(RENAMED.get(name, name))  # Raises the usual error.
-        return next(iter(UNSUPPORTED[name].get("harmless", ())), None)
+        return next(iter(UNSUPPORTED[name].harmless), None)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in OBSOLETE or (name in RENAMED and is_among(value, (None, UNSET))):
@@ -153,5 +152,5 @@ def _builder(method: str) -> Callable[..., Any]:
     return build
 
 
-for _name, _method in {**dict(zip(_BUILDERS, _BUILDERS, strict=True)), **RENAMED_METHODS}.items():
-    setattr(OldNames, _name, _builder(_method))
+for _name in _BUILDERS:
+    setattr(OldNames, _name, _builder(RENAMED_METHODS.get(_name, _name)))

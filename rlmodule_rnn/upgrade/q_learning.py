@@ -11,6 +11,7 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from rlmodule_rnn._old_stack.decisions import is_episode_buffer, kind_name
 from rlmodule_rnn._old_stack.table import TABLE, UNSET, UNSUPPORTED, same
 from rlmodule_rnn._ray import search_choices
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.upgrade.table import for_each_choice, has_search
 
 _EPSILON = {
@@ -20,11 +21,7 @@ _EPSILON = {
     "epsilon_timesteps": 10_000,
 }
 #: Ray 1 had these beside `replay_buffer_config`, and then inside it.
-_BUFFER_KEYS = {
-    "buffer_size": "capacity",
-    "prioritized_replay_alpha": "alpha",
-    "prioritized_replay_beta": "beta",
-}
+_BUFFER_KEYS = {key: row.buffer_key for key, row in UNSUPPORTED.items() if row.buffer_key}
 #: Keys of the buffer that are now settings of the algorithm.
 _MOVED_OUT = {
     "learning_starts": "num_steps_sampled_before_learning_starts",
@@ -36,15 +33,13 @@ _PRIORITIES = {"alpha": 0.6, "beta": 0.4}
 def translate_off_policy(settings: dict[str, Any], algorithm: str, defaults: Any) -> None:
     """Replace, in `settings`, those that the table marks as translated for `algorithm`."""
     given = {}
-    for key, entry in UNSUPPORTED.items():
-        if algorithm in entry.get("translated", ()):
+    for key, row in UNSUPPORTED.items():
+        if algorithm in row.translated:
             if (value := settings.pop(key, None)) is not None and not same(value, UNSET):
-                if "limits" in entry and not all(
+                if row.limits and not all(
                     isinstance(x, dict) for x in search_choices(value) or [value]
                 ):
-                    raise ValueError(
-                        f"`{key}` holds {value!r} where a dict belongs. {entry['advice']}"
-                    )
+                    raise ValueError(f"`{key}` holds {value!r} where a dict belongs. {row.advice}")
                 given[key] = value
     if exploration := given.pop("exploration_config", None):
         settings["epsilon"] = for_each_choice(exploration, "exploration_config", _epsilon)
@@ -106,5 +101,5 @@ def _buffer(old: dict[str, Any], settings: dict[str, Any], defaults: Any) -> dic
 
 def keep_old_exploration(config: Any) -> None:
     """The default schedule used to end at 0.02."""
-    if isinstance(config, DQNConfig) and same(config.epsilon, DQNConfig().epsilon):
+    if record_of(config).has_q_heads and same(config.epsilon, DQNConfig().epsilon):
         config.epsilon = _epsilon({})

@@ -10,15 +10,12 @@ from ray.rllib.utils.metrics import (
     NUM_ENV_STEPS_SAMPLED_LIFETIME,
 )
 
-from rlmodule_rnn.upgrade.table import family_of
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.upgrade.versions import is_before
-
-#: The first Ray in which each algorithm counted the steps of all agents.
-_SINCE = {"PPO": (1, 13), "APPO": (2, 0), "IMPALA": (2, 0)}
 
 
 def count_schedules_in_agent_steps(algorithm: Any) -> None:
-    config, since = algorithm.config, _SINCE.get(family_of(algorithm.config))
+    config, since = algorithm.config, record_of(algorithm.config).counts_agent_steps_since
     if not (since and config.is_multi_agent) or is_before(config, *since):
         return
     update = algorithm.learner_group.update

@@ -36,9 +36,3 @@ def setting(config: Any, key: str) -> Any:
     """None for one that the config lacks or holds as retired."""
     value = vars(config).get(key)
     return None if same(value, UNSET) else value
-
-
-def family_of(config: Any) -> str:
-    """The name of RLlib's algorithm that the config is, or is derived from."""
-    own = next(cls for cls in type(config).__mro__ if cls.__module__.startswith("ray."))
-    return own.__name__.removesuffix("Config")

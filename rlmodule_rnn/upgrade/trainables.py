@@ -8,6 +8,8 @@ from typing import Any
 
 from ray import tune
 
+from rlmodule_rnn._old_stack.tune import TRAINABLE_ARGUMENTS
+
 
 def _report(**metrics: Any) -> None:
     tune.report(metrics)
@@ -15,7 +17,7 @@ def _report(**metrics: Any) -> None:
 
 def with_old_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
     """Any other function is returned as it is."""
-    names = inspect.signature(function).parameters.keys() & {"reporter", "checkpoint_dir"}
+    names = inspect.signature(function).parameters.keys() & TRAINABLE_ARGUMENTS
     if not names:
         return function
 

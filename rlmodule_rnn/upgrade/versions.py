@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rlmodule_rnn._old_stack.defaults import precedes
+from rlmodule_rnn._old_stack.table import precedes
 
 #: The attribute that `upgrade_config` leaves on a config. It is "" if the version is not known.
 WRITTEN_FOR = "written_for_ray"

@@ -19,10 +19,11 @@ from ray.rllib.models.preprocessors import get_preprocessor
 from recipes.central_critic import Signs
 from torch import nn
 
-from migrate.configs import table as known
 from migrate.scripts.checks import api
 from migrate.source import moves
 from rlmodule_rnn import Agent, configure, recurrent_spec
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn._old_stack.results import new_result_key
 from tests.support.docs import PAGES, code_in, table, tiny
 from tests.support.rl import THREE, NoiseEnv
 
@@ -108,7 +109,7 @@ def test_callbacks_and_results(column):
     if column == 2:
         assert set(read["episode.policy_for(agent)"]) == {"ID"}
         # `test_result_keys.py` holds the statistics, which differ by algorithm.
-        for key in (known.new_result_key(k) for k in samples.RESULTS if "learner_stats" not in k):
+        for key in (new_result_key(k) for k in samples.RESULTS if "learner_stats" not in k):
             value = result
             for part in key.split("/"):
                 value = value[part]

@@ -7,18 +7,23 @@ from collections.abc import Iterator
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.configs import table as known
 from migrate.configs.analysis import Analysis
 from migrate.configs.results import named_keys, new_keys, old_path, own_keys, result_reads
 from migrate.configs.rewrite.policies import mapping_functions, parameters_of
 from migrate.configs.trace.values import Form, Kind, TracedFunction
 from migrate.source.file import Source
+from rlmodule_rnn._old_stack.results import (
+    is_gone_result,
+    is_old_result,
+    is_reported_by_adapter,
+    new_result_key,
+)
 
 
 def message_for(key: str) -> str:
-    if known.is_gone_result(key):
+    if is_gone_result(key):
         return f"{key} is not reported any more"
-    return f"{key} is now {known.new_result_key(key)}"
+    return f"{key} is now {new_result_key(key)}"
 
 
 def check(analysis: Analysis) -> Iterator[Finding]:
@@ -29,7 +34,7 @@ def _check(analysis: Analysis) -> Iterator[Finding | None]:
     trace = analysis.trace
 
     def at(source: Source, line: int, key: str) -> Finding | None:
-        if analysis.is_adapted and known.is_reported_by_adapter(key):
+        if analysis.is_adapted and is_reported_by_adapter(key):
             return None
         return Finding(source.path, line, codes.OLD_RESULT_KEY, message_for(key))
 
@@ -51,7 +56,7 @@ def _check(analysis: Analysis) -> Iterator[Finding | None]:
     for entry in trace.old_entries:
         is_loose = entry.form is Form.READ and entry.table.kind is Kind.UNKNOWN
         if is_loose and isinstance(entry.key_node, ast.Constant) and entry.holder not in results:
-            if known.is_old_result(entry.key) and entry.key not in own:
+            if is_old_result(entry.key) and entry.key not in own:
                 yield at(entry.source, entry.line, entry.key)
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.configs import table as known
 from migrate.configs.analysis import Analysis
 from migrate.configs.groups import ConfigGroup, Section
 from migrate.configs.rewrite.policies import is_used, mapping_functions, parameters_of
@@ -30,8 +29,9 @@ from migrate.configs.trace.values import (
 )
 from migrate.models.analysis.models import Status
 from migrate.source.reach import Reach
+from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.decisions import Decision, Fate, decide
-from rlmodule_rnn._old_stack.table import ANY
+from rlmodule_rnn.algorithms import ANY, REMOVED, record_named, removal_message
 
 ATARI = re.compile(r"ALE/|ale_py:|NoFrameskip|Deterministic-v")
 ATARI_MESSAGE = (
@@ -201,7 +201,7 @@ def _policies(analysis: Analysis, group: ConfigGroup, is_adapted: bool) -> Itera
             if not (group.is_upgraded and only(Table, policy.slots[0]) == list(policy.slots[0])):
                 message = f"this policy has the class {ast.unparse(node)}"
                 yield Finding(policy.source.path, node.lineno, codes.CUSTOM_POLICY, message)
-    discounts = [known.DISCOUNTS_PER_MODULE.get(name, ()) for name in group.algorithms]
+    discounts = [record_named(name).discounts_per_module for name in group.algorithms]
     for key in sorted(known.SHARED_BY_MODULES):
         if group.is_upgraded and all(key in own for own in discounts):
             continue
@@ -239,8 +239,8 @@ def _sinks(group: ConfigGroup) -> Iterator[Finding]:
         envs = join(sink.env, *(write.values for write in group.writes("env")))
         if group.finishers != {""} and any(map(ATARI.search, strings(choices(envs)))):
             yield Finding(path, line, codes.IGNORED_SETTING, f"env: {ATARI_MESSAGE}")
-        if removed := sorted(sink.algorithms & known.REMOVED_ALGORITHMS.keys()):
-            message = known.removal_message(removed[0])
+        if removed := sorted(sink.algorithms & REMOVED.keys()):
+            message = removal_message(removed[0])
             yield Finding(path, sink.place.lineno, codes.REMOVED_ALGORITHM, message)
 
 

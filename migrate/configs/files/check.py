@@ -8,13 +8,13 @@ from yaml import Node
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.configs import table as known
 from migrate.configs.analysis import Analysis
 from migrate.configs.checks import settings
 from migrate.configs.checks.results import message_for
 from migrate.configs.files.read import DataFile, FileConfig, child, pairs, plain
 from migrate.configs.files.rewrite import refusal
 from rlmodule_rnn._old_stack.decisions import Fate, decide
+from rlmodule_rnn._old_stack.results import is_gone_result, is_reported_by_adapter
 
 _Problem = tuple[Node, str, str]
 _OF_EXPERIMENTS = {"checkpoint_at_end", "checkpoint_freq", "keep_checkpoints_num", "local_dir"}
@@ -33,9 +33,9 @@ def check(file: DataFile, analysis: Analysis, is_named: Callable[[str], bool]) -
             problems += _settings(config, analysis, is_named)
     is_upgraded = any(h.experiments for f in analysis.groups if f.is_upgraded for h in f.sinks)
     for key, _ in () if is_left else file.stop_conditions:
-        if analysis.is_adapted and known.is_reported_by_adapter(key.value):
+        if analysis.is_adapted and is_reported_by_adapter(key.value):
             continue
-        if known.is_gone_result(key.value) or not is_upgraded:
+        if is_gone_result(key.value) or not is_upgraded:
             problems.append((key, codes.OLD_RESULT_KEY, message_for(key.value)))
     yield from (Finding(file.path, file.line_of(n), code, text) for n, code, text in problems)
 

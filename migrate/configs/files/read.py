@@ -14,11 +14,12 @@ from typing import Any
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from migrate.configs import table as known
 from migrate.files.data import YamlLoader, yaml_problem
 from migrate.files.text import Encoding, decode, line_at
 from migrate.source.file import MAX_BYTES
-from rlmodule_rnn._old_stack.table import ANY
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn._old_stack.results import is_old_result
+from rlmodule_rnn.algorithms import ANY, algorithm_named
 
 #: Only RLlib has these, so one of them marks a mapping of mostly known keys as its config.
 _TELLING = (
@@ -82,7 +83,7 @@ class FileConfig:
     @property
     def algorithm(self) -> str | None:
         run = plain(child(self.experiment, "run"))
-        return known.algorithm_named(run) if isinstance(run, str) else None
+        return algorithm_named(run) if isinstance(run, str) else None
 
     @property
     def algorithms(self) -> frozenset[str]:
@@ -164,7 +165,7 @@ class DataFile:
         """The old result keys in the `stop` mappings of a file that has a config."""
         stops = (child(node, "stop") for node in self.walk(_USERS_OWN) if self.configs)
         found = (pair for stop in stops for pair in pairs(stop).values())
-        return list(dict.fromkeys(pair for pair in found if known.is_old_result(pair[0].value)))
+        return list(dict.fromkeys(pair for pair in found if is_old_result(pair[0].value)))
 
 
 def _looks_like_a_config(node: Node) -> bool:

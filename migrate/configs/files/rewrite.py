@@ -10,11 +10,13 @@ from pathlib import Path
 from yaml import MappingNode, Node, ScalarNode
 
 from migrate import codes
-from migrate.configs import table as known
 from migrate.configs.files.read import DataFile, FileConfig, child, pairs, plain
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.trace.values import Constant
+from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.decisions import Fate, decide
+from rlmodule_rnn._old_stack.results import is_gone_result, new_result_key
+from rlmodule_rnn.algorithms import REMOVED, TRAIN_PORTS, no_ports_message, removal_message
 
 Edit = tuple[int, int, str]
 
@@ -33,14 +35,14 @@ def key_finder(texts: Sequence[str]) -> Callable[[str], bool]:
 
 def refusal(config: FileConfig, classes: ModelClasses) -> tuple[Node, str, str] | None:
     """Why the config is left as it is, if it is: where, the code, and a message."""
-    if config.algorithm in known.REMOVED_ALGORITHMS:
+    if config.algorithm in REMOVED:
         run, _ = pairs(config.experiment)["run"]
-        return run, codes.REMOVED_ALGORITHM, known.removal_message(config.algorithm or "")
+        return run, codes.REMOVED_ALGORITHM, removal_message(config.algorithm or "")
     key, value = pairs(child(config.node, "model")).get("custom_model", (None, None))
     if key is None or not plain(value):
         return None
-    if config.algorithm and config.algorithm not in known.TRAIN_PORTS:
-        return key, codes.CUSTOM_MODEL_CONFIG, known.no_ports_message(config.algorithm)
+    if config.algorithm and config.algorithm not in TRAIN_PORTS:
+        return key, codes.CUSTOM_MODEL_CONFIG, no_ports_message(config.algorithm)
     named = classes.named_by((Constant(plain(value)),)).classes
     if named and all(map(classes.is_legacy, named)):
         message = f"{named[0].node.name} is not ported, so this config is left as it is"
@@ -66,8 +68,8 @@ def rewrite_data_files(
         for config in configs if enabled(codes.CONFIG) else ():
             edits.update(_edits(file, config, is_free))
         for key, _ in file.stop_conditions if configs and enabled(codes.RESULT_KEYS) else ():
-            if is_free(key.value) and not known.is_gone_result(key.value):
-                edits.add(_renamed(file, key, known.new_result_key(key.value)))
+            if is_free(key.value) and not is_gone_result(key.value):
+                edits.add(_renamed(file, key, new_result_key(key.value)))
         text = file.text
         for start, end, new in sorted(edits, reverse=True):
             text = text[:start] + new + text[end:]

@@ -6,7 +6,6 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 
-from migrate.configs import table as known
 from migrate.configs.groups import ConfigGroup, Section, finisher
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.rewrite import sinks
@@ -30,8 +29,10 @@ from migrate.configs.trace.values import (
 )
 from migrate.models.analysis import old_stack
 from migrate.source.file import Source
+from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.decisions import Fate, decide
-from rlmodule_rnn._old_stack.defaults import old_defaults
+from rlmodule_rnn._old_stack.table import old_defaults
+from rlmodule_rnn.algorithms import REMOVED, TRAIN_PORTS, UPGRADED
 
 
 class ConfigRewriter:
@@ -103,7 +104,7 @@ class ConfigRewriter:
         upgrade = has_specs = False
         if is_to_port:
             has_specs = self.specs.run(group)
-            can_train = not group.algorithms.isdisjoint({ANY, *known.TRAIN_PORTS})
+            can_train = not group.algorithms.isdisjoint({ANY, *TRAIN_PORTS})
             upgrade = (
                 (can_train and not has_specs)
                 or group.is_open
@@ -124,7 +125,7 @@ class ConfigRewriter:
         )
         done = {"upgrade_config"} if upgrade else {"upgrade_config", "configure"}
         for sink in _by_place(places):
-            if sink.algorithms <= known.REMOVED_ALGORITHMS.keys():
+            if sink.algorithms <= REMOVED.keys():
                 continue
             is_done = {finisher(config) for config in sink.configs} <= done
             if (upgrade or needs_configure) and not is_done:
@@ -162,7 +163,7 @@ class ConfigRewriter:
         changed = {name for script, node, name in uses if _is_changed_in_place(script, node)}
         old = {node for _, node, _, table in self.trace.defaults if table in self.with_old_names}
         for script, node, algorithm in uses:
-            if algorithm in known.MODULES.keys() - changed:
+            if algorithm in UPGRADED.keys() - changed:
                 parent = script.parents[node]
                 whole = script.parents[parent] if getattr(parent, "attr", "") == "copy" else node
                 cls = sinks.config_class(script, algorithm, node.lineno)

@@ -8,7 +8,7 @@ import re
 from migrate.configs.groups import ConfigGroup
 from migrate.configs.rewrite.script import Scripts
 from migrate.configs.trace.values import External, Items, TracedFunction, join, only
-from rlmodule_rnn._old_stack.table import ANY
+from rlmodule_rnn.algorithms import ANY
 
 _BUILT_IN = re.compile(r"ray\.rllib\.(agents|algorithms)\..*(TorchPolicy|TF\d?Policy|PolicyGraph)$")
 _WITH_Q_VALUES = re.compile("DQN|R2D2|SAC|CQL|DDPG|SimpleQ")

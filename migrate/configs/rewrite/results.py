@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import re
 
-from migrate.configs import table as known
 from migrate.configs.results import named_keys, new_keys, result_reads
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import ResultRead, Trace
 from migrate.edit.editor import Piece
+from rlmodule_rnn._old_stack.results import is_gone_result, new_result_key
 
 _PER_EPISODE = re.compile(r"episode_(return_(mean|min|max)|len_mean)$")
 #: These were ints, and are floats now.
@@ -18,9 +18,9 @@ _COUNTS = re.compile(r"num_(env_steps|episodes)")
 
 def rewrite_results(trace: Trace, scripts: Scripts, is_old: bool) -> None:
     for named in named_keys(trace):
-        if named.node is None or known.is_gone_result(named.key):
+        if named.node is None or is_gone_result(named.key):
             continue
-        script, new = scripts[named.source], known.new_result_key(named.key)
+        script, new = scripts[named.source], new_result_key(named.key)
         if isinstance(named.node, ast.Constant):
             script.rename(named.node, named.prefix + new)
         elif isinstance(named.node, ast.keyword):

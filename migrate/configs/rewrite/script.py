@@ -6,12 +6,12 @@ import ast
 import re
 from dataclasses import dataclass, field
 
-from migrate.configs import table as known
 from migrate.configs.trace.values import Entry, Form
 from migrate.edit.editor import Bracketed, Editor, Kept, Piece
 from migrate.models.analysis.import_plan import Import
 from migrate.source.file import Source
 from migrate.source.index import Project
+from rlmodule_rnn._old_stack import table as known
 
 
 @dataclass

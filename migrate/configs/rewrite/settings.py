@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from migrate.configs import table as known
 from migrate.configs.groups import ConfigGroup, Section
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.values import Entry, Form, Kind, Table, certain_data, literal, only
 from migrate.edit.editor import Bracketed
+from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.decisions import Fate, decide
+from rlmodule_rnn.algorithms import Q_LEARNING, record_named
 
 #: `config["lambda"] = ...` on an AlgorithmConfig sets an attribute that nothing reads.
 _SPECIAL_KEYS = ("callbacks", "framework", "input", "lambda")
@@ -39,9 +40,10 @@ class SettingsRewriter:
         for key in dict.fromkeys(entry.key for entry in group.entries):
             if not self.rewrite(key):
                 self.deferred.add(key)
-        if "IMPALA" in group.algorithms and not group.writes("num_gpus"):
+        had_gpu = any(record_named(name).old_gpus for name in group.algorithms)
+        if had_gpu and not group.writes("num_gpus"):
             self.deferred.add("num_gpus")  # Its old default was one.
-        if group.algorithms & known.Q_LEARNING:
+        if group.algorithms & Q_LEARNING:
             self.deferred.add("exploration_config")  # Its old default ended at another epsilon.
         return self.deferred
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import ast
 import re
 
-from migrate.configs import table as known
 from migrate.configs.rewrite.script import Script
 from migrate.configs.trace.record import Call, Sink
 from migrate.configs.trace.values import Kind
 from migrate.edit.editor import Kept
+from rlmodule_rnn.algorithms import IN_RLLIB, UPGRADED, algorithm_named
 
 UPGRADE = "rlmodule_rnn.upgrade"
 
 
 def config_class(script: Script, algorithm: str, line: int) -> str:
-    return script.name_for(known.MODULES[algorithm], f"{algorithm}Config", line)
+    return script.name_for(UPGRADED[algorithm].module, f"{algorithm}Config", line)
 
 
 def _keyword(written_for: str | None) -> str:
@@ -94,8 +94,8 @@ def _is_built_in(sink: Sink) -> bool:
     name = getattr(written, "value", None) if isinstance(written, ast.Constant) else None
     name = name or getattr(written, "attr", None) or getattr(written, "id", "")
     return (
-        sink.algorithms == {known.algorithm_named(str(name))}
-        and sink.algorithms <= known.ALGORITHMS.keys()
+        sink.algorithms == {algorithm_named(str(name))}
+        and sink.algorithms <= IN_RLLIB
         and {config.kind for config in sink.configs} == {Kind.DICT}
     )
 

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from migrate.configs import table as known
 from migrate.configs.groups import ConfigGroup, Section
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.rewrite.script import Script, Scripts
@@ -27,6 +26,7 @@ from migrate.edit.editor import Bracketed, Piece
 from migrate.models.analysis.import_plan import Import
 from migrate.source.index import import_bindings
 from migrate.source.scopes import dotted, spans
+from rlmodule_rnn.algorithms import TRAIN_PORTS
 
 #: They stay in `model`, where they get a finding and `upgrade_config` refuses them.
 _NOT_IN_A_SPEC = {"custom_action_dist", "custom_preprocessor"}
@@ -55,7 +55,7 @@ class SpecRewriter:
         """Returns whether the config now has its specs."""
         writes = group.writes("model")
         is_plain = (
-            group.algorithms <= known.TRAIN_PORTS
+            group.algorithms <= TRAIN_PORTS
             and not (
                 group.is_open
                 or group.is_pinned

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import re
 
-from migrate.configs import table as known
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import Call, Trace
 from migrate.configs.trace.values import Constant, Items, Kind, Table, join, literal, only
 from migrate.edit.editor import Kept
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn._old_stack.tune import GONE_ARGUMENTS
 
 _TAKE_A_FOLDER = ("run", "Experiment", "RunConfig")
 #: Ray Train has these names too, but they no longer work under Tune.
@@ -75,9 +76,7 @@ def _mend_keywords(script: Script, call: Call, name: str) -> None:
             script.rename(keyword, new)
         elif keyword.arg == "local_mode" and is_off:
             continue
-        elif keyword.arg in changes or (
-            is_off and keyword.arg in known.GONE_ARGUMENTS.get(name, ())
-        ):
+        elif keyword.arg in changes or (is_off and keyword.arg in GONE_ARGUMENTS.get(name, ())):
             script.remove_item(call.node, keyword, keyword)
 
 

@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from migrate.configs import table as known
 from migrate.configs.trace.expressions import Expressions
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import (
@@ -35,6 +34,7 @@ from migrate.configs.trace.values import (
 from migrate.source.file import Source
 from migrate.source.index import Project
 from migrate.source.scopes import dotted
+from rlmodule_rnn._old_stack import table as known
 
 MAX_DEPTH = 8
 #: How often one script's trace enters a function: with a dict among the arguments, and without.

@@ -8,7 +8,6 @@ import operator
 from dataclasses import replace
 from typing import Any
 
-from migrate.configs import table as known
 from migrate.configs.trace.record import ResultRead
 from migrate.configs.trace.statements import Statements
 from migrate.configs.trace.values import (
@@ -37,6 +36,8 @@ from migrate.configs.trace.values import (
 )
 from migrate.source.index import module_file
 from migrate.source.scopes import dotted
+from rlmodule_rnn._old_stack.results import is_old_result
+from rlmodule_rnn.algorithms import algorithm_named
 
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -85,7 +86,7 @@ class Expressions(Statements):
                     if isinstance(module, Module):
                         if found := self.lookup(name, self.frame_of(module.path), (*seen, frame)):
                             return found
-                    elif star.module.startswith("ray.rllib.") and known.algorithm_named(name):
+                    elif star.module.startswith("ray.rllib.") and algorithm_named(name):
                         return (External(f"{star.module}.{name}"),)
             frame = frame.parent
         return ()
@@ -105,7 +106,7 @@ class Expressions(Statements):
         if not (name.startswith("ray.rllib.") and name.endswith("DEFAULT_CONFIG")):
             return values
         parts = reversed(name.removesuffix("DEFAULT_CONFIG").split(".")[2:])
-        if not (algorithm := next(filter(None, map(known.algorithm_named, parts)), None)):
+        if not (algorithm := next(filter(None, map(algorithm_named, parts)), None)):
             return unknown()
         table = Table(Kind.DICT, has_defaults=True, algorithms=frozenset({algorithm}))
         self.trace.defaults.append((frame.source, node, algorithm, table))
@@ -118,7 +119,7 @@ class Expressions(Statements):
                 self.add_entry(owner, node.attr, Form.READ, frame, node, node)
                 if owner.kind is Kind.ALGORITHM and node.attr in ("workers", "evaluation_workers"):
                     self.trace.worker_reads.append((frame.source, node))
-            elif isinstance(owner, Result) and known.is_old_result(node.attr):
+            elif isinstance(owner, Result) and is_old_result(node.attr):
                 self.trace.result_tests.append((frame.source, node, node.attr))
         values = join(*(self.member(owner, node.attr) for owner in owners))
         return self.with_defaults(values, node, frame)
@@ -283,7 +284,7 @@ class Expressions(Statements):
                 for table in only(Table, right):
                     self.add_entry(table, key, Form.READ, frame, spelled, node)
                 for result in only(Result, right):
-                    if known.is_old_result(path := "/".join((*result.path, key))):
+                    if is_old_result(path := "/".join((*result.path, key))):
                         self.trace.result_tests.append((frame.source, node, path))
         if only(KeyOf, left):
             escape(t for t in only(Table, right) if any(x.has_defaults for x in t.lineage()))

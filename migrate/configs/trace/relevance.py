@@ -7,11 +7,12 @@ import re
 import sys
 from functools import lru_cache
 
-from migrate.configs import table as known
 from migrate.source.file import Source
 from migrate.source.index import Project
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn.algorithms import IN_RLLIB, REMOVED, UPGRADED
 
-_ALGORITHMS = [*known.MODULES, *known.REMOVED_ALGORITHMS, "Impala", "QMix", "Apex", "ApexDQN"]
+_ALGORITHMS = [*UPGRADED, *REMOVED, "Impala", "QMix", "Apex", "ApexDQN"]
 #: Code that makes a config, or hands one over.
 _STARTS = frozenset(
     {f"{name}{kind}" for name in _ALGORITHMS for kind in ("Config", "Trainer", "Agent")}
@@ -28,7 +29,7 @@ _TUNE_CALL = re.compile(
 )
 #: These count only in a file that imports Ray.
 _WITH_RAY = frozenset(
-    {*known.ALGORITHMS, "Impala", "A2C", "A3C", "DDPG", "TD3", "PG", "R2D2", "QMix"}
+    {*IN_RLLIB, "Impala", "A2C", "A3C", "DDPG", "TD3", "PG", "R2D2", "QMix"}
     | set(
         "AlgorithmConfig TaskSettableEnv DefaultCallbacks RLlibCallback Policy "
         "TorchPolicy TorchPolicyV2 "
@@ -66,7 +67,7 @@ def relevant_sources(project: Project) -> list[Source]:
     ):
         return []
     with_ray = {s for s in mentioning(_STARTS | _WITH_RAY) if _IMPORTS_RAY.search(s.text)}
-    starting = with_ray & mentioning(_STARTS | known.MODULES.keys())
+    starting = with_ray & mentioning(_STARTS | UPGRADED.keys())
     starting |= {s for s in mentioning(_TUNE) if _IMPORTS_RAY.search(s.text) and _calls_tune(s)}
     found = with_ray | starting | mentioning(_USES | _STARTS | {"rollouts"})
     if not found:

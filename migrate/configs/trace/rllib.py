@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from migrate.configs import table as known
 from migrate.configs.trace.calls import Calls
 from migrate.configs.trace.record import Call, Sink
 from migrate.configs.trace.values import (
@@ -29,7 +28,8 @@ from migrate.configs.trace.values import (
     unknown,
 )
 from migrate.source.scopes import dotted
-from rlmodule_rnn._old_stack.table import ANY
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn.algorithms import ANY, algorithm_named
 
 #: Stands for whichever class `get_trainable_cls` returns for a name that is not known.
 _SOME_ALGORITHM = External("ray.rllib.algorithms.Algorithm")
@@ -53,7 +53,7 @@ def ray_class(value: Any) -> tuple[str, bool] | None:
     for base in only(External, value.lineage() if isinstance(value, TracedClass) else [value]):
         name = base.name.rpartition(".")[2]
         if base.name.startswith(_HOMES) and name[:1].isupper():
-            if algorithm := ANY if name in _BASES else known.algorithm_named(name):
+            if algorithm := ANY if name in _BASES else algorithm_named(name):
                 return algorithm, name.endswith("Config")
     return None
 
@@ -68,7 +68,7 @@ class Rllib(Calls):
                 if registered and not only(Constant, registered):
                     found |= self.algorithms_of(registered)
                 else:
-                    found.add(known.algorithm_named(value.value) or ANY)
+                    found.add(algorithm_named(value.value) or ANY)
             elif (cls := ray_class(value)) and not cls[1]:
                 found.add(cls[0])
             elif isinstance(value, Table) or _is_from_another_package(value):

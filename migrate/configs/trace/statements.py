@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from migrate.configs import table as known
 from migrate.configs.trace.record import Trace
 from migrate.configs.trace.values import (
     Branches,
@@ -35,6 +34,8 @@ from migrate.configs.trace.values import (
 from migrate.source.file import Source
 from migrate.source.index import Project, module_file
 from migrate.source.scopes import dotted
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn._old_stack.results import is_old_result
 
 
 class Statements:
@@ -306,7 +307,7 @@ def _registers(loop: ast.For) -> bool:
 
 
 def _is_old_result(key: str) -> bool:
-    return "_" in key and known.is_old_result(key)
+    return "_" in key and is_old_result(key)
 
 
 def _unpacked(values: Values, index: int, count: int) -> Values:

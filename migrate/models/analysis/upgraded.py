@@ -6,12 +6,13 @@ import ast
 import re
 from collections.abc import Iterator
 
-from migrate.configs import table as known
 from migrate.source.classes import Class
 from migrate.source.scopes import Function
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn.algorithms import UPGRADED
 
 UPGRADE = "rlmodule_rnn.upgrade"
-_ALGORITHMS = {"Algorithm", *known.MODULES}
+_ALGORITHMS = {"Algorithm", *UPGRADED}
 #: They give an algorithm's class for its name.
 _LOOKUPS = {"get_agent_class", "get_algorithm_class", "get_trainable_cls", "get_trainer_class"}
 _OF_RLLIB = set(

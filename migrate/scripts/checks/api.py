@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.configs import table as known
 from migrate.configs.analysis import Analysis
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.rllib import ray_class
 from migrate.configs.trace.values import External, Kind, Table, TracedClass, literal, only
 from migrate.scripts.checks.adapted import missing_members
 from migrate.source.scopes import Function, spans
+from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn._old_stack.tune import GONE_ARGUMENTS, GONE_METHODS
 
 _HOMES = ("ray.rllib.", "rlmodule_rnn.upgrade.")
 _METHODS = {
@@ -158,10 +159,10 @@ def _is_old_member(node: ast.Attribute) -> bool:
 
 def _rejected(call: Call, is_adapted: bool) -> Iterator[Finding]:
     name = call.name.rpartition(".")[2]
-    if call.receiver and (instead := known.GONE_METHODS.get(call.name)):
+    if call.receiver and (instead := GONE_METHODS.get(call.name)):
         message = f"Tune has no {name}: {instead}"
         yield Finding(call.source.path, call.node.lineno, codes.REJECTED_ARGUMENT, message)
-    advice = known.GONE_ARGUMENTS.get(name, {}) if call.name.startswith("ray.") else {}
+    advice = GONE_ARGUMENTS.get(name, {}) if call.name.startswith("ray.") else {}
     for keyword in call.node.keywords:
         has_logger = keyword.arg == "logger_creator" and not is_adapted
         text = _UNDER_TUNE if has_logger else advice.get(keyword.arg or "")

@@ -8,7 +8,7 @@ from typing import Any
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rlmodule_rnn._old_stack.table import TABLE
+from rlmodule_rnn._old_stack.table import EXAMPLE_ENVS
 from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.upgrade.envs.interface import (
     ALL,
@@ -118,9 +118,7 @@ MultiAgentStatelessCartPole = make_multi_agent(lambda c: __getattr__("StatelessC
 
 
 def __getattr__(name: str) -> Any:
-    if name not in TABLE["example_envs"]:
+    if name not in EXAMPLE_ENVS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    found = pkgutil.resolve_name(
-        f"ray.rllib.examples.envs.classes.{TABLE['example_envs'][name]}:{name}"
-    )
+    found = pkgutil.resolve_name(f"ray.rllib.examples.envs.classes.{EXAMPLE_ENVS[name]}:{name}")
     return mixed(OldInterface, found)

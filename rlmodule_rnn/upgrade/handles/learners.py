@@ -12,11 +12,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.agent import resuming
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.checkpoints.converted import Converted
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.upgrade.handles.policy import as_array
@@ -86,7 +86,7 @@ class LearnerLink:
     def _share(self, name: str, copy: Any) -> None:
         learner = running.local_learner(self._algorithm)
         # APPO's and IMPALA's learners work in a thread, while the runner samples.
-        if learner is None or isinstance(self._algorithm.config, IMPALAConfig):
+        if learner is None or record_of(self._algorithm.config).is_asynchronous:
             return
         module = learner.module[name]
         devices = {p.device for one in (module, copy) for p in one.parameters()}

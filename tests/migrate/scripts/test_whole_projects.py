@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from ray import tune
 
-from migrate.configs.table import GONE_METHODS
+from rlmodule_rnn._old_stack.tune import GONE_METHODS
 from tests.support.cli import IMPORTS, MODEL, migrate, run, write
 from tests.support.old_stack import old
 from tests.support.scripts import migrated, run_script

@@ -17,14 +17,15 @@ from ray.rllib.policy.torch_mixins import LearningRateSchedule
 from ray.rllib.utils.schedules.scheduler import Scheduler
 from ray.util.debug import reset_log_once
 
-from migrate.configs import table
-from rlmodule_rnn import _ray
+from rlmodule_rnn import _ray, algorithms
+from rlmodule_rnn._old_stack import table
 from rlmodule_rnn.ported import BuiltInModel, PortedModule
 from rlmodule_rnn.upgrade import upgrade_config, upgrade_experiments
 
 CONFIGS = [
-    getattr(importlib.import_module(f"ray.rllib.algorithms.{package}"), f"{name}Config")
-    for name, package in table.ALGORITHMS.items()
+    getattr(importlib.import_module(algorithms.UPGRADED[name].module), f"{name}Config")
+    for name in algorithms.UPGRADED
+    if name in algorithms.IN_RLLIB
 ]
 RETIRED = -1
 
@@ -60,8 +61,8 @@ def test_methods_keywords_and_algorithms_are_those_of_the_installed_ray():
     lately_removed = {"logger_config", "logger_creator"} if _ray.RELEASE < (2, 61) else set()
     assert taken & table.REJECTED_KEYWORDS <= lately_removed
     installed = {name.upper() for name in ALGORITHMS_CLASS_TO_NAME.values()}
-    assert table.ALGORITHMS.keys() <= installed
-    assert installed.isdisjoint(table.REMOVED_ALGORITHMS)
+    assert installed >= algorithms.IN_RLLIB
+    assert installed.isdisjoint(algorithms.REMOVED)
 
 
 @given(
@@ -103,7 +104,7 @@ def test_defaults_of_each_algorithm_pass_as_an_object_and_as_a_dict(cls):
     for upgraded in (upgrade_config(config), upgrade_config(config.to_dict(), config.algo_class)):
         assert (type(upgraded), upgraded.gamma, upgraded.lr) == (cls, 0.5, config.lr)
         assert upgraded.total_train_batch_size == config.total_train_batch_size
-        has_old_model = cls.__name__.removesuffix("Config") in table.TRAIN_PORTS
+        has_old_model = cls.__name__.removesuffix("Config") in algorithms.TRAIN_PORTS
         assert (upgraded.rl_module_spec.module_class is BuiltInModel) == has_old_model
 
 

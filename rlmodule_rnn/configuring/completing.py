@@ -7,15 +7,12 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.algorithms.marwil import MARWILConfig
-from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._ray import specs_of
-from rlmodule_rnn.algorithms.option_checks import refuse_ignored_options
+from rlmodule_rnn.algorithms import record_of
+from rlmodule_rnn.configuring.option_checks import refuse_ignored_options
 from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
 from rlmodule_rnn.connectors.turns import TWO_LEARNERS
 from rlmodule_rnn.fast.switch import switch_off, switch_on
@@ -30,8 +27,6 @@ from rlmodule_rnn.ported.configuring import may_read_earlier_steps, model_config
 from rlmodule_rnn.ported.module import PortedModule
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
-
-_OTHER_ALGORITHMS = {"CQLConfig", "DreamerV3Config", "IQLConfig", "TQCConfig"}
 
 
 def configure(config: Config, *, fast: bool = True) -> Config:
@@ -59,12 +54,12 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     if specs_of(config, RecurrentModule):
         _prepare_library_modules(config)
 
-    needs = _needs_of(config, has_own_modules)
-    if has_own_modules and isinstance(config, (DQNConfig, SACConfig)):
+    needs, learns_from = _needs_of(config, has_own_modules), record_of(config).learns_from
+    if has_own_modules and learns_from == "replay":
         lengths = _sequence_lengths(config)
         prepare_replay(config, lengths)
         needs = dataclasses.replace(needs, replayed_sequences=bool(lengths))
-    elif has_own_modules and isinstance(config, MARWILConfig):
+    elif has_own_modules and learns_from == "recordings":
         reads_episodes = prepare_offline(config, _sequence_lengths(config))
         needs = dataclasses.replace(needs, recorded_episodes=reads_episodes)
 
@@ -93,14 +88,14 @@ def _needs_of(config: AlgorithmConfig, has_own_modules: bool) -> Needs:
         mask_key=library[0].get("mask_key", Options.mask_key) if is_alone else None,
         clip_rewards=_reward_limit(config, config.clip_rewards),
         own_modules=has_own_modules,
-        estimates_advantages=isinstance(config, (PPOConfig, MARWILConfig)),
+        estimates_advantages=record_of(config).estimates_advantages,
         mask_readers=_mask_readers(config),
     )
 
 
 def _mask_readers(config: AlgorithmConfig) -> str:
     classes = [spec.module_class for spec in _ray.module_specs(config) if spec.module_class]
-    written = [cls for cls in classes if not cls.__module__.startswith(("ray.", __package__))]
+    written = [cls for cls in classes if not cls.__module__.startswith(("ray.", "rlmodule_rnn."))]
     if any(not issubclass(cls, BaseModule) for cls in written):
         return "user"
     return "ports" if specs_of(config, PortedModule) else ""
@@ -155,18 +150,16 @@ def _refuse_ignored_settings(config: AlgorithmConfig) -> None:
 
 
 def _refuse_other_algorithms(config: AlgorithmConfig) -> None:
-    algorithm = type(config).__name__
-    if _OTHER_ALGORITHMS & {cls.__name__ for cls in type(config).__mro__}:
+    algorithm, record = type(config).__name__, record_of(config)
+    if (wanted := record.spec) is None:
         raise ValueError(
             f"{algorithm} needs modules of its own. These train under PPO, APPO, IMPALA, DQN, "
             "SAC, BC and MARWIL."
         )
-    kinds = {DQNConfig: "recurrent_q_spec", SACConfig: "recurrent_sac_spec"}
-    wanted = next((n for kind, n in kinds.items() if isinstance(config, kind)), "recurrent_spec")
     for spec in specs_of(config, RecurrentModule):
         if (given := spec.module_class.spec_name) != wanted:
             raise ValueError(f"{algorithm} cannot train the module of `{given}`. Use `{wanted}`.")
-        if isinstance(config, DQNConfig):
+        if record.has_q_heads:
             refuse_rainbow(config)
 
 
@@ -189,7 +182,7 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
         )
     if config.is_multi_agent and config.num_learners > 1 and _starts_with_turns(config):
         raise ValueError(TWO_LEARNERS)
-    replays = isinstance(config, (DQNConfig, SACConfig))
+    replays = record_of(config).learns_from == "replay"
     if config.is_multi_agent and replays and not _ray.JOINS_CHUNKS_WITH_TURNS:
         if config.batch_mode != "complete_episodes" and _starts_with_turns(config):
             raise ValueError(
@@ -214,7 +207,7 @@ def _prepare_library_modules(config: AlgorithmConfig) -> None:
     if config.observation_filter == "MeanStdFilter":
         for spec in specs:
             spec.model_config = {"normalize_observations": True, **model_config_of(spec)}
-    if isinstance(config, MARWILConfig) and any(
+    if record_of(config).learns_from == "recordings" and any(
         _settings_of(config, spec).get("normalize_observations") for spec in specs
     ):
         raise ValueError(

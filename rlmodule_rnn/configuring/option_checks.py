@@ -31,7 +31,9 @@ def refuse_ignored_options(config: Any) -> None:
     if not library or len(library) < len(specs):
         return
     known = {name for spec in library for name in spec.module_class.options_class.names()}
-    is_extended = any(not spec.module_class.__module__.startswith(__package__) for spec in specs)
+    is_extended = any(
+        not spec.module_class.__module__.startswith("rlmodule_rnn.") for spec in specs
+    )
     for name, value in shared.items():
         if name in known:
             _refuse_shadowed(name, value, specs)

@@ -1,1 +1,0 @@
-"""`configure`, and what it does for each algorithm."""

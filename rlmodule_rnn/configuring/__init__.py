@@ -1,0 +1,1 @@
+"""`configure`, and the checks of a config."""
