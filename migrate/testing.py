@@ -14,7 +14,7 @@ from migrate.files.discover import discover
 from migrate.verify import recording
 from migrate.verify.compare import compare_with_recording
 from migrate.verify.loader import Loader
-from rlmodule_rnn.ported.probe import private_randomness
+from rlmodule_rnn.ported.adapter.probe import private_randomness
 
 __all__ = ["assert_matches_recording", "diagnose", "load"]
 

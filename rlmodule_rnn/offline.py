@@ -19,8 +19,8 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.offline.offline_prelearner import OfflinePreLearner
 from ray.rllib.utils.replay_buffers.episode_replay_buffer import EpisodeReplayBuffer
 
-from rlmodule_rnn.connectors.history import HISTORY
 from rlmodule_rnn.connectors.pieces import STEP_NUMBER
+from rlmodule_rnn.modules.history import HISTORY
 
 _OF_THE_RECORDER = (Columns.STATE_IN, Columns.STATE_OUT, HISTORY)
 _FOR_EACH_ROW = (Columns.STATE_IN, Columns.NEXT_STATE_IN)

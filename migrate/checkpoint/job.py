@@ -15,9 +15,9 @@ from migrate.verify import recording, tagged
 from migrate.verify.child import CannotCheck, is_out_of_memory
 from migrate.verify.legacy import envs
 from migrate.verify.loader import Loader, TrainingBlocked
+from rlmodule_rnn._util.statistics import Moments
 from rlmodule_rnn.checkpoints.converted import Converted
 from rlmodule_rnn.checkpoints.policies import OldPolicy
-from rlmodule_rnn.connectors.filters import Moments
 from rlmodule_rnn.ported import BuiltInModel
 from rlmodule_rnn.ported.filter import filtered_space
 from rlmodule_rnn.ported.preprocessing import warn_about_key_order

@@ -20,7 +20,7 @@ from migrate.verify.replay import Intercepted, config_with, copy_batch
 from migrate.verify.tape import Tape
 from rlmodule_rnn import configure
 from rlmodule_rnn.modules.base import BaseModule, independent_copy
-from rlmodule_rnn.ported.unroll import at_once
+from rlmodule_rnn.ported.adapter.unroll import at_once
 
 
 def config_for(spec: RLModuleSpec, env: Any, settings: dict[str, Any]) -> Any:

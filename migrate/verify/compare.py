@@ -19,7 +19,7 @@ from migrate.verify.child import describe_error, is_out_of_memory
 from migrate.verify.differences import compare, compare_gradients
 from migrate.verify.passes import gradient_summary, seed_everything, to_numpy
 from migrate.verify.replay import Replay, copy_batch, is_for_dqn
-from rlmodule_rnn.ported import unroll
+from rlmodule_rnn.ported.adapter import unroll
 
 Outputs = dict[str, Any]
 

@@ -1,63 +1,99 @@
-"""Walking nested gymnasium spaces together with their values."""
+"""The one walk over Dict and Tuple spaces, and what is built on it.
+
+Dict keys are sorted, as RLlib lays out actions. With `sort=False` they keep the space's own order,
+in which the old stack flattened observations.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
+from rlmodule_rnn._util.nests import Nest
+
+NESTED = (spaces.Dict, spaces.Tuple)
+CATEGORICAL = (spaces.Discrete, spaces.MultiDiscrete)
+#: The keys and indices that lead to a part of a space.
+KeyPath = tuple[Any, ...]
+
 # Asked about first: Dict and Tuple are abstract collections, for which `isinstance` is slow.
 _LEAVES = frozenset([spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary])
 
 
+def children(space: spaces.Space, sort: bool = True) -> list[tuple[Any, spaces.Space]]:
+    """The key or index of each part of a Dict or Tuple, with that part. A leaf has none."""
+    if isinstance(space, spaces.Dict):
+        return sorted(space.spaces.items()) if sort else list(space.spaces.items())
+    return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else []
+
+
+def map_space(
+    function: Callable[[Any, KeyPath], object],
+    space: spaces.Space,
+    sort: bool = True,
+    path: KeyPath = (),
+) -> Any:
+    """`function(leaf, path)` for each leaf, in dicts and tuples that mirror `space`."""
+    if type(space) in _LEAVES or not isinstance(space, NESTED):
+        return function(space, path)
+    parts = {k: map_space(function, part, sort, (*path, k)) for k, part in children(space, sort)}
+    return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+
+
+def leaves_by_path(space: spaces.Space, sort: bool = True) -> dict[KeyPath, Any]:
+    found: dict[KeyPath, Any] = {}
+    map_space(lambda leaf, path: found.setdefault(path, leaf), space, sort)
+    return found
+
+
+def value_at(nest: Nest, path: KeyPath) -> Any:
+    value: Any = nest
+    for key in path:
+        value = value[key]
+    return value
+
+
+def place_name(name: str, path: KeyPath) -> str:
+    """How code would index that part."""
+    return name + "".join(f"[{key!r}]" for key in path)
+
+
 def leaf_spaces(space: spaces.Space) -> list[Any]:
-    """The leaves of `space`. Dict keys are sorted, as RLlib lays out actions."""
-    if type(space) in _LEAVES:
-        return [space]
-    if isinstance(space, spaces.Dict):
-        return [leaf for key in sorted(space.spaces) for leaf in leaf_spaces(space[key])]
-    if isinstance(space, spaces.Tuple):
-        return [leaf for child in space.spaces for leaf in leaf_spaces(child)]
-    return [space]
+    return [space] if type(space) in _LEAVES else list(leaves_by_path(space).values())
 
 
-def leaf_values(space: spaces.Space, value: Any) -> list[Any]:
+def leaf_names(space: spaces.Space) -> list[str]:
+    return [place_name("observation", path) for path in leaves_by_path(space)]
+
+
+def leaf_values(space: spaces.Space, value: Nest) -> list[Any]:
     """The parts of `value`, in the order of `leaf_spaces`."""
-    if type(space) in _LEAVES:
+    if type(space) in _LEAVES or not isinstance(space, NESTED):
         return [value]
-    if isinstance(space, spaces.Dict):
-        return [x for key in sorted(space.spaces) for x in leaf_values(space[key], value[key])]
-    if isinstance(space, spaces.Tuple):
-        return [x for i, child in enumerate(space.spaces) for x in leaf_values(child, value[i])]
-    return [value]
+    nest: Any = value
+    return [x for key, part in children(space) for x in leaf_values(part, nest[key])]
 
 
-def leaf_names(space: spaces.Space, name: str = "observation") -> list[str]:
-    """How code would index each leaf, in the order of `leaf_spaces`."""
-    if not isinstance(space, (spaces.Dict, spaces.Tuple)):
-        return [name]
-    keys: Any = sorted(space.spaces) if isinstance(space, spaces.Dict) else range(len(space))
-    return [x for key in keys for x in leaf_names(space[key], f"{name}[{key!r}]")]
-
-
-def nest_values(space: spaces.Space, leaves: Iterable[Any]) -> Any:
+def nest_values(space: spaces.Space, leaves: Iterable[object]) -> Any:
     """The inverse of `leaf_values`."""
-    remaining: Iterator[Any] = iter(leaves)
-    if type(space) in _LEAVES:
-        return next(remaining)
-    if isinstance(space, spaces.Dict):
-        return {key: nest_values(space[key], remaining) for key in sorted(space.spaces)}
-    if isinstance(space, spaces.Tuple):
-        return tuple(nest_values(child, remaining) for child in space.spaces)
-    return next(remaining)
+    remaining = iter(leaves)
+    return (
+        next(remaining) if type(space) in _LEAVES else map_space(lambda *_: next(remaining), space)
+    )
 
 
-def leading_shape(space: spaces.Space, value: Any) -> tuple[int, ...]:
+def category_counts(space: spaces.Discrete | spaces.MultiDiscrete) -> Any:
+    """In the shape of the space."""
+    return space.n if isinstance(space, spaces.Discrete) else space.nvec
+
+
+def leading_shape(space: spaces.Space, value: Nest) -> tuple[int, ...]:
     """The batch and time axes that `value` has in front of the shape of `space`."""
-    if type(space) in _LEAVES:
+    if type(space) in _LEAVES and isinstance(value, (torch.Tensor, np.ndarray)):
         shape, rank = tuple(value.shape), len(space.shape or ())
         if len(shape) > rank and shape[len(shape) - rank :] == space.shape:
             return shape[: len(shape) - rank]
@@ -82,7 +118,7 @@ def one_hot(space: spaces.Discrete | spaces.MultiDiscrete, value: torch.Tensor) 
 
     An index outside the space, as in zero padding where `start` is 1, gives all zeros.
     """
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    sizes = np.ravel(category_counts(space))
     batch_shape = value.shape[: value.ndim - len(space.shape or ())]
     indices = value.reshape(*batch_shape, len(sizes))
     parts = [

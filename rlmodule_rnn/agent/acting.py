@@ -15,8 +15,8 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from rlmodule_rnn._util.spaces import nest_values
 from rlmodule_rnn.agent import loading, saved
+from rlmodule_rnn.agent.actor import Actor
 from rlmodule_rnn.agent.observations import ObservationReader
-from rlmodule_rnn.agent.seat import Seat
 from rlmodule_rnn.ported.layers import without_noise
 
 PolicyChoice = str | Mapping[Any, str] | Callable[[Any], str] | None
@@ -72,13 +72,13 @@ class Agent:
         `reward` is what the previous action earned, and is needed if the policy reads it. Each
         `agent_id` has a memory of its own.
         """
-        seat = self._seats.get(agent_id) or self._new_seat(agent_id)
-        leaves = seat.act(seat.reader.one(obs), reward, explore)
+        actor = self._actors.get(agent_id) or self._new_actor(agent_id)
+        leaves = actor.act(actor.reader.one(obs), reward, explore)
         return nest_values(
-            seat.step.action_space,
+            actor.step.action_space,
             [
                 int(x[0]) if isinstance(space, spaces.Discrete) else x[0, ...]
-                for space, x in zip(seat.step.action_leaves, leaves, strict=True)
+                for space, x in zip(actor.step.action_leaves, leaves, strict=True)
             ],
         )
 
@@ -86,8 +86,10 @@ class Agent:
         self, obs: Any, reward: Any = None, *, explore: bool = False, agent_id: Any = None
     ) -> Any:
         """The actions for a vector env, or for a list of observations. Each row has its memory."""
-        seat = self._seats.get(agent_id) or self._new_seat(agent_id)
-        return nest_values(seat.step.action_space, seat.act(seat.reader.many(obs), reward, explore))
+        actor = self._actors.get(agent_id) or self._new_actor(agent_id)
+        return nest_values(
+            actor.step.action_space, actor.act(actor.reader.many(obs), reward, explore)
+        )
 
     def act_all(
         self,
@@ -116,15 +118,15 @@ class Agent:
     def reset(self, agent_id: Any = _EVERYONE, *, rows: Any = None) -> None:
         """Start a new episode: for everyone, for one agent, or for some rows of a batch."""
         if rows is not None:
-            for name, seat in self._seats.items():
-                if agent_id in (_EVERYONE, name) and seat.rows:
-                    seat.restart(rows)
+            for name, actor in self._actors.items():
+                if agent_id in (_EVERYONE, name) and actor.rows:
+                    actor.restart(rows)
         elif agent_id is _EVERYONE:
-            self._seats: dict[Any, Seat] = {}
+            self._actors: dict[Any, Actor] = {}
             self._earned: dict[Any, float] = {}
             self._episode: MultiAgentEpisode | None = None
         else:
-            self._seats.pop(agent_id, None)
+            self._actors.pop(agent_id, None)
             self._earned.pop(agent_id, None)
 
     def export_onnx(
@@ -151,11 +153,11 @@ class Agent:
         with without_noise(step.module):
             write_onnx(step, Path(path), examples)
 
-    def _new_seat(self, agent_id: Any) -> Seat:
+    def _new_actor(self, agent_id: Any) -> Actor:
         name = self._known(self._policy_of(agent_id))
-        seat = Seat(self._policies.steps[name], self._policies.connectors, agent_id, name)
-        self._seats[agent_id] = seat
-        return seat
+        actor = Actor(self._policies.steps[name], self._policies.connectors, agent_id, name)
+        self._actors[agent_id] = actor
+        return actor
 
     def _policy_of(self, agent_id: Any) -> Any:
         choice, steps, mapping = self._choice, self._policies.steps, self._policies.mapping

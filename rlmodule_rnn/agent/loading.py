@@ -15,24 +15,20 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._util.statistics import Moments, statistics_name
 from rlmodule_rnn.agent import saved
 from rlmodule_rnn.agent.own_connectors import OwnConnectors
 from rlmodule_rnn.agent.scaling import FlatScaling, LeafScaling, Scaling
-from rlmodule_rnn.agent.step import EnvSettings, Step
+from rlmodule_rnn.agent.step import EnvSettings, PolicyStep
 from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
-from rlmodule_rnn.connectors.filters import (
-    Moments,
-    NormalizeObservations,
-    is_normalized,
-    statistics_name,
-)
+from rlmodule_rnn.connectors.filters import NormalizeObservations, is_normalized
 from rlmodule_rnn.modules.base import independent_copy
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 
 
 @dataclass(frozen=True)
 class Policies:
-    steps: dict[str, Step]
+    steps: dict[str, PolicyStep]
     #: The config's `policy_mapping_fn`.
     mapping: Callable[..., Any] | None = None
     connectors: OwnConnectors | None = None
@@ -75,7 +71,7 @@ def _space_of(module: Any) -> Any:
     return module.get_ctor_args_and_kwargs()[1]["observation_space"]
 
 
-def _bare(module: Any) -> Step:
+def _bare(module: Any) -> PolicyStep:
     space = _space_of(module)
     if is_normalized(module) or hasattr(space, "is_filtered"):
         raise ValueError(
@@ -83,16 +79,16 @@ def _bare(module: Any) -> Step:
             "not hold the filter's statistics. Make the Agent from the algorithm, or the "
             "path of its checkpoint."
         )
-    return Step(module, Scaling(space), EnvSettings())
+    return PolicyStep(module, Scaling(space), EnvSettings())
 
 
-def _converted(folder: Path) -> Step:
+def _converted(folder: Path) -> PolicyStep:
     module, rest = saved.module_in(folder), Converted.read(folder)
     space = _space_of(module)
     scaling = Scaling(space) if rest.statistics is None else FlatScaling(space, rest.statistics)
     limit = rest.clip_rewards if rest.clipped_in_rollouts else None
     settings = EnvSettings(rest.normalize_actions, rest.clip_actions, limit)
-    return Step(module, scaling, settings)
+    return PolicyStep(module, scaling, settings)
 
 
 def _algorithm(path: Path, only: str | None = None) -> Policies:
@@ -109,7 +105,7 @@ def _algorithm(path: Path, only: str | None = None) -> Policies:
     settings = EnvSettings(config["normalize_actions"], config["clip_actions"], limit)
     runner = path / "env_runner" if (path / "env_runner").is_dir() else path
     steps = {
-        name: Step(module, _scaling(module, name if multi_agent else None, runner), settings)
+        name: PolicyStep(module, _scaling(module, name if multi_agent else None, runner), settings)
         for name, module in modules.items()
     }
     policies = Policies(steps, config["policy_mapping_fn"] if multi_agent and not only else None)

@@ -38,7 +38,7 @@ class OwnConnectors:
         return self.observation_space[agent_id]
 
 
-class Track:
+class ConnectorEpisode:
     """The episode of one agent in one env."""
 
     def __init__(

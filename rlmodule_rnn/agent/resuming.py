@@ -21,11 +21,11 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
+from rlmodule_rnn._util.statistics import state_holding, statistics_name
 from rlmodule_rnn.agent import saved
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
 from rlmodule_rnn.configuring.completing import configure
-from rlmodule_rnn.connectors.filters import state_holding, statistics_name
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads

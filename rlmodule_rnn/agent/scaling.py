@@ -10,7 +10,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlmodule_rnn._util.spaces import nest_values
-from rlmodule_rnn.connectors.filters import CLIP, Moments
+from rlmodule_rnn._util.statistics import Moments
+from rlmodule_rnn.connectors.filters import CLIP
 from rlmodule_rnn.ported.preprocessing import preprocess
 
 

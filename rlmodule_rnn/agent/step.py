@@ -15,9 +15,10 @@ from torch import Tensor
 
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.agent.scaling import Scaling
-from rlmodule_rnn.connectors.filters import NORMALIZED, is_normalized
-from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
+from rlmodule_rnn.connectors.filters import is_normalized
 from rlmodule_rnn.modules.base import BaseModule
+from rlmodule_rnn.modules.history import HISTORY, HistoryLength
+from rlmodule_rnn.modules.inputs import NORMALIZED
 
 #: What is carried between steps, batch axis first: the module's `state`, its `history` window,
 #: and, where the first step is special, whether each row has `started`.
@@ -33,7 +34,7 @@ class EnvSettings:
     clip_rewards: bool | float | None = None
 
 
-class Step:
+class PolicyStep:
     def __init__(self, module: Any, scaling: Scaling, settings: EnvSettings) -> None:
         """`module` becomes this step's own."""
         self.module, self.scaling, self.settings = module, scaling, settings

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rlmodule_rnn.connectors.filters import Moments
+from rlmodule_rnn._util.statistics import Moments
 
 _FORMAT = 1
 _SETTINGS, _ARRAYS = "converted.json", "converted.npz"

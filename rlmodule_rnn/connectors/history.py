@@ -7,7 +7,6 @@ episode carries its own past, wherever it was cut and however long its agent wai
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any
@@ -19,24 +18,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
 from rlmodule_rnn._util.nests import map_leaves, put_rows
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values
-
-#: A dict of arrays `[n, ...]`, oldest first: `obs_<leaf>`, `actions_<leaf>` and `rewards`.
-#: Before the episode's start they hold its first observation, zero actions and zero rewards.
-HISTORY = "rlmodule_rnn_history"
-
-Window = dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class HistoryLength:
-    """How many steps before the current one a module reads."""
-
-    obs: int = 0
-    actions: int = 0
-    rewards: int = 0
-
-    def __bool__(self) -> bool:
-        return bool(self.obs or self.actions or self.rewards)
+from rlmodule_rnn.modules.history import HISTORY, Window, entries_of_step
 
 
 def module_of(rl_module: Any, episode: Any) -> Any:
@@ -66,19 +48,6 @@ def _step(module: Any, episode: Any, index: int) -> dict[str, Any]:
     """A negative index counts from the last action."""
     obs = episode.get_observations(index - 1 if index < 0 else index)
     return entries_of_step(module, obs, episode.get_actions(index), episode.get_rewards(index))
-
-
-def entries_of_step(module: Any, obs: Any, action: Any, reward: Any) -> dict[str, Any]:
-    """What a step, or a batch of them, adds to each part of the window."""
-    length = module.history_length
-    step: dict[str, Any] = {}
-    if length.obs:
-        step |= {f"obs_{i}": x for i, x in enumerate(leaf_values(module.observation_space, obs))}
-    if length.actions:
-        step |= {f"actions_{i}": x for i, x in enumerate(leaf_values(module.action_space, action))}
-    if length.rewards:
-        step["rewards"] = reward
-    return step
 
 
 def _advance(window: Window, step: dict[str, Any]) -> Window:

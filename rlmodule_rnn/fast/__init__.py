@@ -1,1 +1,1 @@
-"""Leaner stand-ins for parts of RLlib, which give the same episodes, batches and updates."""
+"""Leaner forms of parts of RLlib, which give the same episodes, batches and updates."""

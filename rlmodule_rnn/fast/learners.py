@@ -13,14 +13,14 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from rlmodule_rnn._ray import hooks
+from rlmodule_rnn.fast.fusing import Notices, fused
 from rlmodule_rnn.fast.minibatches import holds_only_tensors, minibatches
-from rlmodule_rnn.fast.stand_in import Notices, with_stand_ins
 from rlmodule_rnn.fast.train_batch import AddBootstrapSteps, BuildTrainBatch
 from rlmodule_rnn.mends.advantages import CLIPS_VALUE_CHANGES
 from rlmodule_rnn.mends.impala import MendedAPPOLearner, MendedIMPALALearner
 from rlmodule_rnn.mends.ppo import MendedPPOLearner
 
-_STAND_INS = (AddBootstrapSteps, BuildTrainBatch)
+_FUSED = (AddBootstrapSteps, BuildTrainBatch)
 
 
 class _FastBatches(hooks.LearnerHooks):
@@ -37,7 +37,7 @@ class _FastBatches(hooks.LearnerHooks):
         self.is_fast = not reason
 
     def pipeline_to_run(self, pipeline: Any) -> Any:
-        return with_stand_ins(pipeline, _STAND_INS, self.config.is_multi_agent, self._notices)
+        return fused(pipeline, _FUSED, self.config.is_multi_agent, self._notices)
 
 
 class FastIMPALALearner(_FastBatches, MendedIMPALALearner):

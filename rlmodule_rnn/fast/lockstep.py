@@ -17,11 +17,12 @@ from ray.rllib.utils.metrics import (
 )
 
 from rlmodule_rnn._util.nests import map_leaves, put_rows
-from rlmodule_rnn.connectors.history import HISTORY, AddHistoryInRollouts, next_windows
+from rlmodule_rnn.connectors.history import AddHistoryInRollouts, next_windows
 from rlmodule_rnn.connectors.mask_check import CheckMasks
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
-from rlmodule_rnn.fast.stretch import Step, into_episodes
+from rlmodule_rnn.fast.rollout_buffer import VectorStep, into_episodes
+from rlmodule_rnn.modules.history import HISTORY
 
 #: The loop does their work itself. The mask check has run by the time that the envs are reset.
 _KNOWN = (ClipRewards, CheckMasks, AddHistoryInRollouts, GatherInputs, ScatterOutputs)
@@ -59,7 +60,7 @@ class Lockstep:
                 return ended + running
             force_reset = True  # An env failed and was made anew, which loses running episodes.
 
-    def _run(self, wanted: int) -> tuple[list[Step], int]:
+    def _run(self, wanted: int) -> tuple[list[VectorStep], int]:
         runner, steps, taken = self.runner, [], 0
         inputs = runner.next_inputs
         # An env whose episode has ended spends its next step on a reset.
@@ -75,7 +76,9 @@ class Lockstep:
             rewards, terminateds, truncateds = map(np.array, result[1:4])
             rewards = rewards if self.clipper is None else self.clipper.clip(rewards)
             now = time.perf_counter()
-            steps.append(Step(outputs, new_obs, rewards, terminateds, truncateds, result[4], now))
+            steps.append(
+                VectorStep(outputs, new_obs, rewards, terminateds, truncateds, result[4], now)
+            )
             taken += runner.num_envs - len(resetting)
             with self.inputs_timer:
                 inputs, obs = self._inputs_after(steps[-1], obs, resetting), new_obs
@@ -84,7 +87,9 @@ class Lockstep:
         runner.next_inputs = inputs
         return steps, taken
 
-    def _inputs_after(self, step: Step, obs_before: Any, restarted: list[int]) -> dict[str, Any]:
+    def _inputs_after(
+        self, step: VectorStep, obs_before: Any, restarted: list[int]
+    ) -> dict[str, Any]:
         # Copies again, since a module may change its inputs in place.
         columns = {Columns.OBS: map_leaves(np.array, step.obs)}
         if self.has_history:

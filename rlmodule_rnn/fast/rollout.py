@@ -23,7 +23,7 @@ from ray.rllib.utils.spaces.space_utils import (
 
 from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn._util.nests import map_leaves, stack, unstack
-from rlmodule_rnn.fast.stand_in import Notices, StandIn, Unsupported, episode_key
+from rlmodule_rnn.fast.fusing import FusedConnector, Notices, Unsupported, episode_key
 from rlmodule_rnn.modules.base import BaseModule
 
 
@@ -50,7 +50,7 @@ def _one_item_each(name: str, column: Any, keys: Sequence[Any]) -> list[Any]:
     return [entry[0] for entry in entries]
 
 
-class GatherInputs(StandIn):
+class GatherInputs(FusedConnector):
     job = "batching the module's inputs"
     replaces = (
         env_to_module.AddObservationsFromEpisodesToBatch,
@@ -123,7 +123,7 @@ class GatherInputs(StandIn):
         return tensor if self._device is None else tensor.to(self._device)
 
 
-class ScatterOutputs(StandIn):
+class ScatterOutputs(FusedConnector):
     job = "handing out the module's outputs"
     replaces = (
         module_to_env.GetActions,

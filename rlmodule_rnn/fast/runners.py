@@ -12,9 +12,9 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn._util.nests import stack
+from rlmodule_rnn.fast.fusing import Notices, fused
 from rlmodule_rnn.fast.lockstep import Lockstep, reader_of_episodes
 from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
-from rlmodule_rnn.fast.stand_in import Notices, with_stand_ins
 from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
 from rlmodule_rnn.modules.base import BaseModule
 
@@ -52,7 +52,7 @@ class _FastRunner(hooks.RunnerHooks):
             return sample()
         pipelines, converts = (self.env_to_module, self.module_to_env), self.episodes_to_numpy
         self.env_to_module, self.module_to_env = [
-            with_stand_ins(pipeline, [kind], self.config.is_multi_agent, self._notices)
+            fused(pipeline, [kind], self.config.is_multi_agent, self._notices)
             for pipeline, kind in zip(pipelines, (GatherInputs, ScatterOutputs), strict=True)
         ]
         self.episodes_to_numpy, self.watches_endings = False, converts

@@ -6,9 +6,9 @@ from typing import Any
 
 from rlmodule_rnn._ray import hooks
 from rlmodule_rnn.algorithms import record_of
+from rlmodule_rnn.fast.fusing import Notices
 from rlmodule_rnn.fast.learners import FastAPPOLearner, FastIMPALALearner, FastPPOLearner
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
-from rlmodule_rnn.fast.stand_in import Notices
 
 #: Each maps a mended class to its fast subclass.
 _RUNNERS = {fast.__bases__[-1]: fast for fast in (FastEnvRunner, FastMultiAgentEnvRunner)}

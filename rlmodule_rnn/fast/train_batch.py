@@ -19,7 +19,7 @@ from ray.rllib.utils.spaces.space_utils import BatchedNdArray
 
 from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn._util.nests import combine, map_leaves, stack
-from rlmodule_rnn.fast.stand_in import StandIn, Unsupported, episode_key
+from rlmodule_rnn.fast.fusing import FusedConnector, Unsupported, episode_key
 
 _STATES = (Columns.STATE_IN, Columns.STATE_OUT)
 #: RLlib's connectors treat each of these in a way of its own.
@@ -37,7 +37,7 @@ def _repeat_last(array: np.ndarray) -> np.ndarray:
     return np.concatenate([array, array[-1:]])
 
 
-class AddBootstrapSteps(StandIn):
+class AddBootstrapSteps(FusedConnector):
     """Gives each episode a step that holds its final observation and is not trained on."""
 
     job = "adding bootstrap steps"
@@ -126,7 +126,7 @@ def _row_states(episode: Any, initial: Any, width: int) -> list[Any]:
     return [before(step) for step in range(0, len(episode), width)]
 
 
-class BuildTrainBatch(StandIn):
+class BuildTrainBatch(FusedConnector):
     job = "building the train batch"
     replaces = (
         learner.AddObservationsFromEpisodesToBatch,

@@ -22,8 +22,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
 from rlmodule_rnn.modules import q_learning
+from rlmodule_rnn.modules.history import HISTORY, HistoryLength
 
 Batch = Mapping[str, Any]
 T = TypeVar("T", bound=nn.Module)

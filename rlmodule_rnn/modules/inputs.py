@@ -14,10 +14,13 @@ from torch import Tensor
 from rlmodule_rnn._util.eager import is_unobserved
 from rlmodule_rnn._util.finite import refuse_not_finite
 from rlmodule_rnn._util.spaces import leaf_names, leaf_spaces, leaf_values, nest_values
-from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
 from rlmodule_rnn.layers.encoders import is_image
 from rlmodule_rnn.layers.masks import choice_sizes, find_key, mask_like_keys
+from rlmodule_rnn.modules.history import HISTORY, HistoryLength
 from rlmodule_rnn.options import Options
+
+#: In a rollout batch whose observations went through the filter.
+NORMALIZED = "rlmodule_rnn_normalized"
 
 
 class Inputs:

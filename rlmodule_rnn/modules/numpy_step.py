@@ -1,4 +1,4 @@
-"""A rollout step of a library module on the CPU, from the twins of its layers."""
+"""A rollout step of a library module on the CPU, from the kernels of its layers."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ import torch
 from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
 
-from rlmodule_rnn.modules.twins import head_twin, mask_twin, trunk_twin
+from rlmodule_rnn.modules.kernels import head_kernel, mask_kernel, trunk_kernel
 
 
 class NumpyStep:
     def __init__(self, module: Any) -> None:
         self.layout, self.mask_key = module.state_layout, module.inputs.mask_key
-        self.trunks = {name: trunk_twin(trunk) for name, trunk in module.running_trunks().items()}
-        self.head = head_twin(module.acting_head)
-        self.mask = module.mask and mask_twin(module.mask)
+        self.trunks = {name: trunk_kernel(trunk) for name, trunk in module.running_trunks().items()}
+        self.head = head_kernel(module.acting_head)
+        self.mask = module.mask and mask_kernel(module.mask)
 
     @classmethod
     def for_module(cls, module: nn.Module) -> NumpyStep | None:

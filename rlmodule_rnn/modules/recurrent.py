@@ -12,11 +12,10 @@ from torch import Tensor
 from rlmodule_rnn._util.eager import Derived, is_plain_array, layers_run_plainly
 from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn._util.spaces import leading_shape
-from rlmodule_rnn.connectors.filters import NORMALIZED
 from rlmodule_rnn.layers.distributions import ActionDistribution
 from rlmodule_rnn.layers.masks import ActionMask
 from rlmodule_rnn.modules.base import BaseModule, Batch
-from rlmodule_rnn.modules.inputs import Inputs
+from rlmodule_rnn.modules.inputs import NORMALIZED, Inputs
 from rlmodule_rnn.modules.numpy_step import NumpyStep
 from rlmodule_rnn.modules.state import StateLayout
 from rlmodule_rnn.modules.trunk import Trunk

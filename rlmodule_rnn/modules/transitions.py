@@ -11,7 +11,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from torch import Tensor
 
 from rlmodule_rnn._util.nests import combine, map_leaves
-from rlmodule_rnn.connectors.history import HISTORY, entries_of_step
+from rlmodule_rnn.modules.history import HISTORY, entries_of_step
 
 _READ_AT_EACH_STEP = (Columns.OBS, Columns.NEXT_OBS, Columns.ACTIONS, Columns.REWARDS, HISTORY)
 

@@ -13,7 +13,7 @@ from ray.rllib.utils import replay_buffers as stock
 
 from rlmodule_rnn._ray.replay import PassesForItsParentsName, sources
 from rlmodule_rnn._util.nests import map_leaves
-from rlmodule_rnn.connectors.history import HISTORY
+from rlmodule_rnn.modules.history import HISTORY
 
 
 class _ToTheEnd(metaclass=PassesForItsParentsName):

@@ -16,15 +16,16 @@ from rlmodule_rnn import _ray
 from rlmodule_rnn._util.spaces import leaf_spaces
 from rlmodule_rnn.layers.distributions import ActionDistribution
 from rlmodule_rnn.modules.base import BaseModule
-from rlmodule_rnn.ported import direct, memory, preprocessing, q_heads
-from rlmodule_rnn.ported.boundary import Boundary, fix_random_initial_state
+from rlmodule_rnn.ported import memory, preprocessing, q_heads
+from rlmodule_rnn.ported.adapter import direct
+from rlmodule_rnn.ported.adapter.boundary import Boundary, fix_random_initial_state
+from rlmodule_rnn.ported.adapter.forms import has_direct_forward, has_direct_setup
 from rlmodule_rnn.ported.defaults import (
     copy_containers,
     is_import_path,
     refuse_preprocessor,
     with_defaults,
 )
-from rlmodule_rnn.ported.forms import has_direct_forward, has_direct_setup
 from rlmodule_rnn.ported.q_heads import QHeads
 from rlmodule_rnn.ported.views import history_needed
 

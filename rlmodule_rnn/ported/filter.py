@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import tree
 from gymnasium import spaces
+from ray.rllib.connectors.connector_v2 import ConnectorV2
 
 from rlmodule_rnn._util.finite import refuse_not_finite
 from rlmodule_rnn._util.spaces import leaf_names, leaf_values
-from rlmodule_rnn.connectors.filters import RunningFilter, statistics_name
+from rlmodule_rnn._util.statistics import RunningFilter, statistics_name
 from rlmodule_rnn.layers.masks import mask_like_keys
 from rlmodule_rnn.ported.preprocessing import Preprocessor, processed_space
 
@@ -24,7 +25,7 @@ def filtered_space(space: spaces.Space) -> Any:
     return flat
 
 
-class OldMeanStdFilter(RunningFilter):
+class OldMeanStdFilter(RunningFilter, ConnectorV2):
     """Rescales the flat, preprocessed observation, one-hots and masks too, without clipping."""
 
     def __init__(

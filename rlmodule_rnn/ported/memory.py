@@ -19,7 +19,7 @@ from rlmodule_rnn.ported.layers import SlimFC
 from rlmodule_rnn.ported.views import ViewRequirement
 
 
-def wrapper_for(config: Mapping[str, Any]) -> type[Memory] | None:
+def wrapper_for(config: Mapping[str, Any]) -> type[MemoryWrapper] | None:
     if config.get("use_lstm") and config.get("use_attention"):
         raise ValueError("Set only one of `use_lstm` and `use_attention`.")
     if config.get("use_lstm"):
@@ -40,7 +40,7 @@ def explaining_missing_width(name: str) -> Iterator[None]:
         ) from error
 
 
-class Memory(ABC):
+class MemoryWrapper(ABC):
     """Takes over a model that was built without `num_outputs`, and so returns features.
 
     The new layers become the model's own, under the names that old checkpoints have.
@@ -124,7 +124,7 @@ class Memory(ABC):
         return torch.cat([part.float() for part in parts], dim=2)
 
 
-class LSTMMemory(Memory):
+class LSTMMemory(MemoryWrapper):
     def history(self, config: Mapping[str, Any]) -> tuple[int, int]:
         if config.get("lstm_use_prev_action_reward") is True:
             raise ValueError(
@@ -146,7 +146,7 @@ class LSTMMemory(Memory):
         return outputs, [h[0], c[0]]
 
 
-class Attention(Memory):
+class Attention(MemoryWrapper):
     def history(self, config: Mapping[str, Any]) -> tuple[int, int]:
         return config["attention_use_n_prev_actions"], config["attention_use_n_prev_rewards"]
 

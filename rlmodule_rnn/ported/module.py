@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode
-from rlmodule_rnn.ported import construction, direct
-from rlmodule_rnn.ported.boundary import state_as_dict
-from rlmodule_rnn.ported.forms import has_direct_forward
+from rlmodule_rnn.ported import construction
+from rlmodule_rnn.ported.adapter import direct
+from rlmodule_rnn.ported.adapter.boundary import state_as_dict
+from rlmodule_rnn.ported.adapter.forms import has_direct_forward
 from rlmodule_rnn.ported.layers import add_time_dimension
 from rlmodule_rnn.ported.views import ViewRequirement
 

@@ -13,7 +13,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from torch import Tensor
 
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
-from rlmodule_rnn.connectors.history import HistoryLength
+from rlmodule_rnn.modules.history import HistoryLength
 
 
 @dataclass

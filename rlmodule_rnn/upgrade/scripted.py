@@ -15,7 +15,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
 from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
-from rlmodule_rnn.connectors.history import HISTORY, HistoryLength
+from rlmodule_rnn.modules.history import HISTORY, HistoryLength
 from rlmodule_rnn.ported import preprocessing, views
 from rlmodule_rnn.ported.defaults import with_defaults
 from rlmodule_rnn.upgrade.handles.policy import Policy, as_array

@@ -11,7 +11,7 @@ from ray.rllib.algorithms.sac import SACConfig
 
 from rlmodule_rnn import configure, recurrent_q_spec, recurrent_sac_spec
 from rlmodule_rnn._util.nests import map_leaves
-from rlmodule_rnn.connectors.history import HISTORY
+from rlmodule_rnn.modules.history import HISTORY
 from tests.support.fast import MASKED
 from tests.support.rl import THREE, NoiseEnv, on_learners
 

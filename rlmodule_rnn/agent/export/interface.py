@@ -13,7 +13,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlmodule_rnn._util.spaces import leaf_spaces
-from rlmodule_rnn.agent.step import Step
+from rlmodule_rnn.agent.step import PolicyStep
 
 _MASK = re.compile(r"mask|avail_?act|legal|valid", re.IGNORECASE)
 
@@ -29,7 +29,7 @@ def leaf_names(space: spaces.Space, name: str) -> list[str]:
 class FlatStep(nn.Module):
     """Observation, reward and state in; greedy action, logits and state out."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: PolicyStep) -> None:
         super().__init__()
         self.step, self.module = step, step.module
         self.memory = step.initial_memory(1)

@@ -18,14 +18,14 @@ import tree
 from rlmodule_rnn.agent.export import graphs
 from rlmodule_rnn.agent.export.branches import places_that_read_values
 from rlmodule_rnn.agent.export.interface import FlatStep
-from rlmodule_rnn.agent.step import Step
+from rlmodule_rnn.agent.step import PolicyStep
 
 _FORMAT = 1
 #: Rows and steps of the episodes that are compared. The second step is the one that is traced.
 _EPISODES = ((1, 30), (3, 4), (5, 4))
 
 
-def write_onnx(step: Step, path: Path, examples: list[np.ndarray] | None) -> None:
+def write_onnx(step: PolicyStep, path: Path, examples: list[np.ndarray] | None) -> None:
     flat, name = FlatStep(step), type(step.module).__name__
     try:
         steps = [one for rows, count in _EPISODES for one in flat.episode(rows, count, examples)]

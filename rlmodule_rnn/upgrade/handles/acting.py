@@ -17,10 +17,10 @@ from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.modules import q_learning
 from rlmodule_rnn.modules.base import BaseModule, eval_mode
 from rlmodule_rnn.ported import views
+from rlmodule_rnn.ported.adapter.unroll import shaped_like, values_of
 from rlmodule_rnn.ported.memory import Attention
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.preprocessing import preprocess, processed_shape
-from rlmodule_rnn.ported.unroll import shaped_like, values_of
 from rlmodule_rnn.upgrade.envs.spaces import unfiltered
 from rlmodule_rnn.upgrade.handles.policy import Decisions, as_array, states_in
 

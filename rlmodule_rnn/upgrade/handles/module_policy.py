@@ -11,8 +11,8 @@ from typing import Any, Protocol
 import torch
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
+from rlmodule_rnn._util.statistics import Moments
 from rlmodule_rnn.checkpoints.converted import Converted
-from rlmodule_rnn.connectors.filters import Moments
 from rlmodule_rnn.ported.defaults import with_defaults
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.preprocessing import Preprocessor

@@ -11,8 +11,8 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
 from rlmodule_rnn._ray import running
 from rlmodule_rnn._util.nests import map_leaves
+from rlmodule_rnn._util.statistics import state_holding, statistics_name
 from rlmodule_rnn.checkpoints.converted import Converted
-from rlmodule_rnn.connectors.filters import state_holding, statistics_name
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 from rlmodule_rnn.upgrade.handles.batches import old_batch

@@ -9,11 +9,11 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn._old_stack.table import MODEL_SWITCHES
+from rlmodule_rnn._util.statistics import Moments
 from rlmodule_rnn.agent import saved
 from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
 from rlmodule_rnn.checkpoints.errors import CheckpointError
 from rlmodule_rnn.checkpoints.policies import OldPolicy, read_checkpoint
-from rlmodule_rnn.connectors.filters import Moments
 from rlmodule_rnn.ported.filter import filtered_space
 from rlmodule_rnn.upgrade.handles.configs import with_old_names
 from rlmodule_rnn.upgrade.handles.module_policy import ModulePolicy

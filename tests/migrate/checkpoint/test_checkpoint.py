@@ -16,7 +16,7 @@ from migrate.checkpoint.reading import read_checkpoint
 from migrate.codes.errors import MigrateError
 from migrate.verify import recording, tagged
 from rlmodule_rnn import Agent
-from rlmodule_rnn.agent.step import Step
+from rlmodule_rnn.agent.step import PolicyStep
 from rlmodule_rnn.checkpoints.converted import Converted
 from tests.support.cli import ROOT, edit, migrate, run, snapshot, write
 from tests.support.old_checkpoints import (
@@ -50,14 +50,14 @@ def in_project(monkeypatch):
 
 
 def assert_plays_as_recorded(folder, episodes, monkeypatch):
-    logits, decide = [], Step.decide
+    logits, decide = [], PolicyStep.decide
 
     def spy(*args):
         result = decide(*args)
         logits.append(result[1].reshape(-1).numpy())
         return result
 
-    monkeypatch.setattr(Step, "decide", spy)
+    monkeypatch.setattr(PolicyStep, "decide", spy)
     agent = Agent.from_checkpoint(folder)
     assert len(episodes) == 2
     for episode in episodes:

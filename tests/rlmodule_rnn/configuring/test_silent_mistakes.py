@@ -16,7 +16,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from rlmodule_rnn import ActionMaskWrapper, Agent, configure, recurrent_sac_spec, recurrent_spec
-from rlmodule_rnn.connectors.filters import RunningFilter
+from rlmodule_rnn._util.statistics import RunningFilter
 from rlmodule_rnn.ported import BuiltInModel
 from tests.support.fast import runner_for
 from tests.support.rl import BOX, THREE, ManyAgents, batch_for, built

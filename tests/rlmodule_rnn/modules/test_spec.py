@@ -14,7 +14,7 @@ from torch import nn
 
 from rlmodule_rnn import configure, recurrent_spec
 from rlmodule_rnn.connectors.filters import NormalizeObservations
-from rlmodule_rnn.connectors.history import HISTORY
+from rlmodule_rnn.modules.history import HISTORY
 from tests.support.cli import FIXTURES
 from tests.support.rl import BOX, THREE, batch_for, built, small_config
 

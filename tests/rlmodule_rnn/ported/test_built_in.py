@@ -16,8 +16,9 @@ from ray.rllib.models.catalog import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.preprocessors import get_preprocessor
 
 from rlmodule_rnn._util.spaces import leaf_values
-from rlmodule_rnn.connectors.history import HISTORY
-from rlmodule_rnn.ported import BuiltInModel, get_model_v2, unroll
+from rlmodule_rnn.modules.history import HISTORY
+from rlmodule_rnn.ported import BuiltInModel, get_model_v2
+from rlmodule_rnn.ported.adapter import unroll
 from tests.support.cli import MODEL, migrate, write
 
 BOX = spaces.Box(-1, 1, (3,))

@@ -10,7 +10,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.spaces.repeated import Repeated
 
 from rlmodule_rnn.ported import PortedModule, ViewRequirement
-from rlmodule_rnn.ported.unroll import at_once, row_by_row, step_by_step
+from rlmodule_rnn.ported.adapter.unroll import at_once, row_by_row, step_by_step
 from tests.support.rl import BOX, THREE, ported, ported_spec
 
 pytestmark = pytest.mark.usefixtures("zoo")

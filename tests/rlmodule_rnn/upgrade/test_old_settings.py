@@ -11,7 +11,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 
 from rlmodule_rnn import configure, recurrent_spec
-from rlmodule_rnn.connectors.history import HISTORY
+from rlmodule_rnn.modules.history import HISTORY
 from tests.support.rl import BOX, THREE, many_agents_config
 
 REWARDS = [11.0, -0.25, 0.0, -7.0, 3.0]

@@ -15,14 +15,20 @@ from torch import Tensor
 
 from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn._util.spaces import leading_shape, leaf_spaces, nest_values
-from rlmodule_rnn.connectors.history import HISTORY
 from rlmodule_rnn.modules.base import Batch, eval_mode, independent_copy
-from rlmodule_rnn.ported import direct, views
+from rlmodule_rnn.modules.history import HISTORY
+from rlmodule_rnn.ported import views
+from rlmodule_rnn.ported.adapter import direct
+from rlmodule_rnn.ported.adapter.probe import (
+    agrees_at_once,
+    announce,
+    choose_unroll,
+    private_randomness,
+)
+from rlmodule_rnn.ported.adapter.repair import repair, unusable
+from rlmodule_rnn.ported.adapter.unroll import Sequences, Unroll, at_once, step_by_step, values_of
 from rlmodule_rnn.ported.preprocessing import preprocess
-from rlmodule_rnn.ported.probe import agrees_at_once, announce, choose_unroll, private_randomness
 from rlmodule_rnn.ported.q_heads import QHeads
-from rlmodule_rnn.ported.repair import repair, unusable
-from rlmodule_rnn.ported.unroll import Sequences, Unroll, at_once, step_by_step, values_of
 
 _AUDIT_EVERY = 16
 _NOT_BY_STEP = {Columns.STATE_IN, Columns.STATE_OUT, Columns.NEXT_STATE_IN, Columns.SEQ_LENS}
@@ -88,12 +94,12 @@ class Boundary:
         try:
             with private_randomness(), torch.no_grad():
                 inputs = self._zero_inputs(model)
-                stand_in = independent_copy(model)
-                at_once(stand_in, inputs, True, self.read)
+                trial = independent_copy(model)
+                at_once(trial, inputs, True, self.read)
         except Exception:
             return False  # It may need real observations. Any other fault shows at the first step.
         lazy = any(map(torch.nn.parameter.is_lazy, model.parameters()))
-        if lazy or stand_in.state_dict().keys() != model.state_dict().keys():
+        if lazy or trial.state_dict().keys() != model.state_dict().keys():
             # Layers made in the first forward pass are part of the old checkpoints too.
             with torch.no_grad(), eval_mode(model):
                 at_once(model, inputs, True)

@@ -1,4 +1,4 @@
-"""Cuts a stretch of steps of all envs into RLlib's episodes."""
+"""Cuts the steps of all envs into RLlib's episodes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rlmodule_rnn._ray import buffers
 from rlmodule_rnn._util.nests import combine, map_leaves, stack, unstack
 
 
-class Step(NamedTuple):
+class VectorStep(NamedTuple):
     """What the module gave and what the envs answered, with a row for each env."""
 
     outputs: dict[str, Any]
@@ -26,10 +26,10 @@ class Step(NamedTuple):
     time: float
 
 
-class _Stretch:
+class _RolloutBuffer:
     """Steps as arrays `[time, env, ...]`."""
 
-    def __init__(self, steps: list[Step], weights_version: int, as_numpy: bool) -> None:
+    def __init__(self, steps: list[VectorStep], weights_version: int, as_numpy: bool) -> None:
         outputs, obs, rewards, terminateds, truncateds, self.infos, self.times = zip(
             *steps, strict=True
         )
@@ -97,20 +97,22 @@ def _continuation(episode: Any, horizon: int) -> Any:
     )
 
 
-def into_episodes(runner: Any, steps: list[Step], as_numpy: bool) -> tuple[list[Any], list[Any]]:
+def into_episodes(
+    runner: Any, steps: list[VectorStep], as_numpy: bool
+) -> tuple[list[Any], list[Any]]:
     """The episodes that ended, and the chunks of those that go on in the runner."""
     if not steps:
         return [], []
     count, episodes = len(steps), runner.episodes
-    stretch = _Stretch(steps, runner.weights_version, as_numpy)
+    rollout = _RolloutBuffer(steps, runner.weights_version, as_numpy)
     starts, ended, running = [0] * len(episodes), [], []
-    for t, env in list(stretch.endings(runner)):
-        stretch.fill(episodes[env], env, starts[env], t + 1)
+    for t, env in list(rollout.endings(runner)):
+        rollout.fill(episodes[env], env, starts[env], t + 1)
         ended.append(episodes[env])
         starts[env] = t + 1
         runner.begin_episode(env)
     for env, episode in enumerate(episodes):
-        stretch.fill(episode, env, starts[env], count)
+        rollout.fill(episode, env, starts[env], count)
         episodes[env] = _continuation(episode, runner.config.episode_lookback_horizon)
         if episode.t:
             running.append(episode)

@@ -1,7 +1,7 @@
 """The library's layers in NumPy, which starts a small operation far sooner than torch does.
 
-A twin computes one step of a layer on `[B, ...]`, from the very memory of the layer's weights.
-A layer that has no twin, or that has hooks, runs in torch.
+A kernel computes one step of a layer on `[B, ...]`, from the very memory of the layer's weights.
+A layer that has no kernel, or that has hooks, runs in torch.
 """
 
 from __future__ import annotations
@@ -23,9 +23,9 @@ from rlmodule_rnn.layers.masks import ILLEGAL, ActionMask
 from rlmodule_rnn.modules.trunk import Trunk
 
 Array = np.ndarray
-Twin = Callable[[Array], Array]
+Kernel = Callable[[Array], Array]
 #: Takes an input and the state, and returns both.
-StatefulTwin = Callable[[Any, Any], tuple[Array, Any]]
+StatefulKernel = Callable[[Any, Any], tuple[Array, Any]]
 
 #: Above this many multiplications NumPy's BLAS starts threads, which would compete with torch's.
 _SMALL_PRODUCT = 1 << 18
@@ -39,7 +39,7 @@ def _is_plain(layer: nn.Module, kind: type) -> bool:
     return type(layer) is kind and not has_hooks(layer)
 
 
-def _in_torch(layer: nn.Module, *more: Any) -> Twin:
+def _in_torch(layer: nn.Module, *more: Any) -> Kernel:
     return lambda x: layer(torch.from_numpy(x), *more).numpy()
 
 
@@ -51,7 +51,7 @@ def _arrays(state: Any) -> Any:
     return map_leaves(Tensor.numpy, with_precision(state, torch.float32))
 
 
-def _affine(weight: Tensor, bias: Tensor) -> Twin:
+def _affine(weight: Tensor, bias: Tensor) -> Kernel:
     matrix, offset = weight.detach().numpy(), bias.detach().numpy()[None]
     most_rows = _SMALL_PRODUCT // max(matrix.size, 1)
 
@@ -65,7 +65,7 @@ def _affine(weight: Tensor, bias: Tensor) -> Twin:
     return affine
 
 
-def _layer_norm(width: int, epsilon: float) -> Twin:
+def _layer_norm(width: int, epsilon: float) -> Kernel:
     mean, floor = np.full((width, 1), 1 / width, np.float32), np.array(epsilon, np.float32)
 
     def normalise(x: Array) -> Array:
@@ -75,15 +75,15 @@ def _layer_norm(width: int, epsilon: float) -> Twin:
     return normalise
 
 
-def _chain(twins: Sequence[Twin], x: Array) -> Array:
-    for twin in twins:
-        x = twin(x)
+def _chain(kernels: Sequence[Kernel], x: Array) -> Array:
+    for kernel in kernels:
+        x = kernel(x)
     return x
 
 
-def _twin(layer: Any) -> Twin:
+def _kernel(layer: Any) -> Kernel:
     if _is_plain(layer, nn.Sequential):
-        return partial(_chain, list(map(_twin, layer)))
+        return partial(_chain, list(map(_kernel, layer)))
     if _is_plain(layer, nn.Linear) and layer.bias is not None:
         return _affine(layer.weight, layer.bias)
     if _is_plain(layer, nn.LayerNorm) and not layer.elementwise_affine:
@@ -122,7 +122,7 @@ _CELLS: dict[type, tuple[type, Callable[..., tuple[Array, ...]], str]] = {
 }
 
 
-def _core_twin(trunk: Trunk) -> StatefulTwin:
+def _core_kernel(trunk: Trunk) -> StatefulKernel:
     def in_torch(x: Array, state: Any) -> tuple[Array, Any]:
         y, state = trunk.remember(torch.from_numpy(x[:, None]), _tensors(state), torch.float32)
         return y.numpy()[:, 0], _arrays(state)
@@ -152,7 +152,7 @@ def _core_twin(trunk: Trunk) -> StatefulTwin:
     return step
 
 
-def _leaf_twin(part: Any) -> Twin:
+def _leaf_kernel(part: Any) -> Kernel:
     if _is_plain(part, Numbers) and part.size == part.count:
         return lambda x: np.arcsinh(x.astype(np.float32, copy=False).reshape(len(x), part.count))
     if _is_plain(part, OneHot) and part.space.shape == ():
@@ -161,7 +161,7 @@ def _leaf_twin(part: Any) -> Twin:
     return _in_torch(part, torch.float32)
 
 
-def trunk_twin(trunk: Trunk) -> StatefulTwin:
+def trunk_kernel(trunk: Trunk) -> StatefulKernel:
     def in_torch(values: Sequence[Array], state: Any) -> tuple[Array, Any]:
         y, state = trunk(list(map(torch.from_numpy, values)), _tensors(state), torch.float32)
         return y.numpy(), _arrays(state)
@@ -169,8 +169,8 @@ def trunk_twin(trunk: Trunk) -> StatefulTwin:
     encoder = trunk.encoder
     if not (_is_plain(trunk, Trunk) and _is_plain(encoder, Encoder)):
         return in_torch
-    leaves, gain = list(map(_leaf_twin, encoder.parts)), encoder.gain
-    dense, core = _twin(encoder.dense), _core_twin(trunk)
+    leaves, gain = list(map(_leaf_kernel, encoder.parts)), encoder.gain
+    dense, core = _kernel(encoder.dense), _core_kernel(trunk)
 
     def step(values: Sequence[Array], state: Any) -> tuple[Array, Any]:
         if len(leaves) == 1:
@@ -182,14 +182,14 @@ def trunk_twin(trunk: Trunk) -> StatefulTwin:
     return step
 
 
-def head_twin(head: Any) -> Twin:
+def head_kernel(head: Any) -> Kernel:
     if not _is_plain(head, PolicyHead) or head.has_log_std:
         return _in_torch(head)
-    layers = _twin(head.layers)
+    layers = _kernel(head.layers)
     return lambda features: np.minimum(np.maximum(layers(features), _LOWEST), _HIGHEST)
 
 
-def mask_twin(layer: ActionMask) -> Callable[[Array, Any], Array]:
+def mask_kernel(layer: ActionMask) -> Callable[[Array, Any], Array]:
     """It takes logits and the mask's tensors, with or without a time axis."""
     is_one_choice = _is_plain(layer, ActionMask) and layer.choices == 1
 

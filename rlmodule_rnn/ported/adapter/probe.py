@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from rlmodule_rnn.modules.base import eval_mode, independent_copy
-from rlmodule_rnn.ported.unroll import (
+from rlmodule_rnn.ported.adapter.unroll import (
     Outputs,
     Sequences,
     Unroll,

@@ -12,23 +12,23 @@ from ray.rllib.core.columns import Columns
 
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.agent.observations import ObservationReader
-from rlmodule_rnn.agent.own_connectors import OwnConnectors, Track
-from rlmodule_rnn.agent.step import Step
+from rlmodule_rnn.agent.own_connectors import ConnectorEpisode, OwnConnectors
+from rlmodule_rnn.agent.step import PolicyStep
 
 
-class Seat:
+class Actor:
     def __init__(
-        self, step: Step, connectors: OwnConnectors | None, agent_id: Any, module_id: str
+        self, step: PolicyStep, connectors: OwnConnectors | None, agent_id: Any, module_id: str
     ) -> None:
         self.step = step
         self.reader = ObservationReader(
             connectors.space_of(agent_id) if connectors else step.scaling.space
         )
-        self._new_track = connectors and partial(
-            Track, connectors, agent_id, module_id, step.action_space
+        self._new_episode = connectors and partial(
+            ConnectorEpisode, connectors, agent_id, module_id, step.action_space
         )
         self._memory: dict[str, Any] = {}
-        self._tracks: list[Track] = []
+        self._episodes: list[ConnectorEpisode] = []
         #: 0 before the first step.
         self.rows = 0
 
@@ -49,23 +49,23 @@ class Seat:
             self.step.initial_memory(self.rows),
             self._memory,
         )
-        if self._new_track:
+        if self._new_episode:
             for row in chosen.nonzero()[0]:
-                self._tracks[row] = self._new_track()
+                self._episodes[row] = self._new_episode()
 
     def act(self, obs: list[np.ndarray], reward: Any, explore: bool) -> list[np.ndarray]:
         """The leaves of the env's action, for the leaves of its observation."""
         step, rows = self.step, len(obs[0])
         if rows != self.rows:
             self._start(rows)
-        rewards = self._rewards(reward) if step.history.rewards or self._tracks else None
+        rewards = self._rewards(reward) if step.history.rewards or self._episodes else None
         columns = None
-        if self._tracks:
+        if self._episodes:
             obs, columns = self._through_connectors(obs, rewards, explore)
         with torch.inference_mode():
             tensors = list(map(torch.from_numpy, obs))
             actions, _, memory = step.decide(tensors, rewards, self._memory, explore, columns)
-            if self._tracks:
+            if self._episodes:
                 actions = self._from_connectors(actions, explore)
             self._memory = step.remember(actions, memory)
             pairs = zip(step.action_leaves, step.for_env(actions), strict=True)
@@ -73,14 +73,14 @@ class Seat:
 
     def _start(self, rows: int) -> None:
         memory = self.step.initial_memory(rows)
-        if self.rows and (self._tracks or tree.flatten(memory)):
+        if self.rows and (self._episodes or tree.flatten(memory)):
             raise ValueError(
                 f"The agent is in the middle of {self.rows} episodes, but got {rows} observations. "
                 "Call `reset()` before changing the size of the batch."
             )
         self._memory, self.rows = memory, rows
-        if self._new_track:
-            self._tracks = [self._new_track() for _ in range(rows)]
+        if self._new_episode:
+            self._episodes = [self._new_episode() for _ in range(rows)]
 
     def _rewards(self, reward: Any) -> torch.Tensor | None:
         if reward is None:
@@ -99,12 +99,12 @@ class Seat:
         self, obs: list[np.ndarray], rewards: torch.Tensor | None, explore: bool
     ) -> tuple[list[np.ndarray], dict[str, Any]]:
         seen = [
-            track.observe(
+            episode.observe(
                 nest_values(self.reader.space, [x[row] for x in obs]),
                 None if rewards is None else float(self.step.clipped(rewards[row])),
                 explore,
             )
-            for row, track in enumerate(self._tracks)
+            for row, episode in enumerate(self._episodes)
         ]
         columns = tree.map_structure(lambda *rows: np.stack(rows), *seen)
         leaves = leaf_values(self.step.scaling.space, columns.pop(Columns.OBS))
@@ -116,9 +116,9 @@ class Seat:
         space = self.step.action_space
         rows = [
             leaf_values(
-                space, track.act(nest_values(space, [x.numpy()[i] for x in actions]), explore)
+                space, episode.act(nest_values(space, [x.numpy()[i] for x in actions]), explore)
             )
-            for i, track in enumerate(self._tracks)
+            for i, episode in enumerate(self._episodes)
         ]
         return [
             torch.from_numpy(np.stack([row[i] for row in rows]))

@@ -12,7 +12,7 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from rlmodule_rnn.modules.base import Batch
-from rlmodule_rnn.ported.unroll import Outputs, Sequences, Unroll
+from rlmodule_rnn.ported.adapter.unroll import Outputs, Sequences, Unroll
 
 
 def repair(

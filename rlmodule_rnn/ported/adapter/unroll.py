@@ -15,7 +15,7 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from rlmodule_rnn._util.nests import map_leaves
-from rlmodule_rnn.ported import direct
+from rlmodule_rnn.ported.adapter import direct
 from rlmodule_rnn.ported.views import InputDict
 
 

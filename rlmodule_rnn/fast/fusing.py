@@ -31,7 +31,7 @@ class Notices:
             logger.warning("The fast path leaves %s to RLlib: %s.", part, reason)
 
 
-class StandIn:
+class FusedConnector:
     """Does the work of a run of RLlib's default connectors, or calls them where it cannot."""
 
     #: What it does, for the log.
@@ -59,8 +59,8 @@ class StandIn:
         return batch
 
 
-def with_stand_ins(
-    pipeline: Any, kinds: Sequence[type[StandIn]], multi_agent: bool, notices: Notices
+def fused(
+    pipeline: Any, kinds: Sequence[type[FusedConnector]], multi_agent: bool, notices: Notices
 ) -> Any:
     """A copy of `pipeline` that shares all its other connectors, and so their state.
 
