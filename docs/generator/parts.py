@@ -9,7 +9,6 @@ from pathlib import Path
 
 from generator import samples
 from migrate.codes import RULES
-from migrate.codes.explain import explanation
 from migrate.scripts.checks import api
 from migrate.source import moves
 from rlmodule_rnn._old_stack import table as known
@@ -48,7 +47,7 @@ def codes() -> str:
     for band, title in _BANDS.items():
         sections.append(f"## {title}")
         for rule in (RULES[code] for code in sorted(RULES) if code.startswith(band)):
-            text = f'### <a id="{rule.code.lower()}"></a>{explanation(rule)}'
+            text = f'### <a id="{rule.code.lower()}"></a>{rule.explanation}'
             if page := rule.recipe_page:
                 text = text.replace(page, f"[{page}]({page.removeprefix('docs/')})")
             sections.append(text)

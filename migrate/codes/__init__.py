@@ -6,7 +6,6 @@ from migrate.codes.configs import *
 from migrate.codes.diagnoses import *
 from migrate.codes.files import *
 from migrate.codes.notes import *
-from migrate.codes.q_learning import *
 from migrate.codes.refusals import *
 from migrate.codes.rewrites import *
 from migrate.codes.rules import RULES as RULES

@@ -1,10 +1,9 @@
 """What is left to do in a ported class."""
 
-from migrate.codes.rules import Level, rule
+from migrate.codes.rules import manual
 
-CUSTOM_LOSS = rule(
+CUSTOM_LOSS = manual(
     "M201",
-    Level.MANUAL,
     "custom_loss is never called",
     "Losses belong to the Learner on the new stack, so training would go on without this term.",
     "Subclass the algorithm's torch Learner, add the term in `compute_loss_for_module`, pass it as "
@@ -23,9 +22,8 @@ CUSTOM_LOSS = rule(
     """,
     recipe="custom-loss",
 )
-ACTION_DISTRIBUTION = rule(
+ACTION_DISTRIBUTION = manual(
     "M202",
-    Level.MANUAL,
     "custom action distribution",
     "The new stack has another distribution interface and ignores `custom_action_dist`.",
     "Remove it if it equals the default. Otherwise port it to RLlib's `Distribution`, splitting on "
@@ -52,9 +50,8 @@ ACTION_DISTRIBUTION = rule(
     """,
     recipe="action-distribution",
 )
-CENTRAL_CRITIC = rule(
+CENTRAL_CRITIC = manual(
     "M203",
-    Level.MANUAL,
     "central critic",
     "A custom Policy called this method. Nothing does now, so `value_function` is the critic.",
     "Put the other agents' data into the observation and use it in `value_function`, or add that "
@@ -74,9 +71,8 @@ CENTRAL_CRITIC = rule(
     """,
     recipe="central-critic",
 )
-REPEATED = rule(
+REPEATED = manual(
     "M204",
-    Level.MANUAL,
     "Repeated observations",
     "The new stack does not batch `Repeated` spaces, and a port refuses them.",
     "Make the env return a Box padded to the largest length, and flags for its real rows.",
@@ -95,9 +91,8 @@ REPEATED = rule(
     """,
     recipe="repeated",
 )
-NO_VALUE_FUNCTION = rule(
+NO_VALUE_FUNCTION = manual(
     "M205",
-    Level.MANUAL,
     "no value_function",
     "PPO, APPO and IMPALA need a value for each step.",
     "Add a `value_function` that returns one value for each row of the last `forward`.",
@@ -110,9 +105,8 @@ NO_VALUE_FUNCTION = rule(
         return self.vf(self.features).squeeze(1)
     """,
 )
-GLOBAL_LAYER = rule(
+GLOBAL_LAYER = manual(
     "M206",
-    Level.MANUAL,
     "layer shared through a global",
     "Only modules in one process share the layer, and each module's optimizer steps it separately.",
     "Build the layer in the constructor, or share it through a `MultiRLModule`.",
@@ -129,9 +123,8 @@ GLOBAL_LAYER = rule(
         self.body = nn.Linear(4, 16)
     """,
 )
-UNSUPPLIED_INPUT = rule(
+UNSUPPLIED_INPUT = manual(
     "M207",
-    Level.MANUAL,
     "input that a port does not get",
     "A port gets the observation and earlier observations, actions and rewards, nothing else.",
     "Put the value into the observation, or keep it in the model's state.",
@@ -146,9 +139,8 @@ UNSUPPLIED_INPUT = rule(
         return self.pi(self.features), state
     """,
 )
-OLD_STACK_REMAINS = rule(
+OLD_STACK_REMAINS = manual(
     "M208",
-    Level.MANUAL,
     "still uses the old stack",
     "This name belongs to the old stack and has no replacement, so the file depends on both.",
     "Rewrite or delete the code that uses it.",
@@ -167,9 +159,8 @@ OLD_STACK_REMAINS = rule(
         self.gate = Gate(16)
     """,
 )
-IMPORT_GONE = rule(
+IMPORT_GONE = manual(
     "M209",
-    Level.MANUAL,
     "import no longer exists",
     "The installed package has no such name, so this line fails when it runs.",
     "Rewrite or delete the code that uses it, or move it to a file that the model does not import.",
@@ -186,9 +177,8 @@ IMPORT_GONE = rule(
         self.activation = nn.SiLU()
     """,
 )
-CUSTOM_MODEL_CONFIG = rule(
+CUSTOM_MODEL_CONFIG = manual(
     "M210",
-    Level.MANUAL,
     "config still uses custom_model",
     "The new stack takes a module from a spec. This config was left because its model is not "
     "ported or not registered, is for SAC, or could not be traced to an algorithm.",
@@ -204,9 +194,8 @@ CUSTOM_MODEL_CONFIG = rule(
     algo = configure(PPOConfig().rl_module(rl_module_spec=spec)).build_algo()
     """,
 )
-OLD_STYLE_ENV = rule(
+OLD_STYLE_ENV = manual(
     "M211",
-    Level.MANUAL,
     "env has gym's old interface",
     "RLlib's own algorithms, and gymnasium's envs and wrappers, pass `seed` and `options` to "
     "`reset` and have other return values. An upgraded algorithm takes an env with either.",
@@ -230,9 +219,8 @@ OLD_STYLE_ENV = rule(
             return action, 1.0, action == 1, False, {}
     """,
 )
-UNDEFINED = rule(
+UNDEFINED = manual(
     "M212",
-    Level.MANUAL,
     "undefined name",
     "The model uses a name or a method that nothing defines, and fails when that line runs.",
     "Define or import it, or delete the line.",
@@ -247,9 +235,8 @@ UNDEFINED = rule(
         return self.pi(self.features), state
     """,
 )
-NEEDS_OUTSIDE = rule(
+NEEDS_OUTSIDE = manual(
     "M213",
-    Level.MANUAL,
     "imports a broken file outside the migrated path",
     "That file fails on import, and migrate mends only what is inside PATH.",
     "Run migrate on a folder that holds both files.",
@@ -268,9 +255,8 @@ NEEDS_OUTSIDE = rule(
     """,
     after="# Run: migrate .",
 )
-OLD_MEMBER_NAME = rule(
+OLD_MEMBER_NAME = manual(
     "M214",
-    Level.MANUAL,
     "helper uses a renamed member",
     "A helper is handed the model and reads a member whose name now means something else.",
     "Use the new name.",

@@ -1,10 +1,9 @@
 """Configs, training scripts and their results."""
 
-from migrate.codes.rules import Level, rule
+from migrate.codes.rules import manual, note
 
-IGNORED_SETTING = rule(
+IGNORED_SETTING = manual(
     "M501",
-    Level.MANUAL,
     "setting has no effect",
     "The new stack has nothing like it, so training would go on without it.",
     "Do what the message says, then remove the setting.",
@@ -12,9 +11,8 @@ IGNORED_SETTING = rule(
     before='algo = PPO({"num_workers": 1, "use_gae": False})',
     after='algo = PPO({"num_workers": 1, "lambda": 1.0})',
 )
-OLD_RESULT_KEY = rule(
+OLD_RESULT_KEY = manual(
     "M502",
-    Level.MANUAL,
     "old result key",
     "The new stack does not report this key: a stop condition on it never fires, and `get` "
     "returns its default.",
@@ -24,9 +22,8 @@ OLD_RESULT_KEY = rule(
     before='tune.run("PPO", metric="sampler_perf/mean_env_wait_ms", mode="min")',
     after='tune.run("PPO", metric="env_runners/env_step_timer", mode="min")',
 )
-HOOK_NEVER_CALLED = rule(
+HOOK_NEVER_CALLED = manual(
     "M503",
-    Level.MANUAL,
     "callback is never called",
     "The new stack has no such hook.",
     "Move the code to the place that the message names.",
@@ -48,9 +45,8 @@ HOOK_NEVER_CALLED = rule(
     config = PPOConfig().learners(learner_class=Reporting)
     """,
 )
-OLD_CHECKPOINT = rule(
+OLD_CHECKPOINT = manual(
     "M504",
-    Level.MANUAL,
     "may restore an old checkpoint",
     "Tune cannot resume an experiment of the old stack. RLlib's own algorithms fail on an old "
     "checkpoint, or seem to succeed and leave the weights random.",
@@ -62,9 +58,8 @@ OLD_CHECKPOINT = rule(
     before='tune.run("PPO", config={"num_workers": 1}, name="old", resume=True)',
     after='tune.run("PPO", config={"num_workers": 1}, restore="old/trial/checkpoint_000009")',
 )
-UNTRACED_CONFIG = rule(
+UNTRACED_CONFIG = manual(
     "M505",
-    Level.MANUAL,
     "config is not upgraded",
     "It has settings of the old stack, and migrate did not find where RLlib is given it.",
     'There, pass `upgrade_config(config, "PPO")` from `rlmodule_rnn.upgrade`, naming your '
@@ -80,9 +75,8 @@ UNTRACED_CONFIG = rule(
     launcher.start(PPO, upgrade_config(SETTINGS, "PPO"))
     """,
 )
-CUSTOM_POLICY = rule(
+CUSTOM_POLICY = manual(
     "M506",
-    Level.MANUAL,
     "custom Policy or training loop",
     "The new stack runs no Policy that learns, so training would go on without this code.",
     "Put the loss in a Learner's `compute_loss_for_module`, postprocessing in a learner connector, "
@@ -102,27 +96,24 @@ CUSTOM_POLICY = rule(
     """,
     recipe="custom-loss",
 )
-REMOVED_ALGORITHM = rule(
+REMOVED_ALGORITHM = manual(
     "M510",
-    Level.MANUAL,
     "algorithm was removed",
     "Ray no longer has it, so its config is left as it is.",
     "Change to the algorithm in the message, then run migrate again.",
     before='tune.run("A2C", config={"num_workers": 1})',
     after='tune.run("PPO", config={"num_workers": 1})',
 )
-REJECTED_ARGUMENT = rule(
+REJECTED_ARGUMENT = manual(
     "M511",
-    Level.MANUAL,
     "argument or method is no longer taken",
     "The installed Ray raises an error on it, or does without it. What is learned is not affected.",
     "Do what the message says in its place.",
     before='tune.run("PPO", upload_dir="s3://runs")',
     after='tune.run("PPO", storage_path="s3://runs")',
 )
-CALLBACK_SIGNATURE = rule(
+CALLBACK_SIGNATURE = manual(
     "M512",
-    Level.MANUAL,
     "callback needs what it does not get",
     "An episode no longer builds batches. And under RLlib's own algorithms, hooks get no `worker`, "
     "`base_env` or `policies`, and an episode has none of its old members.",
@@ -139,9 +130,8 @@ CALLBACK_SIGNATURE = rule(
             episode.custom_metrics["steps"] = episode.length
     """,
 )
-COMPUTE_ACTION = rule(
+COMPUTE_ACTION = manual(
     "M513",
-    Level.MANUAL,
     "acts through the algorithm",
     "This file has a config that is not upgraded, so it keeps RLlib's own algorithms. On those, "
     "`compute_single_action` and `compute_actions` raise an error.",
@@ -157,9 +147,8 @@ COMPUTE_ACTION = rule(
     action = agent.act(obs)
     """,
 )
-POLICY_ACCESS = rule(
+POLICY_ACCESS = manual(
     "M514",
-    Level.MANUAL,
     "reaches for a Policy or a worker",
     "The policies of an upgraded algorithm act and hold weights, and its Learner does the rest. "
     "RLlib's own algorithms have no policies or workers at all.",
@@ -174,9 +163,8 @@ POLICY_ACCESS = rule(
     algo = PPO({"env": "CartPole-v1", "lr_schedule": [[0, 1e-3], [50_000, 1e-4]]})
     """,
 )
-UNLISTED_AGENTS = rule(
+UNLISTED_AGENTS = manual(
     "M515",
-    Level.MANUAL,
     "agents are not declared",
     "RLlib's own algorithms need a `MultiAgentEnv` to list its agents and the spaces of each, and "
     "its config to name a policy.",
@@ -198,9 +186,8 @@ UNLISTED_AGENTS = rule(
             self.action_spaces = dict.fromkeys(self.agents, Discrete(2))
     """,
 )
-WIDE_OBSERVATION = rule(
+WIDE_OBSERVATION = manual(
     "M516",
-    Level.MANUAL,
     "env's own check fails on float64",
     "gymnasium's `Box` holds float32 unless told otherwise, and unlike gym's early ones it does "
     "not contain a float64 array.",
@@ -220,9 +207,8 @@ WIDE_OBSERVATION = rule(
             return obs
     """,
 )
-RUN_TIME_CONFIG = rule(
+RUN_TIME_CONFIG = note(
     "M520",
-    Level.NOTE,
     "config is built at run time",
     "migrate could not check all of its settings. `upgrade_config` translates them when the script "
     "runs, and raises an error for one that has no equivalent.",
@@ -236,9 +222,8 @@ RUN_TIME_CONFIG = rule(
     algo = upgrade_config(config.update_from_dict(json.loads(sys.argv[1]))).build_algo()
     """,
 )
-SUMMED_RETURNS = rule(
+SUMMED_RETURNS = note(
     "M521",
-    Level.NOTE,
     "a module's return is a sum",
     "`policy_reward_mean` was the return of one agent. Its successor adds up the returns of all "
     "agents that share the module.",
@@ -253,9 +238,22 @@ SUMMED_RETURNS = rule(
     score = algo.train()["env_runners"]["agent_episode_returns_mean"]["left"]
     """,
 )
-NEVER_READ = rule(
+R2D2_AS_DQN = note(
+    "M522",
+    "R2D2 runs as DQN",
+    "R2D2 has left RLlib. `rlmodule_rnn.upgrade.R2D2` is RLlib's DQN on sequences, with R2D2's "
+    "defaults and burn-in. It does not rescale targets (`use_h_function`), and a sequence starts "
+    "from its stored state whatever `zero_init_states` says.",
+    "If returns reach the hundreds, scale the rewards down. Set both settings to False to accept "
+    "the change.",
+    before='tune.run("R2D2", config={"model": {"use_lstm": True}})',
+    after="""
+    config = {"model": {"use_lstm": True}, "use_h_function": False, "zero_init_states": False}
+    tune.run("R2D2", config=upgrade_config(config, "R2D2"))
+    """,
+)
+NEVER_READ = note(
     "M523",
-    Level.NOTE,
     "setting was never read",
     "This algorithm ignored it on the old stack too, so `upgrade_config` drops it.",
     "Remove it. To have what it asks for would change how the model trains.",

@@ -1,10 +1,9 @@
 """What `migrate doctor` finds."""
 
-from migrate.codes.rules import Level, rule
+from migrate.codes.rules import manual, note
 
-CANNOT_RUN = rule(
+CANNOT_RUN = manual(
     "D101",
-    Level.MANUAL,
     "cannot be built or cannot act",
     "The constructor or the first step raises an error, so nothing else could be checked.",
     "Mend the line named, or give the env and model config that the class was written for.",
@@ -19,9 +18,8 @@ CANNOT_RUN = rule(
         self.scale = model_config["custom_model_config"].get("scale", 1.0)
     """,
 )
-REMOVED_KEYWORD = rule(
+REMOVED_KEYWORD = manual(
     "D102",
-    Level.MANUAL,
     "removed keyword",
     "Ray 2's `add_time_dimension` raises a TypeError on `max_seq_len=`.",
     "Pass `seq_lens=seq_lens`, or run `migrate`, whose version takes both.",
@@ -40,9 +38,8 @@ REMOVED_KEYWORD = rule(
         return logits.flatten(0, 1), state
     """,
 )
-NO_STATE = rule(
+NO_STATE = manual(
     "D103",
-    Level.MANUAL,
     "state is not carried",
     "The model has memory, but RLlib is not given a state to carry from step to step.",
     "Return the first state from `get_initial_state`, and the next one from every forward pass.",
@@ -63,9 +60,8 @@ NO_STATE = rule(
         return self.pi(self.features), [h[0]]
     """,
 )
-STATE_SHAPE = rule(
+STATE_SHAPE = manual(
     "D104",
-    Level.MANUAL,
     "state changes shape",
     "RLlib splits the state along its first axis, so with several envs each gets the wrong part.",
     "Return the state in the shape it came in, batch axis first: transpose torch's output.",
@@ -86,9 +82,8 @@ STATE_SHAPE = rule(
         return self.pi(self.features), [h.transpose(0, 1)]
     """,
 )
-STEP_ONLY = rule(
+STEP_ONLY = manual(
     "D105",
-    Level.MANUAL,
     "step-only cell fed sequences",
     "Training passes B * T observations and only B states, and the model treats them as one step.",
     "Loop over time, or use `nn.LSTM` or `nn.GRU`. `migrate` runs such a model step by step.",
@@ -107,9 +102,8 @@ STEP_ONLY = rule(
         return self.pi(self.features), [h]
     """,
 )
-TIME_MAJOR = rule(
+TIME_MAJOR = manual(
     "D106",
-    Level.MANUAL,
     "time-major outputs",
     "The outputs are ordered [T, B] and the loss reads them as [B, T], so most steps are trained "
     "against another step's action. One env shows nothing of it.",
@@ -133,9 +127,8 @@ TIME_MAJOR = rule(
         return self.pi(self.features), [h]
     """,
 )
-TRAINING_DIFFERS = rule(
+TRAINING_DIFFERS = manual(
     "D107",
-    Level.MANUAL,
     "training pass differs from the rollout",
     "The loss is taken on outputs that the policy never gave.",
     "Make one pass over a sequence equal to a loop over its steps, from the given state.",
@@ -151,9 +144,8 @@ TRAINING_DIFFERS = rule(
         return self.pi(self.features), [h[0]]
     """,
 )
-ROWS_LEAK = rule(
+ROWS_LEAK = manual(
     "D108",
-    Level.MANUAL,
     "rows leak into each other",
     "One episode's outputs depend on the other episodes in the batch.",
     "Look for a reduction, normalisation or recurrence over axis 0, and for `state[0][0]`.",
@@ -170,9 +162,8 @@ ROWS_LEAK = rule(
         return self.pi(self.features), [h[0]]
     """,
 )
-FUTURE_LEAKS = rule(
+FUTURE_LEAKS = manual(
     "D109",
-    Level.MANUAL,
     "later steps leak into earlier ones",
     "In training the model sees observations that it cannot have when it acts.",
     "Give attention a causal mask, drop `bidirectional`, and do not reduce over time.",
@@ -188,9 +179,8 @@ FUTURE_LEAKS = rule(
         return self.pi(self.features), [h[0]]  # The state is the summary so far.
     """,
 )
-SATURATED = rule(
+SATURATED = manual(
     "D110",
-    Level.MANUAL,
     "saturated core",
     "The gates are stuck at 0 or 1 and pass no gradient; an LSTM's cell state then counts steps.",
     "Centre and scale the observations, and put a LayerNorm or tanh before the core.",
@@ -207,9 +197,8 @@ SATURATED = rule(
         return self.pi(self.features), [h[0]]
     """,
 )
-CONSTANT_ACTION = rule(
+CONSTANT_ACTION = manual(
     "D111",
-    Level.MANUAL,
     "constant greedy action",
     "The policy gives one answer whatever it observes. Sampled actions can hide that.",
     "Look for saturated or dead layers, inputs on a large scale, or an input that is never read.",
@@ -224,9 +213,8 @@ CONSTANT_ACTION = rule(
         return self.pi(self.features), state
     """,
 )
-MASK_LEAKS = rule(
+MASK_LEAKS = manual(
     "D112",
-    Level.MANUAL,
     "mask leaks",
     "Illegal actions keep some probability. Multiplying logits by a mask gives them logit 0.",
     "Use `logits.masked_fill(mask == 0, -1e9)`.",
@@ -243,9 +231,8 @@ MASK_LEAKS = rule(
         return logits.masked_fill(mask == 0, -1e9), state
     """,
 )
-MASK_NAN = rule(
+MASK_NAN = manual(
     "D113",
-    Level.MANUAL,
     "mask gives NaN gradients",
     "Padded and final steps have all-zero masks. RLlib turns NaN gradients into zeros, so the "
     "policy stops learning without an error.",
@@ -263,9 +250,8 @@ MASK_NAN = rule(
         return logits.masked_fill(mask == 0, -1e9), state
     """,
 )
-NO_GRADIENT = rule(
+NO_GRADIENT = manual(
     "D114",
-    Level.MANUAL,
     "parameters get no gradient",
     "Neither the policy nor the value depends on them, so they never learn.",
     "Use the layer, delete it, or freeze it with `requires_grad_(False)`.",
@@ -280,9 +266,8 @@ NO_GRADIENT = rule(
         return self.pi(self.features), state
     """,
 )
-MOVING_KL = rule(
+MOVING_KL = manual(
     "D115",
-    Level.MANUAL,
     "KL moves at learning rate 0",
     "Dropout, noise or batch statistics make training see another policy than the one that acted, "
     "which PPO clips and penalises as if it had learned.",
@@ -298,9 +283,8 @@ MOVING_KL = rule(
         self.body = nn.Sequential(nn.Linear(4, 16), nn.LayerNorm(16))
     """,
 )
-NEEDS_STATE = rule(
+NEEDS_STATE = note(
     "D201",
-    Level.NOTE,
     "missing state at inference",
     "`compute_single_action(obs)` passes no state and no `seq_lens` unless you give the state.",
     "Start from `get_initial_state()` and pass each step's state on to the next.",
@@ -310,9 +294,8 @@ NEEDS_STATE = rule(
     action, state, _ = algo.compute_single_action(obs, state)
     """,
 )
-UNROLLED = rule(
+UNROLLED = note(
     "D202",
-    Level.NOTE,
     "port runs step by step",
     "Its `forward` is wrong on whole sequences, so the port loops. That is correct, and slower.",
     "Run `migrate doctor` on the original for the cause, and mend `forward`.",

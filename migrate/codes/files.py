@@ -1,19 +1,17 @@
 """Files that could not be handled."""
 
-from migrate.codes.rules import Level, rule
+from migrate.codes.rules import manual, note
 
-UNPARSABLE = rule(
+UNPARSABLE = manual(
     "M401",
-    Level.MANUAL,
     "file cannot be read as Python",
     "The file is unchanged, and any model in it is not ported.",
     "Mend the file, run migrate with a Python that can parse it, or leave it out with `--exclude`.",
     before='print "ray.rllib"',
     after='print("ray.rllib")',
 )
-OVER_LIMIT = rule(
+OVER_LIMIT = manual(
     "M402",
-    Level.MANUAL,
     "file is too large or too deeply nested",
     "The limits are 2 MB for a file, and 150 levels of nesting for a file that must be rewritten.",
     "Move the models to a file of their own, or leave this one out with `--exclude`.",
@@ -25,9 +23,8 @@ OVER_LIMIT = rule(
     """,
     after="# Run: migrate . --exclude table.py",
 )
-LINK_OUT = rule(
+LINK_OUT = note(
     "M403",
-    Level.NOTE,
     "link out of the tree",
     "migrate does not follow links that lead out of PATH.",
     "Run migrate on the link's target if it holds models.",
@@ -37,9 +34,8 @@ LINK_OUT = rule(
     """,
     after="# Run: migrate ../common/models",
 )
-UNREAD_CODE = rule(
+UNREAD_CODE = manual(
     "M404",
-    Level.MANUAL,
     "config file or notebook cell cannot be read",
     "It speaks of RLlib, and is unchanged: it does not parse, or it is the argument of a magic.",
     "Mend it or move the code to an ordinary cell, then run migrate again. Or edit it yourself.",
@@ -53,9 +49,8 @@ UNREAD_CODE = rule(
     algo = PPOTrainer({"num_workers": 1})
     """,
 )
-FILE_LEFT = rule(
+FILE_LEFT = manual(
     "M405",
-    Level.MANUAL,
     "file could not be rewritten",
     "The result would not have run, so the file is unchanged, and so are the models that inherit "
     "from one in it. The other files are migrated.",
@@ -72,9 +67,8 @@ FILE_LEFT = rule(
         activation = nn.SiLU
     """,
 )
-DEPENDENCIES_LEFT = rule(
+DEPENDENCIES_LEFT = manual(
     "M406",
-    Level.MANUAL,
     "dependency file is not updated",
     "It cannot be read, or it is a lock file, so installing from it gives the old Ray.",
     "Do what the message says.",

@@ -1,10 +1,9 @@
 """What is worth knowing about a ported class."""
 
-from migrate.codes.rules import Level, rule
+from migrate.codes.rules import note
 
-IS_TRAINING = rule(
+IS_TRAINING = note(
     "M301",
-    Level.NOTE,
     "is_training is always False",
     "That is what Ray 2's old stack gave `forward`, even in updates. Ray 1 gave True there.",
     "Read `self.training` to tell updates from rollouts.",
@@ -21,9 +20,8 @@ IS_TRAINING = rule(
         return self.pi(self.features), state
     """,
 )
-CLASS_LEVEL_LAYER = rule(
+CLASS_LEVEL_LAYER = note(
     "M302",
-    Level.NOTE,
     "layer in a class attribute",
     "As before, all instances in a process share its weights, those of different policies too.",
     "Build or deep-copy it in the constructor if each policy should have its own.",
@@ -38,9 +36,8 @@ CLASS_LEVEL_LAYER = rule(
             self.encoder = nn.Linear(4, 16)
     """,
 )
-NEEDS_CONFIGURE = rule(
+NEEDS_CONFIGURE = note(
     "M303",
-    Level.NOTE,
     "reads earlier steps",
     "The new stack does not supply previous actions, rewards or frames by itself.",
     "Call `rlmodule_rnn.configure(config)`; the port raises an error without it.",
@@ -55,9 +52,8 @@ NEEDS_CONFIGURE = rule(
     algo = configure(config).build_algo()
     """,
 )
-METRICS = rule(
+METRICS = note(
     "M304",
-    Level.NOTE,
     "metrics() is never called",
     "The new stack does not ask a module for metrics. Training is not affected.",
     "Log them with `self.metrics.log_value` in a Learner or a callback.",
@@ -71,9 +67,8 @@ METRICS = rule(
             result["pi_norm"] = algorithm.get_module().pi.weight.norm().item()
     """,
 )
-RENAMED = rule(
+RENAMED = note(
     "M305",
-    Level.NOTE,
     "attribute renamed",
     "An RLModule has a member of the same name, so the model's own got the prefix `legacy_`. "
     "`state_dict` keys are unchanged.",

@@ -1,10 +1,9 @@
 """Why a class is not ported."""
 
-from migrate.codes.rules import Level, rule
+from migrate.codes.rules import manual
 
-TENSORFLOW = rule(
+TENSORFLOW = manual(
     "M101",
-    Level.MANUAL,
     "TensorFlow model",
     "The new stack runs only PyTorch.",
     "Rewrite the model in PyTorch, or delete it if a torch twin exists.",
@@ -19,9 +18,21 @@ TENSORFLOW = rule(
             return self.vf(self.features).reshape(-1)
     """,
 )
-BUILT_IN_MEMORY = rule(
+ALGORITHM_BASE = manual(
+    "M102",
+    "base class with its own heads",
+    "The base class, such as that of SAC or DDPG, supplies networks that a port would lack.",
+    "For SAC, DDPG or TD3, delete the class and train `rlmodule_rnn.recurrent_sac_spec`, which has "
+    "memory and masks. For PPO, APPO, IMPALA or DQN, inherit from TorchModelV2 and nn.Module and "
+    "run migrate again.",
+    before="class Net(SACTorchModel): ...",
+    after="""
+    spec = recurrent_sac_spec(core="gru")
+    algo = configure(SACConfig().rl_module(rl_module_spec=spec)).build_algo()
+    """,
+)
+BUILT_IN_MEMORY = manual(
     "M103",
-    Level.MANUAL,
     "built on RLlib's LSTM or attention model",
     "`LSTMWrapper`, `AttentionWrapper` and `GTrXLNet` have no replacement as bases or parts.",
     "Let the class return features and set `use_lstm` or `use_attention` in its model config, or "
@@ -39,9 +50,8 @@ BUILT_IN_MEMORY = rule(
     spec = RLModuleSpec(module_class=Net, model_config={"use_lstm": True})
     """,
 )
-BASE_OUTSIDE = rule(
+BASE_OUTSIDE = manual(
     "M104",
-    Level.MANUAL,
     "base class outside the migrated path",
     "A class can be ported only together with its ancestors, and migrate writes only inside PATH.",
     "Run migrate on a folder that holds both, or name both paths.",
@@ -60,9 +70,8 @@ BASE_OUTSIDE = rule(
     """,
     after="# Run: migrate base.py child.py",
 )
-PARENT_NOT_PORTED = rule(
+PARENT_NOT_PORTED = manual(
     "M105",
-    Level.MANUAL,
     "parent not ported",
     "A class can be ported only together with its ancestors.",
     "Resolve the parent's finding, then run migrate again.",
@@ -77,9 +86,8 @@ PARENT_NOT_PORTED = rule(
     class Child(Net): ...
     """,
 )
-BROKEN_CONSTRUCTOR = rule(
+BROKEN_CONSTRUCTOR = manual(
     "M106",
-    Level.MANUAL,
     "constructor reads an attribute too early",
     "The base constructor sets this attribute, so the class could not be built on the old stack.",
     "Use the constructor's argument instead of the attribute, then run migrate again.",
@@ -94,9 +102,8 @@ BROKEN_CONSTRUCTOR = rule(
         ...
     """,
 )
-MIXIN_CONFLICT = rule(
+MIXIN_CONFLICT = manual(
     "M107",
-    Level.MANUAL,
     "mixin or metaclass conflicts with RLModule",
     "A mixin that other code shares uses a name that means something else on an RLModule, or the "
     "class has a metaclass of its own.",
@@ -120,9 +127,8 @@ MIXIN_CONFLICT = rule(
     class Net(Logs, TorchModelV2, nn.Module): ...
     """,
 )
-BASE_UNKNOWN = rule(
+BASE_UNKNOWN = manual(
     "M108",
-    Level.MANUAL,
     "base class not found",
     "The class has a legacy model's methods, but its base is computed or lives in another package.",
     "Inherit from the base by name and migrate the folder that defines it too.",
@@ -135,9 +141,8 @@ BASE_UNKNOWN = rule(
         def forward(self, input_dict, state, seq_lens): ...
     """,
 )
-SUBCLASS_OUTSIDE = rule(
+SUBCLASS_OUTSIDE = manual(
     "M109",
-    Level.MANUAL,
     "subclass outside the migrated path",
     "Its parent is an RLModule now, while the subclass is still written for the old stack.",
     "Run migrate on the subclass's file too.",
@@ -157,9 +162,8 @@ SUBCLASS_OUTSIDE = rule(
     """,
     after="# Run: migrate child.py",
 )
-NOT_A_MODULE = rule(
+NOT_A_MODULE = manual(
     "M110",
-    Level.MANUAL,
     "does not inherit from nn.Module",
     "`TorchModelV2` refuses a subclass that is not also an `nn.Module`.",
     "Add `nn.Module` to the bases and call `nn.Module.__init__(self)` first.",
@@ -177,9 +181,8 @@ NOT_A_MODULE = rule(
             ...
     """,
 )
-PARENT_IS_DIRECT = rule(
+PARENT_IS_DIRECT = manual(
     "M111",
-    Level.MANUAL,
     "parent has no old methods left",
     "The parent was ported earlier, to the direct form, and no longer calls `__init__`, `forward` "
     "or `value_function`.",

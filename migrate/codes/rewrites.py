@@ -1,10 +1,9 @@
 """What `migrate` changes for you."""
 
-from migrate.codes.rules import Level, rule
+from migrate.codes.rules import rewrite
 
-PORT = rule(
+PORT = rewrite(
     "M001",
-    Level.REWRITE,
     "port the class",
     "The class becomes a `PortedModule` and gains the RLModule methods. Old layers and helpers "
     "come from `rlmodule_rnn.ported`.",
@@ -21,9 +20,8 @@ PORT = rule(
             return self.vf(embeddings).squeeze(1)
     """,
 )
-GYM = rule(
+GYM = rewrite(
     "M002",
-    Level.REWRITE,
     "gym to gymnasium",
     "RLlib takes only gymnasium's spaces. Where envs have gym's old interface, `gym` becomes "
     "`rlmodule_rnn.upgrade.gym`, which keeps it. Changed in ported files, training scripts, the "
@@ -31,9 +29,8 @@ GYM = rule(
     before="from gym.spaces import Box",
     after="from gymnasium.spaces import Box",
 )
-MOVED = rule(
+MOVED = rewrite(
     "M003",
-    Level.REWRITE,
     "moved Ray names",
     "An import that the installed Ray lacks is pointed at the new place, or dropped if unused. "
     "Where only annotations use it, they become `Any`.",
@@ -48,17 +45,15 @@ MOVED = rule(
     ILLEGAL = FLOAT_MIN
     """,
 )
-NUMPY = rule(
+NUMPY = rewrite(
     "M004",
-    Level.REWRITE,
     "removed NumPy names",
     "`np.product`, `np.float`, `np.int` and the like become what NumPy 2 has in their place.",
     before="SIZE = np.product((3, 4), dtype=np.int)",
     after="SIZE = np.prod((3, 4), dtype=int)",
 )
-DIRECT_FORM = rule(
+DIRECT_FORM = rewrite(
     "M005",
-    Level.REWRITE,
     "simplify to the direct form",
     "A port's old methods become `setup`, `_forward` and `compute_values` wherever that is safe. "
     "The report says what kept a class in the general form, which computes the same.",
@@ -73,9 +68,8 @@ DIRECT_FORM = rule(
         return {Columns.ACTION_DIST_INPUTS: self.pi(features), Columns.EMBEDDINGS: features}
     """,
 )
-CONFIG = rule(
+CONFIG = rewrite(
     "M010",
-    Level.REWRITE,
     "move a config to the new stack",
     "Settings get their new names and builder methods, `model` becomes an `RLModuleSpec`, and "
     "`configure` or `upgrade_config` is called where RLlib is given the config.",
@@ -88,27 +82,24 @@ CONFIG = rule(
     algo = upgrade_config(config).build_algo()
     """,
 )
-RESULT_KEYS = rule(
+RESULT_KEYS = rewrite(
     "M011",
-    Level.REWRITE,
     "result keys",
     "`episode_reward_mean`, `timesteps_total` and the like get their new paths in stop conditions, "
     "in Tune's metrics and in subscripts.",
     before='tune.run("PPO", stop={"episode_reward_mean": 150})',
     after='tune.run("PPO", stop={"env_runners/episode_return_mean": 150})',
 )
-TUNE_ARGUMENTS = rule(
+TUNE_ARGUMENTS = rewrite(
     "M012",
-    Level.REWRITE,
     "Tune's arguments and paths",
     "`local_dir` becomes `storage_path`, `RunConfig` and `report` become Tune's, and arguments "
     "that no longer choose anything, such as `local_mode`, are dropped.",
     before='tune.run("PPO", local_dir="runs")',
     after='tune.run("PPO", storage_path=os.path.abspath("runs"))',
 )
-AGENTS = rule(
+AGENTS = rewrite(
     "M013",
-    Level.REWRITE,
     "list a multi-agent env's agents and spaces",
     "In a project without M014, the constructor of a `MultiAgentEnv` with `_agent_ids` or with one "
     "space for all agents also "
@@ -130,9 +121,8 @@ AGENTS = rule(
             self.action_spaces = dict.fromkeys(self.possible_agents, self.action_space)
     """,
 )
-ADAPTER = rule(
+ADAPTER = rewrite(
     "M014",
-    Level.REWRITE,
     "run on the adapted algorithms",
     "A project with old callbacks, acting, policy handles, checkpoints or envs gets its algorithms "
     "from `rlmodule_rnn.upgrade`. They run on the new stack and keep the old members and result "
@@ -146,9 +136,8 @@ ADAPTER = rule(
     action = algo.compute_single_action(obs)
     """,
 )
-DEPENDENCIES = rule(
+DEPENDENCIES = rewrite(
     "M015",
-    Level.REWRITE,
     "dependency files",
     "They get `rlmodule-rnn`, and lose the pins that it cannot be installed with.",
     before="""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from textwrap import dedent
 
@@ -12,6 +13,9 @@ class Level(str, Enum):
     REWRITE = "rewrite"  #: Done for you.
     MANUAL = "manual"  #: Needs a person: gets a TODO comment and exit status 1.
     NOTE = "note"  #: Worth knowing; nothing is left to do.
+
+
+_IN_WORDS = {Level.REWRITE: "done for you", Level.MANUAL: "needs you", Level.NOTE: "a note"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,19 @@ class Rule:
     def recipe_page(self) -> str:
         return f"docs/recipes/{self.recipe}.md" if self.recipe else ""
 
+    @property
+    def explanation(self) -> str:
+        """For `migrate explain` and docs/codes.md: Markdown that also reads well in a terminal."""
+        parts = [
+            f"{self.code}: {self.title} ({_IN_WORDS[self.level]})",
+            self.why,
+            self.fix and f"What to do: {self.fix}",
+            f"Before:\n\n```python\n{self.before}\n```",
+            f"After:\n\n```python\n{self.after}\n```",
+            self.recipe and f"The repository has a recipe that runs: {self.recipe_page}",
+        ]
+        return "\n\n".join(filter(None, parts))
+
 
 @dataclass(frozen=True, order=True)
 class Finding:
@@ -49,9 +66,9 @@ class Finding:
 RULES: dict[str, Rule] = {}
 
 
-def rule(
-    code: str,
+def _register(
     level: Level,
+    code: str,
     title: str,
     why: str,
     fix: str = "",
@@ -65,3 +82,9 @@ def rule(
     before, after = dedent(before).strip(), dedent(after).strip()
     RULES[code] = Rule(code, level, title, why, fix, before, after, recipe, silent)
     return code
+
+
+#: Each enters a rule of its level in `RULES`, and returns its code.
+rewrite = partial(_register, Level.REWRITE)
+manual = partial(_register, Level.MANUAL)
+note = partial(_register, Level.NOTE)

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from migrate.codes.errors import MigrateError
-from migrate.files.text import Encoding, decode, line_at
+from migrate.files.text import Encoding, line_at, read_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -69,13 +69,11 @@ def _parsed(path: Path) -> tuple[Encoding, Any]:
     if (parse := _PARSERS.get(path.suffix.lower())) is None:
         raise MigrateError(f"{path}: the config must be a .json, .yaml or .toml file.")
     try:
-        encoding, text = decode(path.read_bytes())
+        encoding, text = read_text(path)
         return encoding, parse(text)
     except yaml.YAMLError as error:
         line, cause = yaml_problem(error, text)
         raise MigrateError(f"{path} cannot be read: line {line}: {cause}") from None
-    except UnicodeDecodeError as error:
-        raise MigrateError(f"{path} is not valid {error.encoding}. Save it as UTF-8.") from None
     except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
         kind = path.suffix[1:].upper()
         raise MigrateError(f"{path} cannot be read as {kind}: {error}") from None
@@ -83,7 +81,7 @@ def _parsed(path: Path) -> tuple[Encoding, Any]:
         raise MigrateError(f"{path} cannot be read: {error}") from None
 
 
-def _checked(place: str, encoding: Encoding, content: Any) -> dict[str, Any]:
+def _checked(place: str, encoding: Encoding, content: object) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise MigrateError(f"{place} must hold a mapping of names to settings.")
     if encoding.is_guessed and (word := re.search(r"\w*[^\0-\x7f]+\w*", repr(content))):

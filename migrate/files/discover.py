@@ -12,7 +12,7 @@ from pathspec import GitIgnoreSpec
 from migrate import codes
 from migrate.codes import Finding
 from migrate.codes.errors import MigrateError
-from migrate.files.text import decode
+from migrate.files.text import read_text
 
 _NEVER = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 
@@ -111,13 +111,9 @@ def _walk(
 
 def _ignores_in(folder: Path) -> Iterator[tuple[Path, GitIgnoreSpec]]:
     try:
-        _, text = decode((folder / ".gitignore").read_bytes())
+        _, text = read_text(folder / ".gitignore")
     except OSError:
         return
-    except UnicodeDecodeError as error:
-        raise MigrateError(
-            f"{folder / '.gitignore'} is not valid {error.encoding}. Save it as UTF-8."
-        ) from None
     yield folder, GitIgnoreSpec.from_lines(filter(_is_valid_pattern, text.splitlines()))
 
 

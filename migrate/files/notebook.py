@@ -87,12 +87,12 @@ class Notebook:
                 return None
             if _MASKED.match(lines[index]) or not (magic := _MAGIC.match(lines[index])):
                 return None
-            stand_in = f"{magic[2]} get_ipython()" if magic[2] else "pass"
+            valid = f"{magic[2]} get_ipython()" if magic[2] else "pass"
             while True:
                 is_continued = lines[index].endswith("\\") and index + 1 < len(lines)
                 self._magics.append(lines[index])
-                lines[index] = f"{magic[1]}{stand_in}  # <notebook magic {len(self._magics) - 1}>"
-                index, stand_in = index + 1, "pass"
+                lines[index] = f"{magic[1]}{valid}  # <notebook magic {len(self._magics) - 1}>"
+                index, valid = index + 1, "pass"
                 if not is_continued:
                     break
 

@@ -21,7 +21,6 @@ from rich.progress import track
 from rich.text import Text
 
 from migrate.codes import Finding, Level, Rule
-from migrate.codes.explain import explanation
 from migrate.files.notebook import Notebook
 from migrate.report.findings import Line, in_brief, in_full
 from migrate.source.file import UnreadableSource, read_source
@@ -231,7 +230,7 @@ class Report:
         self.line(f"{healthy} of {_count(concrete, 'class')} healthy.")
 
     def rule(self, rule: Rule) -> None:
-        self.line(explanation(rule))
+        self.line(rule.explanation)
 
     def rules(self, rules: Iterable[Rule]) -> None:
         for rule in sorted(rules, key=lambda rule: rule.code):

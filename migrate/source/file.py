@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import json
 import re
-import tokenize
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 from migrate import codes
 from migrate.codes import Finding
 from migrate.files.notebook import Notebook, parse
-from migrate.files.text import Encoding, declared_encoding, decode
+from migrate.files.text import Encoding, decode, decode_python
 from migrate.source.scopes import Scope
 
 MAX_BYTES = 2_000_000
@@ -64,17 +63,6 @@ def _read_notebook(path: Path, data: bytes) -> Source:
     return Source(path, data, encoding, notebook.script, parse(notebook.script), notebook)
 
 
-def _python_encoding(data: bytes) -> Encoding:
-    declared = declared_encoding(data)
-    if declared.is_wide:
-        name = declared.codec[:6].upper()
-        raise SyntaxError(f"it is {name}, which Python cannot run; save it as UTF-8")
-    # Where the first lines are not UTF-8, decoding gives a better message than this would.
-    lines = (line.decode("ascii", "replace").encode() for line in data.splitlines(keepends=True))
-    codec, _ = tokenize.detect_encoding(lines.__next__)
-    return declared if declared.mark else Encoding(codec)
-
-
 def read_source(path: Path, data: bytes | None = None) -> Source:
     """Parse `data`, or else the file at `path`."""
     try:
@@ -85,7 +73,7 @@ def read_source(path: Path, data: bytes | None = None) -> Source:
                 message = f"{size / 1e6:.1f} MB is over the limit of {MAX_BYTES / 1e6:.0f} MB"
                 raise UnreadableSource(path, 1, codes.OVER_LIMIT, message)
             data = path.read_bytes()
-        encoding, text = _python_encoding(data).read(data)
+        encoding, text = decode_python(data)
         return Source(path, data, encoding, text, parse(text))
     except (RecursionError, MemoryError):
         raise UnreadableSource(path, 1, codes.OVER_LIMIT, "too deeply nested to parse") from None

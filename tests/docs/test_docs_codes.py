@@ -3,7 +3,6 @@
 import pytest
 
 from migrate.codes import RULES, Level
-from migrate.codes.explain import explanation
 from tests.support import snippets
 from tests.support.cli import MODEL, migrate, run, write
 from tests.support.scripts import notebook
@@ -87,4 +86,4 @@ def test_diagnosis(diagnosed, code):
 
 def test_explain_prints_the_text_of_the_docs():
     for code, rule in RULES.items():
-        assert run("explain", code).out == explanation(rule) + "\n"
+        assert run("explain", code).out == rule.explanation + "\n"

@@ -208,7 +208,7 @@ def _too_large(path: Path) -> DataFile | None:
     """Most are data, so only one that names old settings is reported."""
     with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as whole:
         ends = whole[:MAX_BYTES] + whole[-MAX_BYTES:]
-    if not set(_MENTION.findall(ends.replace(b"\0", b"").decode("latin-1"))) & _OF_CONFIGS:
+    if not set(_MENTION.findall(decode(ends)[1])) & _OF_CONFIGS:
         return None
     problem = 1, f"it is over the limit of {MAX_BYTES / 1e6:.0f} MB; move the config out of it"
     return DataFile(path, b"", *decode(b""), problem=problem)

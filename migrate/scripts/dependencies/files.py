@@ -33,11 +33,12 @@ class Dependencies:
 
     def _read(self, path: Path, kind: type[Format]) -> None:
         data = self.before[path] = path.read_bytes()
+        text = None
         try:
             encoding, text = decode(data)
             self.files[path] = encoding, kind(path, text)
         except (UnicodeError, TOMLKitError, yaml.YAMLError, UnreadableSource, AttributeError):
-            if b"ray" in data.replace(b"\0", b""):
+            if text is None or "ray" in text:
                 message = f"it is not valid {path.suffix[1:]}; {_BY_HAND}"
                 self.problems.append(Finding(path, 1, codes.DEPENDENCIES_LEFT, message))
 

@@ -82,10 +82,10 @@ class _InText:
 
     def edited(self, adds: bool) -> str:
         edits = [(start, end, pin.loosened) for start, end, pin in self.entries if pin.loosened]
+        if adds and (addition := self.addition()):
+            edits.append(addition)
         text = self.text
-        for start, end, new in sorted(filter(None, [*edits, self.addition() if adds else None]))[
-            ::-1
-        ]:
+        for start, end, new in sorted(edits, reverse=True):
             text = text[:start] + new + text[end:]
         return text
 
@@ -133,7 +133,7 @@ class SetupPy(_InText):
         return start - 1, start - 1, f"{quote}{PACKAGE}{quote},{gap}"
 
 
-class Environment(_InText):
+class CondaEnvironment(_InText):
     def find(self) -> Iterator[tuple[int, int, Pin | None]]:
         self.conda = _child(yaml.compose(self.text, yaml.SafeLoader), "dependencies")
         self.pip = [item for node in self.conda for item in _child(node, "pip")]
@@ -142,7 +142,7 @@ class Environment(_InText):
                 if isinstance(node, yaml.ScalarNode):
                     yield *self._span(node), read(node.value)
 
-    def _span(self, node: Any) -> tuple[int, int]:
+    def _span(self, node: yaml.ScalarNode) -> tuple[int, int]:
         return node.start_mark.index + bool(node.style), node.end_mark.index - bool(node.style)
 
     def addition(self) -> _Edit | None:
@@ -161,7 +161,7 @@ class Environment(_InText):
         return at, at, line if self.pip else section
 
 
-def _child(node: Any, name: str) -> list[Any]:
+def _child(node: yaml.Node | None, name: str) -> list[yaml.Node]:
     pairs = node.value if isinstance(node, yaml.MappingNode) else ()
     found = (value for key, value in pairs if key.value == name)
     return next((one.value for one in found if isinstance(one, yaml.SequenceNode)), [])
@@ -191,7 +191,7 @@ class Pyproject:
             self.entries.append((project, project, "requires-python", pin))
         self.pins = [pin for *_, pin in self.entries]
 
-    def _entries(self, holder: Any) -> Iterator[tuple[Any, Any, Any, Pin]]:
+    def _entries(self, holder: list[Any] | dict[str, Any]) -> Iterator[tuple[Any, Any, Any, Pin]]:
         """Its list or table, the place that has the pin, and the key there."""
         if isinstance(holder, list):
             pins = (_pip_pin(item) if isinstance(item, str) else None for item in holder)
@@ -233,5 +233,5 @@ def format_of(path: Path) -> type[Format] | None:
         is_listed = "requirements" in name or path.parent.name == "requirements"
         return Requirements if is_listed or name.startswith("constraints") else None
     if re.fullmatch(r".*(env|conda).*\.ya?ml", name):
-        return Environment
+        return CondaEnvironment
     return _BY_NAME.get(name)

@@ -185,6 +185,11 @@ def test_decoding_loses_no_byte(data, mark):
         assert encoding.encode(text) == mark + data
 
 
+@pytest.mark.parametrize("data", [b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE])
+def test_an_empty_file_is_read_without_a_warning(data, caplog):
+    assert (decode(data)[1], caplog.text) == ("", "")
+
+
 def test_diff_applies_to_each_form(project):
     files = {f"été {i}/a.yaml": save(DATA["réglages 1.yaml"]) for i, save in enumerate(FORMS.values())}  # fmt: skip
     write(project, files | {"été 1/net.py": TEXTS["crlf"](MODEL)})
