@@ -25,12 +25,12 @@ from migrate.files.store import Change
 from migrate.files.text import decode
 from migrate.models.analysis.models import Models
 from migrate.models.checks import check_models
-from migrate.models.general.emitter import why_not_rewritable
 from migrate.models.port import ClassResult, FaultyOutput, Progress, loaded, port_classes
 from migrate.scripts.checks import check_scripts
 from migrate.scripts.dependencies.files import Dependencies
 from migrate.scripts.old_version import OldVersion, old_version, stated_version
 from migrate.scripts.rewrite import rewrite_scripts
+from migrate.source.concrete import why_not_rewritable
 from migrate.source.file import Source, read_source
 from migrate.source.index import Project
 from migrate.source.reach import imported_sources
@@ -219,13 +219,13 @@ def _plan(
     data_files = list(state.data_files.values())
     is_old = bool(ports.ported) or any(file.shows_old_stack for file in data_files)
     version = old_version(state.analysis, stated, paths)
-    scripts, refusals = rewrite_scripts(
+    scripts = rewrite_scripts(
         state.analysis, enabled, is_old, [f.text for f in data_files], stated, version
     )
-    state.update(scripts | tidier.tidied(scripts))
+    state.update(scripts.contents | tidier.tidied(scripts.contents))
     state.rename_in_data_files(enabled)
 
-    earlier = [*found.findings, *_misnamed(found.misnamed), *ports.findings, *refusals]
+    earlier = [*found.findings, *_misnamed(found.misnamed), *ports.findings, *scripts.findings]
     listed: list[Change] = []
     if enabled(codes.DEPENDENCIES) and any(
         "rlmodule_rnn" in s.text for s in state.project.sources()
@@ -247,7 +247,7 @@ def _plan(
         findings = state.findings(earlier, enabled)
 
     migration = Migration(len(found.code), findings=findings)
-    if scripts and any(group.is_for_rllib for group in state.analysis.groups):
+    if scripts.contents and any(group.is_for_rllib for group in state.analysis.groups):
         migration.written_for = version
     # `verify` needs the legacy version of every file that a port runs, changed or not.
     kept = {source.path for source in imported_sources(project, (c.source for c in ports.ported))}

@@ -70,7 +70,7 @@ def _by_reading(models: Models, cls: Class) -> Iterator[Finding]:
     )
     project, reach = models.project, Reach(models.project, [cls])
     for source in reach.statements:
-        for reference in project.references(source):
+        for reference in source.references:
             call = reference.call
             if (
                 call

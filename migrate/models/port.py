@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.models.analysis.class_plan import classes_to_rewrite, plan_class
 from migrate.models.analysis.forms import form_of
-from migrate.models.analysis.import_plan import plan_imports
 from migrate.models.analysis.models import Models, Status
 from migrate.models.analysis.swaps import Swaps
 from migrate.models.checks.undefined import undefined_references
 from migrate.models.direct.hierarchy import FAULT
 from migrate.models.direct.simplify import simplify
-from migrate.models.general.emitter import rewrite, why_not_rewritable
+from migrate.models.general.classes import classes_to_rewrite
+from migrate.models.general.files import lower_files
 from migrate.source.classes import Class
+from migrate.source.concrete import why_not_rewritable
 from migrate.source.file import Source
-from migrate.source.gym import gym_for
 from migrate.source.index import Project
 from migrate.source.reach import imported_sources
 
@@ -75,8 +74,9 @@ def port_classes(project: Project, enabled: Callable[[str], bool], progress: Pro
     ported = [model.cls for model in models.inside(Status.PORTABLE) if enabled(codes.PORT)]
     ports = models.inside(Status.PORTABLE, Status.PORTED)
     sources = imported_sources(project, (model.cls.source for model in ports))
-    findings: list[Finding] = []
-    contents = dict(_rewrite_all(models, sources, enabled, progress, findings))
+    classes = classes_to_rewrite(models) if enabled(codes.PORT) else []
+    lowered = lower_files(Swaps(models, sources, enabled), progress(sources, "Rewriting"), classes)
+    contents, findings = lowered.contents, lowered.findings
     after = project.with_contents(contents)
     check_output(project, after, contents)
     models_after = Models(after, why_not_rewritable) if contents else models
@@ -101,26 +101,6 @@ def _simplified(original: Project, general: Ports) -> Ports:
 
 def _key(cls: Class) -> tuple[Path, str]:
     return cls.source.path, cls.qualname
-
-
-def _rewrite_all(
-    models: Models,
-    sources: list[Source],
-    enabled: Callable[[str], bool],
-    progress: Progress,
-    findings: list[Finding],
-) -> Iterator[tuple[Path, bytes]]:
-    classes = classes_to_rewrite(models) if enabled(codes.PORT) else []
-    swaps = Swaps(models, sources, enabled)
-    for source in progress(sources, "Rewriting"):
-        plans = [plan_class(models, cls) for cls in classes if cls.source is source]
-        imports = plan_imports(swaps, source)
-        gym = gym_for(models.project, source) if enabled(codes.GYM) else None
-        if plans or gym or not imports.is_empty:
-            if finding := why_not_rewritable(source):
-                findings.append(finding)
-            elif (data := rewrite(source, plans, imports, gym)) != source.data:
-                yield source.path, data
 
 
 def loaded(project: Project, path: Path) -> Source:

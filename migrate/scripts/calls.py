@@ -10,7 +10,7 @@ from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.rewrite.sinks import UPGRADE
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import TracedFunction, only
-from migrate.edit.editor import Bracketed
+from migrate.edit.text import Bracketed
 from migrate.source.file import Source
 from migrate.source.scopes import dotted
 from rlmodule_rnn._old_stack.tune import TRAINABLE_ARGUMENTS
@@ -33,8 +33,8 @@ def adapt_calls(analysis: Analysis, scripts: Scripts, plain: set[Source], versio
             nodes.append((call.source, call.argument("trainable", 1)))
         elif has_hidden_options(call):
             script = scripts[call.source]
-            script.replace(
-                script.span(call.node.func),
+            script.set(
+                call.node.func,
                 script.name_for(UPGRADE, "upgrade_run", call.node.lineno),
             )
             _add_version(script, call, version)
@@ -78,7 +78,7 @@ def _is_ours(analysis: Analysis, source: Source, node: ast.expr) -> bool:
     """Or will be, once the imports are changed."""
     project = analysis.models.project
     named = node.func if isinstance(node, ast.Call) else node
-    reference = next((r for r in project.references(source) if r.node is named), None)
+    reference = next((r for r in source.references if r.node is named), None)
     if reference is None or not dotted(named):
         return False
     symbol = project.resolve_reference(source, reference)

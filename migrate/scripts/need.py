@@ -49,9 +49,7 @@ def needs_adapter(analysis: Analysis, data_texts: list[str], version: str) -> bo
     used = imported_sources(project, analysis.scripts)
     keys = [*(key.key for key in named_keys(trace)), *map(old_path, result_reads(trace))]
     names = (
-        project.resolve_reference(s, r).external
-        for s in analysis.scripts
-        for r in project.references(s)
+        project.resolve_reference(s, r).external for s in analysis.scripts for r in s.references
     )
     upgraded = (upgraded_name(name, False) for name in names)
     algorithms = {name for f in analysis.groups if f.is_for_rllib for name in f.algorithms}

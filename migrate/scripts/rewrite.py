@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from packaging.version import Version
 
 from migrate import codes
-from migrate.codes import Finding
 from migrate.configs.analysis import Analysis
 from migrate.configs.rewrite.configs import ConfigRewriter
-from migrate.configs.rewrite.imports import add_plain_imports, mend_imports, needs_mending
 from migrate.configs.rewrite.results import rewrite_results
 from migrate.configs.rewrite.script import Scripts
 from migrate.configs.rewrite.tune import (
@@ -20,14 +17,18 @@ from migrate.configs.rewrite.tune import (
     rename_searched_settings,
     rewrite_tune_calls,
 )
+from migrate.edit.import_lines import add_module_imports
+from migrate.edit.imports import ImportPlan
 from migrate.models.analysis.models import Models
-from migrate.models.analysis.swaps import Adapter
-from migrate.models.general.emitter import why_not_rewritable
+from migrate.models.analysis.swaps import Adapter, Swaps
+from migrate.models.general.files import Rewritten, lower_files
 from migrate.models.port import check_output, loaded
 from migrate.scripts.agents import fill_gaps
 from migrate.scripts.calls import adapt_calls
+from migrate.scripts.imports import follow_edits, needs_mending
 from migrate.scripts.need import has_old_calls, needs_adapter
 from migrate.scripts.old_version import OldVersion
+from migrate.source.concrete import why_not_rewritable
 
 
 def rewrite_scripts(
@@ -37,7 +38,7 @@ def rewrite_scripts(
     others: list[str],
     stated: OldVersion | None,
     written_for: OldVersion,
-) -> tuple[dict[Path, bytes], list[Finding]]:
+) -> Rewritten:
     """`is_old` says that there are signs of the old stack outside the scripts."""
     project, trace = analysis.models.project, analysis.trace
     scripts = Scripts(project)
@@ -77,22 +78,34 @@ def rewrite_scripts(
         if is_old and not adapter:
             make_checkpoint_paths_absolute(trace, scripts)
 
+    return _with_imports(analysis, scripts, enabled, adapter)
+
+
+def _with_imports(
+    analysis: Analysis, scripts: Scripts, enabled: Callable[[str], bool], adapter: Adapter | None
+) -> Rewritten:
+    project = analysis.models.project
     contents, edited = {}, {}
     for source, script in scripts.items():
-        add_plain_imports(script)
+        add_module_imports(script, script.imports)
         if source.path in project.files and (text := script.render()) != source.text:
-            contents[source.path], edited[source.path] = source.encode(text), script
-    findings: list[Finding] = []
-    if paths := list(
-        dict.fromkeys([*edited, *needs_mending(project, analysis.scripts, bool(adapter))])
-    ):
-        models = Models(project.with_contents(contents), why_not_rewritable)
-        for path, outcome in mend_imports(models, paths, edited, enabled, adapter):
-            if isinstance(outcome, Finding):
-                findings.append(outcome)
-                contents.pop(path, None)
-            else:
-                contents[path] = outcome
-    after = project.with_contents(contents)
-    check_output(project, after, contents)
-    return {p: data for p, data in contents.items() if data != loaded(project, p).data}, findings
+            contents[source.path], edited[source.path] = source.encode(text), script.imports
+    paths = dict.fromkeys([*edited, *needs_mending(project, analysis.scripts, bool(adapter))])
+    if not paths:
+        return Rewritten()
+    models = Models(project.with_contents(contents), why_not_rewritable)
+    sources = list(filter(None, map(models.project.source, paths)))
+    swaps = Swaps(models, sources, enabled, adapter)
+
+    def amend(plan: ImportPlan) -> None:
+        if plan.source.path in edited:
+            follow_edits(swaps, edited[plan.source.path], plan)
+
+    result = lower_files(swaps, sources, amend=amend)
+    left = {finding.path for finding in result.findings}
+    contents = {
+        path: data for path, data in (contents | result.contents).items() if path not in left
+    }
+    check_output(project, project.with_contents(contents), contents)
+    result.contents = {p: data for p, data in contents.items() if data != loaded(project, p).data}
+    return result

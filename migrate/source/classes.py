@@ -100,12 +100,16 @@ def parameters(function: Function) -> list[str]:
     return [arg.arg for arg in (*function.args.posonlyargs, *function.args.args)]
 
 
+def receiver_of(method: Function) -> str | None:
+    """What it calls `self`."""
+    is_static = any(dotted(decorator) == ("staticmethod",) for decorator in method.decorator_list)
+    return None if is_static else next(iter(parameters(method)), None)
+
+
 def attributes_of_self(method: Function) -> Iterator[ast.Attribute]:
-    if any(dotted(decorator) == ("staticmethod",) for decorator in method.decorator_list):
-        return
-    receiver = tuple(parameters(method)[:1])
+    receiver = receiver_of(method)
     for node in ast.walk(method):
-        if isinstance(node, ast.Attribute) and dotted(node.value) == receiver:
+        if isinstance(node, ast.Attribute) and dotted(node.value) == (receiver,):
             yield node
 
 

@@ -13,7 +13,7 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.files.notebook import Notebook, parse
 from migrate.files.text import Encoding, decode, decode_python
-from migrate.source.scopes import Scope
+from migrate.source.scopes import Binding, Reference, Scope
 
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 150
@@ -38,6 +38,26 @@ class Source:
     @cached_property
     def scope(self) -> Scope:
         return Scope(self.tree, None)
+
+    @cached_property
+    def imports(self) -> list[Binding]:
+        scopes = (scope for scope in self.scope.walk() if scope.has_imports)
+        return [b for s in scopes for group in s.bindings.values() for b in group if b.alias]
+
+    @cached_property
+    def references(self) -> list[Reference]:
+        return list(self.scope.references())
+
+    @cached_property
+    def annotations(self) -> frozenset[ast.AST]:
+        """The nodes for which `Any` can stand, which leaves out the `X` of `X[int]`."""
+        roots = (vars(n).get("annotation") or vars(n).get("returns") for n in ast.walk(self.tree))
+        nodes = [node for root in roots if root for node in ast.walk(root)]
+        return frozenset(nodes) - {node.value for node in nodes if isinstance(node, ast.Subscript)}
+
+    def bindings_of(self, name: str) -> list[Binding]:
+        """In every scope."""
+        return [binding for scope in self.scope.walk() for binding in scope.bindings.get(name, ())]
 
     def encode(self, text: str) -> bytes:
         return self.encoding.encode(self.notebook.with_script(text) if self.notebook else text)

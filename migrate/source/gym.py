@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from migrate.source.file import Source
-from migrate.source.index import Project, import_bindings
+from migrate.source.index import Project
 from migrate.source.reach import imported_sources
-from migrate.source.scopes import Binding, Function, statements
+from migrate.source.scopes import Function, statements
 
 OLD_GYM = "rlmodule_rnn.upgrade.gym"
 #: What gym and gymnasium do not have in common.
@@ -23,14 +23,8 @@ _widths: WeakKeyDictionary[Source, Counter[int]] = WeakKeyDictionary()
 
 
 def imports_gym(source: Source) -> bool:
-    def module_of(binding: Binding) -> str:
-        node = binding.statement
-        if isinstance(node, ast.ImportFrom):
-            return "." * node.level + (node.module or "")
-        return binding.alias.name if binding.alias else ""
-
-    modules = map(module_of, import_bindings(source)) if "gym" in source.text else ()
-    return any(module.partition(".")[0] == "gym" for module in modules)
+    imports = source.imports if "gym" in source.text else ()
+    return any(binding.module.partition(".")[0] == "gym" for binding in imports)
 
 
 def _step_widths(source: Source) -> Iterator[int]:

@@ -52,7 +52,6 @@ class Project:
         self.problems: dict[Path, Finding] = {}
         self._contents = dict(contents or {})
         self._sources: dict[Path, Source | None] = {}
-        self._references: dict[Source, list[Reference]] = {}
         self._modules: dict[tuple[Path, str], Path | None] = {}
         self._mentions = Mentions()
 
@@ -61,8 +60,7 @@ class Project:
         changed = Project(self.files, self.neighbours, {**self._contents, **contents})
         changed._sources = {p: s for p, s in self._sources.items() if p not in contents}
         changed.problems = {p: f for p, f in self.problems.items() if p not in contents}
-        changed._references, changed._modules = self._references, self._modules
-        changed._mentions = self._mentions
+        changed._modules, changed._mentions = self._modules, self._mentions
         return changed
 
     def source(self, path: Path) -> Source | None:
@@ -108,21 +106,25 @@ class Project:
         return any(
             binding in self.resolve_binding(user, other).via
             for user in self.users_of(source, binding)
-            for other in import_bindings(user)
+            for other in user.imports
         )
 
-    def references(self, source: Source) -> list[Reference]:
-        if source not in self._references:
-            self._references[source] = list(source.scope.references())
-        return self._references[source]
+    def imported_name(self, source: Source, binding: Binding) -> str:
+        """The external name that an import loads: for `import a.b`, that is `a.b` and not `a`."""
+        external = self.resolve_binding(source, binding).external
+        is_plain = external and isinstance(binding.statement, ast.Import)
+        return binding.imported if is_plain else external
 
     def resolve(
         self, source: Source, scope: Scope, parts: tuple[str, ...], line: int | None = None
     ) -> Symbol:
         return self._resolve(source, scope, parts, line, frozenset())
 
-    def resolve_reference(self, source: Source, reference: Reference) -> Symbol:
-        return self.resolve(source, reference.scope, reference.parts, reference.line)
+    def resolve_reference(
+        self, source: Source, use: Reference, length: int | None = None
+    ) -> Symbol:
+        """Or only its first `length` parts."""
+        return self.resolve(source, use.scope, use.parts[:length], use.line)
 
     def resolve_binding(self, source: Source, binding: Binding) -> Symbol:
         return self._follow(source, binding, (), frozenset())
@@ -239,7 +241,7 @@ class Project:
     def imported_files(self, source: Source) -> set[Path]:
         """The user's files, in PATH or not, that run when `source` runs its imports."""
         modules = [source.path.parent]
-        for binding in import_bindings(source):
+        for binding in source.imports:
             statement, alias = binding.statement, binding.alias
             assert alias is not None
             if isinstance(statement, ast.ImportFrom):
@@ -250,12 +252,6 @@ class Project:
         files = {module_file(module) for module in modules}
         files |= {folder / "__init__.py" for module in modules for folder in module.parents}
         return {path for path in files if path and os.path.isfile(path)}
-
-
-def import_bindings(source: Source) -> Iterator[Binding]:
-    for scope in (scope for scope in source.scope.walk() if scope.has_imports):
-        for bindings in scope.bindings.values():
-            yield from (binding for binding in bindings if binding.alias)
 
 
 def module_file(module: Path) -> Path | None:

@@ -27,7 +27,7 @@ def imported_sources(
 
 
 def references_in(project: Project, source: Source, node: ast.AST) -> Iterator[Reference]:
-    return (ref for ref in project.references(source) if spans(node, ref.line))
+    return (ref for ref in source.references if spans(node, ref.line))
 
 
 class Reach:

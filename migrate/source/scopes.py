@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from migrate.source.collect import grouped
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
 
@@ -30,6 +32,18 @@ class Binding:
     def line(self) -> int:
         return getattr(self.statement, "lineno", 0)
 
+    @property
+    def module(self) -> str:
+        """For an import, the module as it is written."""
+        if isinstance(self.statement, ast.ImportFrom):
+            return "." * self.statement.level + (self.statement.module or "")
+        return self.imported
+
+    @property
+    def imported(self) -> str:
+        """What follows `import`, without an `as`."""
+        return self.alias.name if self.alias else ""
+
 
 @dataclass(frozen=True, eq=False)
 class Reference:
@@ -45,6 +59,14 @@ class Reference:
     def line(self) -> int:
         return self.node.lineno
 
+    def head(self, length: int) -> ast.expr:
+        """The expression of its first `length` parts."""
+        node = self.node
+        for _ in self.parts[length:]:
+            assert isinstance(node, ast.Attribute)
+            node = node.value
+        return node
+
 
 def dotted(node: ast.AST) -> tuple[str, ...] | None:
     """`a.b.c` as its parts, or None for any other expression."""
@@ -55,11 +77,19 @@ def dotted(node: ast.AST) -> tuple[str, ...] | None:
     return None
 
 
+def last_name(node: ast.AST | None) -> str:
+    """`c` in `a.b.c`, or "" for any other expression."""
+    return ((node and dotted(node)) or ("",))[-1]
+
+
 def spans(node: ast.AST, line: int) -> bool:
     """Whether a statement, with its decorators, covers `line`."""
     assert isinstance(node, ast.stmt)
-    first = min(item.lineno for item in [node, *getattr(node, "decorator_list", [])])
-    return first <= line <= (node.end_lineno or first)
+    return first_line(node) <= line <= (node.end_lineno or 0)
+
+
+def first_line(node: ast.stmt) -> int:
+    return min(item.lineno for item in [node, *getattr(node, "decorator_list", [])])
 
 
 def statements(node: ast.AST, conditional: bool = False) -> Iterator[tuple[ast.AST, bool]]:
@@ -97,10 +127,7 @@ class Scope:
     @cached_property
     def bindings(self) -> dict[str, list[Binding]]:
         """In the order of the file. Star imports are under "*"."""
-        found: dict[str, list[Binding]] = {}
-        for binding in self._bindings():
-            found.setdefault(binding.name, []).append(binding)
-        return found
+        return grouped((binding.name, binding) for binding in self._bindings())
 
     def _bindings(self) -> Iterator[Binding]:
         if isinstance(self.node, Function):

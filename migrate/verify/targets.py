@@ -18,7 +18,7 @@ from migrate.models.analysis.old_stack import RUNTIME
 from migrate.pipeline import load_project
 from migrate.source.classes import Class
 from migrate.source.file import Source
-from migrate.source.index import Project, import_bindings
+from migrate.source.index import Project
 from migrate.source.reach import imported_sources
 from migrate.verify.scripts import NOTEBOOK_SUFFIX
 
@@ -217,7 +217,7 @@ def import_location(project: Project, source: Source) -> tuple[str, list[str]]:
     root = (enclosing_package(source.path) or source.path).parent
     roots = []
     for imported in imported_sources(project, [source]):
-        for binding in import_bindings(imported):
+        for binding in imported.imports:
             node = binding.statement
             assert binding.alias is not None
             if isinstance(node, ast.ImportFrom) and node.level:

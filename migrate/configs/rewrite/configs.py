@@ -169,7 +169,7 @@ class ConfigRewriter:
                 cls = sinks.config_class(script, algorithm, node.lineno)
                 ends = sinks.old_config(script, node, self.written_for) if node in old else None
                 before, after = ends or ("", "")
-                script.replace(script.span(whole), f"{before}{cls}(){after}.to_dict()")
+                script.set(whole, f"{before}{cls}(){after}.to_dict()")
 
     def rewrite_registrations(self, count_name: Callable[[str], int]) -> None:
         calls: dict[ast.Call, list[Call]] = {}
@@ -193,7 +193,7 @@ class ConfigRewriter:
                 script.remove_statement(statement)
             elif call.name.startswith("ray.") and self.takes_ports(given):
                 new = script.name_for("rlmodule_rnn.ported", "register_custom_model", node.lineno)
-                script.replace(script.span(node.func), new)
+                script.set(node.func, new)
 
     def takes_ports(self, given: list[object]) -> bool:
         classes, names = only(TracedClass, given), (value.name for value in only(External, given))

@@ -42,7 +42,7 @@ def rewrite_policies(group: ConfigGroup, scripts: Scripts) -> None:
             and (node := policy.nodes[0])
             and has_built_in_class(policy, group.algorithms)
         ):
-            scripts[policy.source].replace(scripts[policy.source].span(node), "None")
+            scripts[policy.source].set(node, "None")
     for function in mapping_functions(group):
         _take_agent_and_episode(function, scripts)
 

@@ -8,7 +8,7 @@ import re
 from migrate.configs.results import named_keys, new_keys, result_reads
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import ResultRead, Trace
-from migrate.edit.editor import Piece
+from migrate.edit.text import Piece
 from rlmodule_rnn._old_stack.results import is_gone_result, new_result_key
 
 _PER_EPISODE = re.compile(r"episode_(return_(mean|min|max)|len_mean)$")
@@ -64,7 +64,6 @@ def _rewrite_chain(script: Script, read: ResultRead, keys: list[str]) -> None:
         spelled
         and len(computed) + len(spelled) == len(written)
         and computed.keys() <= set(keys)
-        and script.is_placed_right(last)
         and all(getattr(getattr(link, "func", None), "attr", "get") == "get" for link in read.links)
     )
     if not is_editable:
@@ -96,4 +95,4 @@ def _rewrite_chain(script: Script, read: ResultRead, keys: list[str]) -> None:
         pieces[:1] = ["(", pieces[0], ")"]
     if keys and _COUNTS.match(keys[-1]) and is_read:
         pieces = ["int(", *pieces, ")"]
-    script.replace(script.span(last), *pieces)
+    script.set(last, *pieces)

@@ -7,8 +7,9 @@ import re
 from dataclasses import dataclass, field
 
 from migrate.configs.trace.values import Entry, Form
-from migrate.edit.editor import Bracketed, Editor, Kept, Piece
-from migrate.models.analysis.import_plan import Import
+from migrate.edit.editor import Editor
+from migrate.edit.imports import ImportPlan
+from migrate.edit.text import Bracketed, Kept, Piece
 from migrate.source.file import Source
 from migrate.source.index import Project
 from rlmodule_rnn._old_stack import table as known
@@ -27,32 +28,11 @@ class _Call:
 class Script(Editor):
     def __init__(self, project: Project, source: Source) -> None:
         super().__init__(source)
-        self.project = project
-        self.imports: set[Import] = set()
+        self.imports = ImportPlan(project, source)
         self._calls: dict[ast.Call, _Call] = {}
 
     def name_for(self, module: str, name: str, line: int) -> str:
-        """What to write on `line` for `name` from `module`, which is imported if need be."""
-        source, local = self.source, name
-        while bindings := [b for s in source.scope.walk() for b in s.bindings.get(local, ())]:
-            found = {self.project.resolve_binding(source, b).external for b in bindings}
-            is_same = all(
-                other.rpartition(".")[2] == name and other.startswith(module.partition(".")[0])
-                for other in found
-            )
-            if not is_same:
-                local = f"{local}_" if local[0].isupper() else f"rllib_{local}"
-            elif any(b.scope is source.scope and b.line < line for b in bindings):
-                return local
-            else:
-                break
-        self.imports.add(Import(module, name, local))
-        return local
-
-    def module_name(self, module: str, line: int) -> str:
-        if not any(b.alias and b.line < line for b in self.source.scope.bindings.get(module, ())):
-            self.imports.add(Import(module, "", module))
-        return module
+        return self.imports.name_for(module, name, line)
 
     def call(self, node: ast.AST) -> _Call:
         assert isinstance(node, ast.Call)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from migrate.configs.groups import ConfigGroup, Section
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.values import Entry, Form, Kind, Table, certain_data, literal, only
-from migrate.edit.editor import Bracketed
+from migrate.edit.text import Bracketed
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.decisions import Fate, decide
 from rlmodule_rnn.algorithms import Q_LEARNING, record_named
@@ -87,14 +87,8 @@ class SettingsRewriter:
             entry.key_node is not None
             and entry.source.path in files
             and (entry.form is Form.BUILDER or not self.group.is_pinned)
-            and self.is_placed_right(entry)
             for entry in entries
         )
-
-    def is_placed_right(self, entry: Entry) -> bool:
-        if entry.form is Form.READ and isinstance(entry.holder, ast.expr):
-            return self.scripts[entry.source].is_placed_right(entry.holder)
-        return True
 
     def rename(self, old: str, new: str) -> bool:
         group = self.group
@@ -106,7 +100,7 @@ class SettingsRewriter:
             by_builder = [write for write in writes if write.form is Form.BUILDER]
             follows = len(by_builder) == len(writes) and (writes or group.has_defaults)
             reads = group.reads(old) if follows and not self.keeps_old_names else []
-            uses = [] if clashes else [*by_builder, *filter(self.is_placed_right, reads)]
+            uses = [] if clashes else [*by_builder, *reads]
         for entry in uses:
             if entry.key_node:
                 self.scripts[entry.source].rename_setting(entry, new)
@@ -191,7 +185,7 @@ class SettingsRewriter:
             for read in group.reads("multiagent"):
                 if isinstance(read.holder, (ast.Subscript, ast.Attribute)):
                     script = self.scripts[read.source]
-                    script.replace(script.span(read.holder), script.kept(read.holder.value))
+                    script.set(read.holder, script.kept(read.holder.value))
                     self.deferred.add("policies")
         empty = (literal(write.value_node) == {} for write in group.writes("policies"))
         return not any(empty)

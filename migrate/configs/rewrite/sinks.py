@@ -8,7 +8,7 @@ import re
 from migrate.configs.rewrite.script import Script
 from migrate.configs.trace.record import Call, Sink
 from migrate.configs.trace.values import Kind
-from migrate.edit.editor import Kept
+from migrate.edit.text import Kept
 from rlmodule_rnn.algorithms import IN_RLLIB, UPGRADED, algorithm_named
 
 UPGRADE = "rlmodule_rnn.upgrade"
@@ -63,8 +63,8 @@ def finish(script: Script, sink: Sink, upgrade: bool, written_for: str | None) -
         else:
             assert sink.algorithm_node is not None
             algorithm = script.code(sink.algorithm_node)
-            script.replace(
-                script.span(node),
+            script.set(
+                node,
                 f"{name}(",
                 script.kept(node),
                 ", ",

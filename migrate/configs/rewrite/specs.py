@@ -22,10 +22,9 @@ from migrate.configs.trace.values import (
     join,
     only,
 )
-from migrate.edit.editor import Bracketed, Piece
-from migrate.models.analysis.import_plan import Import
-from migrate.source.index import import_bindings
-from migrate.source.scopes import dotted, spans
+from migrate.edit.imports import Import
+from migrate.edit.text import Bracketed, Piece
+from migrate.source.scopes import spans
 from rlmodule_rnn.algorithms import TRAIN_PORTS
 
 #: They stay in `model`, where they get a finding and `upgrade_config` refuses them.
@@ -78,7 +77,7 @@ class SpecRewriter:
         assert entry.value_node is not None
         script = self.scripts[entry.source]
         script.rename_setting(entry, "rl_module_spec", "rl_module")
-        script.replace(script.span(entry.value_node), self.spec(script, model, entry.line))
+        script.set(entry.value_node, self.spec(script, model, entry.line))
         return True
 
     def spec_for_each_policy(self, group: ConfigGroup) -> bool:
@@ -117,7 +116,7 @@ class SpecRewriter:
                 if isinstance(keyword := script.parents[given], ast.keyword):
                     script.remove_item(script.parents[keyword], keyword, keyword)
                 else:
-                    script.replace(script.span(given), "{}")
+                    script.set(given, "{}")
         name = script.name_for(f"{_SPECS}.multi_rl_module", "MultiRLModuleSpec", entry.line)
         spec = Bracketed(f"{name}(", [["rl_module_specs=", Bracketed("{", items, "}")]], ")")
         script.call(entry.holder).added.append(
@@ -156,7 +155,7 @@ class SpecRewriter:
         name = name or script.name_for("rlmodule_rnn.ported", "BuiltInModel", line)
         arguments: list[list[Piece]] = [[f"module_class={name}"]]
         if model and (node := model.entry.value_node):
-            script.imports.update(filter(None, [model.class_import]))
+            script.imports.added.update(filter(None, [model.class_import]))
             is_emptied = False
             if model.item and model.item.key_node:
                 script.drop_setting(model.item)
@@ -183,7 +182,7 @@ class SpecRewriter:
         for parts in _spellings(entry, name):
             if is_the_class(parts):
                 return ".".join(parts), None
-        if any(name in scope.bindings for scope in source.scope.walk()):
+        if source.bindings_of(name):
             return None
         registering = {c.source for calls in self.classes.registrations.values() for c in calls}
         for other in (source, *sorted(registering - {source}, key=lambda s: s.path)):
@@ -198,12 +197,12 @@ class SpecRewriter:
 
 def _spellings(entry: Entry, name: str) -> Iterator[tuple[str, ...]]:
     yield (name,)
-    for binding in import_bindings(entry.source):
-        assert binding.alias is not None
-        is_plain = isinstance(binding.statement, ast.Import) and not binding.alias.asname
-        parts = dotted(ast.parse(binding.alias.name, mode="eval").body) if is_plain else None
+    for binding in entry.source.imports:
+        is_plain = isinstance(binding.statement, ast.Import) and "." in binding.imported
+        is_plain &= not getattr(binding.alias, "asname", None)
+        parts = binding.imported.split(".") if is_plain else [binding.name]
         if binding.name != "*":
-            yield from ((binding.name,), (*(parts or (binding.name,)), name))
+            yield from ((binding.name,), (*parts, name))
 
 
 def _is_always_set(group: ConfigGroup, entry: Entry) -> bool:

@@ -8,7 +8,7 @@ import re
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import Call, Trace
 from migrate.configs.trace.values import Constant, Items, Kind, Table, join, literal, only
-from migrate.edit.editor import Kept
+from migrate.edit.text import Kept
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.tune import GONE_ARGUMENTS
 
@@ -45,7 +45,7 @@ def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
         if is_wrapper and len(call.node.args) == 1:
             # RLlib takes the function, or the list of classes, as it is.
             script = scripts[call.source]
-            script.replace(script.span(call.node), script.kept(call.node.args[0]))
+            script.set(call.node, script.kept(call.node.args[0]))
         if call.name.startswith("ray."):
             _mend_keywords(scripts[call.source], call, name)
         if not call.name.startswith(("ray.tune.", "ray.air.", "ray.train.")):
@@ -53,7 +53,7 @@ def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
         if re.fullmatch(r"ray\.tune\.get_trial_(dir|id|name)", call.name):
             script = scripts[call.source]
             tune = script.name_for("ray", "tune", call.node.lineno)
-            script.replace(script.span(call.node.func), f"{tune}.get_context().{name}")
+            script.set(call.node.func, f"{tune}.get_context().{name}")
         if name == "report" and call.name.startswith("ray.tune.") and not call.node.args:
             _report_a_dict(scripts[call.source], call)
         is_tuned = call.source in with_rllib and not _TRAINERS.search(call.source.text)
@@ -61,7 +61,7 @@ def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
         if is_trains and name in _TUNES_OWN and is_tuned:
             script = scripts[call.source]
             tune = script.name_for("ray", "tune", call.node.lineno)
-            script.replace(script.span(call.node.func), f"{tune}.{name}")
+            script.set(call.node.func, f"{tune}.{name}")
         if name in _TAKE_A_FOLDER and "storage_path" not in call.keywords:
             for keyword in call.node.keywords:
                 if keyword.arg == "local_dir":
@@ -94,7 +94,7 @@ def _storage_path(script: Script, keyword: ast.keyword, call: Call) -> None:
     folder, values = literal(keyword.value), call.values("local_dir")
     if folder is None or (isinstance(folder, str) and folder.startswith(("/", "~"))):
         return
-    os = script.module_name("os", keyword.lineno)
+    os = script.imports.module_name("os", keyword.lineno)
     before, after = f"{os}.path.abspath(", ")"
     if folder is ...:
         before, after = f"{before}{os}.path.expanduser(", "))"
@@ -117,7 +117,9 @@ def make_checkpoint_paths_absolute(trace: Trace, scripts: Scripts) -> None:
             given = [value.value for value in only(Constant, call.positional[0])]
             is_absolute = re.search(r"""abspath|resolve|mkdtemp|://|^f?['"]/""", ast.unparse(path))
             if not (is_absolute or None in given or any("://" in str(x) for x in given)):
-                script.wrap(path, f"{script.module_name('os', path.lineno)}.path.abspath(", ")")
+                script.wrap(
+                    path, f"{script.imports.module_name('os', path.lineno)}.path.abspath(", ")"
+                )
 
 
 def searched_settings(trace: Trace) -> list[Constant]:

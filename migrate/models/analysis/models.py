@@ -128,7 +128,7 @@ class Models:
             if keyword.arg == "metaclass" and (dotted(keyword.value) or ("",))[-1] != "ABCMeta":
                 message = f"{cls.name} has a metaclass of its own"
                 yield Finding(path, cls.node.lineno, codes.MIXIN_CONFLICT, message)
-        for reference in self.project.references(cls.source):
+        for reference in cls.source.references:
             if reference.call and spans(cls.node, reference.line):
                 name = self.project.resolve_reference(cls.source, reference).external
                 if code := _BASE_REFUSALS.get(old_stack.base_kind(name) or Base.NEUTRAL):

@@ -28,7 +28,7 @@ class OutsideUses:
         project, found = self.models.project, []
         users = (project.importers(c.source, c.qualname.partition(".")[0]) for c in self.hierarchy)
         for source in dict.fromkeys(chain((cls.source for cls in self.hierarchy), *users)):
-            for reference in project.references(source):
+            for reference in source.references:
                 if reference.call and reference.parts[0] != "self":
                     symbol = project.resolve_reference(source, reference)
                     built = self.models.graph.class_of(symbol)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from migrate import codes
 from migrate.models.analysis import old_stack
-from migrate.models.analysis.annotations import in_annotations
 from migrate.models.analysis.models import Models, Status
 from migrate.models.analysis.upgraded import is_about_algorithms, is_scripted_policy, upgraded_name
 from migrate.source import installed
@@ -63,7 +62,7 @@ class Swaps:
         self.removed: set[Reference] = set()
         for source in sources:
             self.removed.update(self._overrides(source))
-            for reference in self.project.references(source):
+            for reference in source.references:
                 if reference not in self.removed and (swap := self._swap_for(source, reference)):
                     self.by_reference[reference] = swap
 
@@ -74,7 +73,7 @@ class Swaps:
         """`@override(TorchModelV2)` asserts at import that the old class has the method."""
         methods = [m for cls in self.ports if cls.source is source for m in cls.methods.values()]
         decorators = {decorator for method in methods for decorator in method.decorator_list}
-        references = self.project.references(source)
+        references = source.references
         for reference, argument in pairwise(references):
             if reference.call in decorators and reference.parts[-1] == "override":
                 name = self._external(source, argument)
@@ -115,11 +114,7 @@ class Swaps:
             trailing = moved_to(whole).count(".") - ".".join(target).count(".")
             if trailing < len(reference.parts):
                 return Swap(len(reference.parts) - trailing, *target)
-        if (
-            self.enabled(codes.MOVED)
-            and is_gone(whole)
-            and reference.node in in_annotations(source)
-        ):
+        if self.enabled(codes.MOVED) and is_gone(whole) and reference.node in source.annotations:
             return Swap(len(reference.parts), "typing", "Any")
         return None
 
@@ -154,7 +149,7 @@ class Swaps:
         """Whether code that keeps its old meaning gets a name through `binding`."""
         same = [binding] if binding.name == "*" else binding.scope.bindings[binding.name]
         for user in (source, *self.project.users_of(source, binding)):
-            for reference in self.project.references(user):
+            for reference in user.references:
                 if binding.name not in (*reference.parts, "*") or reference in self.removed:
                     continue
                 if reference in self.by_reference or (
@@ -171,7 +166,7 @@ class Swaps:
         return any(
             binding in self.project.resolve_reference(user, reference).via
             for user in self.project.users_of(source, binding)
-            for reference in self.project.references(user)
+            for reference in user.references
             if reference in self.by_reference
         )
 

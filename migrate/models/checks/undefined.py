@@ -53,7 +53,7 @@ def _find_undefined(project: Project, source: Source) -> list[Reference]:
             loose.add(getattr(node, "name", None) or getattr(node, "rest", ""))
     return [
         reference
-        for reference in project.references(source)
+        for reference in source.references
         if reference.parts[0] not in _IMPLICIT
         and reference.parts[0] not in loose
         and not reference.scope.lookup(reference.parts[0])

@@ -75,7 +75,8 @@ def _callee(method: Method, call: cst.Call) -> tuple[Class | None, list[cst.Arg]
             raise Bailout(f"{method} skips a class in its call of super()")
         return parent, list(call.args)
     is_ours = owner.external(receiver).startswith((RUNTIME, "torch."))
-    is_ours |= (RUNTIME, dotted(receiver)) in owner.imports  # An earlier pass has changed the base.
+    # An earlier pass may have changed the base.
+    is_ours |= any(x.module == RUNTIME and x.name == dotted(receiver) for x in owner.imports.added)
     is_parent = parent is not None and dotted(receiver).rpartition(".")[2] == parent.name
     if not (is_ours or is_parent) or not call.args or dotted(call.args[0].value) != "self":
         raise Bailout(f"{method} calls {code(call.func)}")

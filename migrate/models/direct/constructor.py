@@ -7,11 +7,12 @@ from typing import Any
 
 import libcst as cst
 
+from migrate.edit.layout import fits
 from migrate.models.analysis.names import CONSTRUCTOR_ARGUMENTS
 from migrate.models.analysis.old_stack import RUNTIME
 from migrate.models.direct.base_calls import Signature, rewrite_base_calls
 from migrate.models.direct.flow import is_assigned_first, uses_of_argument
-from migrate.models.direct.hierarchy import LINE_LENGTH, Bailout, Hierarchy, Method
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.preconditions import check_method
 from migrate.models.direct.signatures import rename_in_docstring, set_signature
 from migrate.models.direct.tree import assignment, code, dotted
@@ -96,9 +97,10 @@ def _read_from_self(method: Method, signature: Signature, changed: set[str]) -> 
 
 def _makes_a_long_line(method: Method, uses: list[cst.Name], new: str) -> bool:
     for statement in {method.tree.line_of(use) for use in uses}:
-        room = LINE_LENGTH - method.column_of(statement)
+        column = method.column_of(statement)
         for line in code(statement).splitlines():
-            if len(line) <= room < len(re.sub(rf"(?<![\w.]){uses[0].value}\b(?!=)", new, line)):
+            longer = re.sub(rf"(?<![\w.]){uses[0].value}\b(?!=)", new, line)
+            if fits(line, column) and not fits(longer, column):
                 return True
     return False
 

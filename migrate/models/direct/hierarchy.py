@@ -9,13 +9,12 @@ from typing import Any
 
 import libcst as cst
 
+from migrate.edit.imports import ImportPlan
+from migrate.edit.layout import bracketed
 from migrate.models.analysis.outside_uses import OutsideUses
 from migrate.models.direct.tree import Changes, Tree, code, dotted, only
 from migrate.source.classes import Class
-from migrate.source.index import Project
 
-#: The lines that this leaves are at most this long, or are broken up.
-LINE_LENGTH = 88
 FAULT = "of a fault in migrate, which we would like to hear of"
 
 
@@ -29,11 +28,9 @@ class Draft:
 
     cls: Class
     node: cst.ClassDef
-    project: Project
+    imports: ImportPlan
     #: One level of indentation in its file.
     indent: str
-    #: (module, name) for each name that the new code uses.
-    imports: set[tuple[str, str]] = field(default_factory=set)
     _trees: dict[cst.FunctionDef, Tree] = field(default_factory=dict)
 
     @property
@@ -57,21 +54,14 @@ class Draft:
         parts = tuple(dotted(node).split("."))
         scope = self.cls.scope.parent
         assert scope is not None
-        return self.project.resolve(self.cls.source, scope, parts).external if parts[0] else ""
+        return (
+            self.imports.project.resolve(self.cls.source, scope, parts).external if parts[0] else ""
+        )
 
     def use(self, module: str, name: str) -> str:
         """Import `name` if the file has not."""
-        source = self.cls.source
-        if not any(name in scope.bindings for scope in source.scope.walk()):
-            self.imports.add((module, name))
-            return name
-        # An import under `if TYPE_CHECKING:` would not be there at run time.
-        is_certain = any(not b.conditional for b in source.scope.bindings.get(name, ()))
-        is_elsewhere = any(name in scope.bindings for scope in self.cls.scope.walk())
-        meaning = self.external(cst.Name(name))
-        is_same = meaning.startswith((module, "ray.")) and meaning.endswith(f".{name}")
-        if is_elsewhere or not (is_certain and is_same):
-            raise Bailout(f"the name {name} means something else in {source.path.name}")
+        if self.imports.name_for(module, name, self.cls.node.lineno, (module, "ray.")) != name:
+            raise Bailout(f"the name {name} means something else in {self.cls.source.path.name}")
         return name
 
     def column(self, name: str) -> str:
@@ -88,12 +78,9 @@ class Draft:
     def mapping(self, items: Sequence[tuple[str, str]], used: int) -> str:
         """A dict display, on one line if it fits after `used` columns."""
         entries = [f"{key}: {value}" for key, value in items]
-        flat = "{" + ", ".join(entries) + "}"
-        if used + len(flat) <= LINE_LENGTH and "\n" not in flat:
-            return flat
-        if '"""' not in flat and "'''" not in flat:
+        if not any('"""' in entry or "'''" in entry for entry in entries):
             entries = [entry.replace("\n", "\n" + self.indent) for entry in entries]
-        return "{\n" + "".join(f"{self.indent}{entry},\n" for entry in entries) + "}"
+        return bracketed("{", entries, "}", used, self.indent)
 
 
 @dataclass(frozen=True)
@@ -205,13 +192,13 @@ class Hierarchy:
 
     def attempt(self, passes: Sequence[Callable[[Hierarchy], None]]) -> str | None:
         """Apply all of the passes, or none and say why."""
-        before = [(member.node, set(member.imports)) for member in self.members]
+        before = [(member.node, set(member.imports.added)) for member in self.members]
         try:
             for apply in passes:
                 apply(self)
         except Exception as error:
             for member, (node, imports) in zip(self.members, before, strict=True):
-                member.node, member.imports = node, imports
+                member.node, member.imports.added = node, imports
             # A fault of ours must not cost anyone the general form.
             return str(error) if isinstance(error, Bailout) else f"{FAULT} ({error!r})"
         return None

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import libcst as cst
 
+from migrate.models.direct.comments import comments_in
 from migrate.models.direct.hierarchy import Hierarchy, Method, is_pure
 from migrate.models.direct.tree import Tree, dotted, elements, only
-from migrate.models.general.comments import comments_in
 
 _BLANKS = {"torch.zeros", "torch.empty", "torch.ones", "torch.tensor", "torch.Tensor"}
 

@@ -9,10 +9,10 @@ from typing import Any
 import libcst as cst
 
 from migrate.models.analysis.old_stack import RUNTIME
+from migrate.models.direct.comments import comments_in
 from migrate.models.direct.folding import UNFOLDED, without_flattening
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.tree import Tree, assignment, dotted, elements, only
-from migrate.models.general.comments import comments_in
 from migrate.source.classes import Class
 
 
@@ -63,7 +63,7 @@ def _take_the_place_of_forward(hierarchy: Hierarchy, core: Method) -> None:
         words: list[Any] = [*tree.find(cst.Name), *tree.find(cst.SimpleString)]
         if any("time_major" in word.value for word in words):
             raise Bailout(f"{method} may put time first, which the inherited `forward` sees to")
-    project = core.owner.project
+    project = core.owner.imports.project
     for source in filter(None, map(project.source, project.mentions.of("_time_major"))):
         if re.search(r"_time_major\W+True", source.text):
             raise Bailout(f"{source.path.name} sets `_time_major`, which `forward` sees to")

@@ -7,11 +7,12 @@ from itertools import dropwhile
 
 import libcst as cst
 
+from migrate.edit.layout import bracketed, fits
 from migrate.models.analysis.names import STATE_METHOD
 from migrate.models.direct.caches import EMBEDDINGS
-from migrate.models.direct.hierarchy import LINE_LENGTH, Hierarchy, Method
+from migrate.models.direct.comments import lost_comments
+from migrate.models.direct.hierarchy import Hierarchy, Method
 from migrate.models.direct.tree import code, only
-from migrate.models.general.comments import lost_comments
 
 #: The start of an argument's description, in the styles of Google, NumPy and Sphinx.
 _ENTRY = r"(?m)^([ \t]*(?::(?:param|type) (?:\S+ )?)?)({})(?: \([^:\n]*\))?(?= ?:| --? )"
@@ -67,15 +68,12 @@ def rename_in_docstring(method: Method, names: dict[str, str]) -> None:
 
 def set_signature(method: Method, name: str, parameters: list[str], returns: str = "") -> None:
     indent, old = method.owner.indent, method.node
-    parameters, arrow = ["self", *parameters], f" -> {returns}" if returns else ""
-    start, inner = method.column_of(old), ", ".join(parameters)
-    if start + len(f"def {name}({inner}){arrow}:") > LINE_LENGTH or "\n" in inner:
-        if start + len(indent) + len(inner) > LINE_LENGTH or "\n" in inner:
-            inner = "".join(f"{x},\n{indent}" for x in parameters).rstrip()
-        inner = f"\n{indent}{inner}\n"
-    header = cst.ensure_type(
-        cst.parse_statement(f"def {name}({inner}){arrow}: ..."), cst.FunctionDef
-    )
+    items, closing = ["self", *parameters], f") -> {returns}:" if returns else "):"
+    start, inner = method.column_of(old), ", ".join(items)
+    text = bracketed(f"def {name}(", items, closing, start, indent)
+    if text.startswith(f"def {name}(\n") and fits(inner, start + len(indent)):
+        text = f"def {name}(\n{indent}{inner}\n{closing}"
+    header = cst.ensure_type(cst.parse_statement(f"{text} ..."), cst.FunctionDef)
     new = header.with_changes(decorators=old.decorators)
     bare = old.with_changes(body=header.body, leading_lines=[], lines_after_decorators=[])
     first, *rest = old.body.body

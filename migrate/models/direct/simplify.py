@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,14 +11,17 @@ from pathlib import Path
 
 import libcst as cst
 
+from migrate.edit.editor import Editor
+from migrate.edit.import_lines import with_imports
+from migrate.edit.imports import ImportPlan
 from migrate.models.analysis.models import Models, Status
 from migrate.models.analysis.names import RENAMED_STATE_METHOD, STATE_METHOD
+from migrate.models.analysis.old_stack import RUNTIME
 from migrate.models.analysis.outside_uses import OutsideUses
 from migrate.models.direct import (
     caches,
     constructor,
     folding,
-    imports,
     inputs,
     networks,
     preconditions,
@@ -29,12 +33,10 @@ from migrate.models.direct import (
 )
 from migrate.models.direct.hierarchy import Bailout, Draft, Hierarchy
 from migrate.models.direct.tree import Tree
-from migrate.models.general import emitter
-from migrate.models.general.rlmodule_methods import HEADING
+from migrate.models.general.classes import HEADING
+from migrate.source import concrete
 from migrate.source.classes import Class
 from migrate.source.file import Source
-from migrate.source.index import Project
-from migrate.source.scopes import Scope
 
 _FORWARD = (
     preconditions.check_hierarchy,
@@ -69,7 +71,7 @@ def simplify(models: Models, fresh: Sequence[Class]) -> Simplified:
     drafts: dict[Source, list[Draft]] = {}
     done: set[Class] = set()
     nodes = {cls.node for cls in fresh}
-    with emitter.room_to_recurse():
+    with concrete.room_to_recurse():
         for cls in fresh:
             if cls in done:
                 continue
@@ -87,8 +89,14 @@ def simplify(models: Models, fresh: Sequence[Class]) -> Simplified:
                 key = (member_class.source.path, member_class.qualname)
                 result.obstacles[key] = _explained(*reasons)
         for source, members in drafts.items():
-            if (data := _rewritten(models.project, source, members)) != source.data:
-                result.contents[source.path] = data
+            changes = {_node_of(member.cls): member.node for member in members}
+            if any(old is not new for old, new in changes.items()):
+                module = _tree(source).edited(changes, keep_comments=False)
+                result.contents[source.path] = source.encode(module.code)
+    after = models.project.with_contents(result.contents)
+    for source, members in drafts.items():
+        if source.path in result.contents and (new := after.source(source.path)):
+            result.contents[source.path] = _with_imports(ImportPlan(after, new), source, members)
     return result
 
 
@@ -99,31 +107,31 @@ def _hierarchy(models: Models, relatives: list[Class], fresh: set[ast.ClassDef])
         if status is None:
             if own := cls.defined_names & _OLD_METHODS:
                 raise Bailout(f"its `{min(own)}` is in the mixin {cls.name}")
-            if emitter.why_not_rewritable(cls.source):
+            if concrete.why_not_rewritable(cls.source):
                 raise Bailout(f"its mixin {cls.name} cannot be read")
         elif cls.node not in fresh:
             when = "was ported earlier" if status is Status.PORTED else "is not ported"
             raise Bailout(f"its relative {cls.name} {when}")
         if not fresh.isdisjoint(cls.enclosing()):
             raise Bailout(f"{cls.name} is defined inside another model")
-        indent = emitter.parse(cls.source).default_indent
-        drafts.append(Draft(cls, _node_of(cls), models.project, indent))
+        indent = concrete.parse(cls.source).default_indent
+        drafts.append(Draft(cls, _node_of(cls), ImportPlan(models.project, cls.source), indent))
     return Hierarchy(drafts, OutsideUses(models, relatives))
 
 
-def _classes(source: Source) -> list[Scope]:
-    return [scope for scope in source.scope.walk() if isinstance(scope.node, ast.ClassDef)]
+def _classes(source: Source) -> list[ast.ClassDef]:
+    return [scope.node for scope in source.scope.walk() if isinstance(scope.node, ast.ClassDef)]
 
 
 def _node_of(cls: Class) -> cst.ClassDef:
     # Both list a file's classes in the order of the code.
-    return _tree(cls.source).find(cst.ClassDef)[_classes(cls.source).index(cls.scope)]
+    return _tree(cls.source).find(cst.ClassDef)[_classes(cls.source).index(cls.node)]
 
 
 @lru_cache(maxsize=256)
 def _tree(source: Source) -> Tree:
-    has_inner_class = any(scope.parent is not source.scope for scope in _classes(source))
-    return Tree(emitter.parse(source), shallow=not has_inner_class)
+    has_inner_class = any(node not in source.scope.children for node in _classes(source))
+    return Tree(concrete.parse(source), shallow=not has_inner_class)
 
 
 def _simplify_hierarchy(hierarchy: Hierarchy) -> tuple[str | None, str | None]:
@@ -147,9 +155,23 @@ def _explained(setup: str | None, forward: str | None) -> tuple[str, ...]:
     return tuple(f"{half} because {reason}." for half, reason in halves if reason)
 
 
-def _rewritten(project: Project, source: Source, members: list[Draft]) -> bytes:
-    changes = {_node_of(member.cls): member.node for member in members}
-    if all(old is new for old, new in changes.items()):
-        return source.data
-    module = _tree(source).edited(changes, keep_comments=False)
-    return source.encode(imports.with_imports(project, source, module, members).code)
+def _with_imports(plan: ImportPlan, old: Source, members: list[Draft]) -> bytes:
+    """Drops the imports that only the old form needed, and adds those of the new one."""
+    source, used = plan.source, _names_in(plan.source)
+    plan.added = {new for member in members for new in member.imports.added if new.name in used}
+    # Importing one of the user's own files may do more than bind a name.
+    plan.drop_unused(
+        _names_in(old) - used,
+        lambda b: b.scope is source.scope and plan.project.imported_name(source, b),
+    )
+    first_class = _classes(source)[0].lineno
+    plan.insert_before(first_class)
+    ours = (node.lineno for node in source.tree.body if getattr(node, "module", None) == RUNTIME)
+    plan.insert_at = next((line for line in ours if line < first_class), plan.insert_at)
+    return with_imports(Editor(source), plan, join_before=first_class)
+
+
+def _names_in(source: Source) -> set[str]:
+    quoted = (str(node.value) for node in source.annotations if isinstance(node, ast.Constant))
+    names = {node.id for node in ast.walk(source.tree) if isinstance(node, ast.Name)}
+    return names.union(re.findall(r"\w+", " ".join(quoted)))

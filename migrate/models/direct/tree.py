@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import libcst as cst
 
-from migrate.models.general.comments import lost_comments
+from migrate.models.direct.comments import lost_comments
 
 N = TypeVar("N", bound=cst.CSTNode)
 #: What takes a node's place. For a statement, any number of statements.

@@ -1,1 +1,1 @@
-"""Applies a plan to a file with libcst. Each pass is one file."""
+"""Lowers classes to the general form, and gives old imported names their new ones."""

@@ -11,12 +11,10 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.configs.analysis import Analysis
 from migrate.models.analysis import old_stack
-from migrate.models.analysis.annotations import in_annotations
-from migrate.models.analysis.import_plan import imported_name
 from migrate.models.analysis.models import Status
 from migrate.models.analysis.swaps import is_gone, untouched_classes
 from migrate.source.file import Source
-from migrate.source.index import Project, import_bindings
+from migrate.source.index import Project
 from migrate.source.reach import imported_sources
 from migrate.source.scopes import Binding, spans
 
@@ -56,12 +54,12 @@ def _scan(
 ) -> Iterator[Finding]:
     """`is_needed` by a port, which fails with it."""
     gone, heads = set(), set()
-    for binding in import_bindings(source):
+    for binding in source.imports:
         assert binding.alias is not None
         module = getattr(binding.statement, "module", None) or binding.alias.name
         if not (is_needed or module.partition(".")[0] == "ray"):
             continue
-        name = imported_name(project, source, binding)
+        name = project.imported_name(source, binding)
         if is_gone(name) and (is_needed or name.startswith("ray.")):
             gone.add(binding)
             in_refused = not is_needed and untouched and old_stack.base_kind(name)
@@ -72,7 +70,7 @@ def _scan(
             heads.add(binding.name)
 
     reported = set()
-    for reference in project.references(source) if is_needed or heads else ():
+    for reference in source.references if is_needed or heads else ():
         if not (is_needed or reference.parts[0] in heads):
             continue
         symbol = project.resolve_reference(source, reference)
@@ -84,7 +82,7 @@ def _scan(
             continue
         if is_gone(name):
             code, message = codes.IMPORT_GONE, f"{name} does not exist any more"
-        elif _is_old(name) and reference.node not in in_annotations(source):
+        elif _is_old(name) and reference.node not in source.annotations:
             code = codes.OLD_STACK_REMAINS
             message = f"{'.'.join(reference.parts)} is part of the old stack"
         else:
@@ -113,9 +111,9 @@ def _may_lead_to_old(source: Source, local: str, name: str) -> bool:
 
 
 def _failing_import(project: Project, source: Source) -> str | None:
-    for binding in import_bindings(source):
+    for binding in source.imports:
         if binding.scope is source.scope and not binding.conditional:
-            name = imported_name(project, source, binding)
+            name = project.imported_name(source, binding)
             if is_gone(name) or (name.partition(".")[0] == "gym" and not find_spec("gym")):
                 return name
     return None
