@@ -7,13 +7,16 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 import tree
+from gymnasium import spaces
 from torch import nn
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn.cores import CORES
+from rlmodule_rnn.layers.encoders import ConvFilters, Encoder
+from rlmodule_rnn.layers.heads import HeadShape
 
 #: RLlib's names for things that are spelled otherwise here.
 INSTEAD = {
@@ -45,19 +48,19 @@ def _nearest(word: str, known: Iterable[str]) -> str:
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
 
 
-def _is_count(value: Any) -> bool:
+def _is_count(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
 
 
-def _are_counts(value: Any) -> bool:
+def _are_counts(value: object) -> TypeGuard[Sequence[int]]:
     return isinstance(value, (list, tuple)) and all(map(_is_count, value))
 
 
-def _are_filters(value: Any) -> bool:
-    def is_size(size: Any) -> bool:
+def _are_filters(value: object) -> bool:
+    def is_size(size: object) -> bool:
         return _is_count(size) or (_are_counts(size) and len(size) == 2)
 
-    def is_layer(x: Any) -> bool:
+    def is_layer(x: object) -> bool:
         return (
             isinstance(x, (list, tuple))
             and len(x) == 3
@@ -68,13 +71,13 @@ def _are_filters(value: Any) -> bool:
     return isinstance(value, (list, tuple)) and len(value) > 0 and all(map(is_layer, value))
 
 
-def _is_core_class(value: Any) -> bool:
+def _is_core_class(value: object) -> bool:
     return (
         isinstance(value, type) and issubclass(value, nn.Module) and hasattr(value, "initial_state")
     )
 
 
-def _option(default: Any, expected: str, accepts: Callable[[Any], bool]) -> Any:
+def _option(default: object, expected: str, accepts: Callable[[Any], bool]) -> Any:
     return field(default=default, metadata={"expected": expected, "accepts": accepts})
 
 
@@ -95,8 +98,10 @@ def _switch() -> Any:
     return _option(False, "True or False", lambda value: isinstance(value, bool))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
+    """Those that every spec takes. The fields of a subclass are its spec's signature."""
+
     #: Name -> why this kind of module does not take it.
     refused: ClassVar[Mapping[str, str]] = {}
 
@@ -120,11 +125,9 @@ class Options:
     fcnet_hiddens: Sequence[int] | None = _widths()
     fcnet_activation: str = _activation("tanh")
     head_fcnet_hiddens: Sequence[int] | None = _widths()
-    conv_filters: Sequence[Any] | None = _option(
+    conv_filters: ConvFilters | None = _option(
         None, "a list of [channels, kernel, stride]", _are_filters
     )
-    vf_share_layers: bool = _switch()
-    free_log_std: bool = _switch()
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -147,7 +150,7 @@ class Options:
 
     @classmethod
     def names(cls) -> list[str]:
-        return [option.name for option in fields(cls) if option.name not in cls.refused]
+        return [option.name for option in fields(cls)]
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Options:
@@ -188,27 +191,38 @@ class Options:
     def activation(self) -> type[nn.Module]:
         return _ACTIVATIONS[self.fcnet_activation]
 
+    def build_encoder(self, leaves: Sequence[spaces.Space]) -> Encoder:
+        hiddens = [self.hidden_size] if self.fcnet_hiddens is None else self.fcnet_hiddens
+        return Encoder(leaves, hiddens, self.activation, self.conv_filters)
+
     @property
-    def head_widths(self) -> Sequence[int]:
-        return self.head_fcnet_hiddens or ()
+    def head(self) -> HeadShape:
+        return HeadShape(self.hidden_size, self.head_fcnet_hiddens or (), self.activation)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCriticOptions(Options):
+    vf_share_layers: bool = _switch()
+    free_log_std: bool = _switch()
 
 
 def _set_on(config: str, *names: str) -> dict[str, str]:
     return {name: f"Set it by `{config}().training({name}=...)`." for name in names}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _OffPolicyOptions(Options):
     """Q values have any size, which tanh units straight from the core are slow to reach."""
 
     fcnet_activation: str = _activation("relu")
 
     @property
-    def head_widths(self) -> Sequence[int]:
-        return [self.hidden_size] if self.head_fcnet_hiddens is None else self.head_fcnet_hiddens
+    def head(self) -> HeadShape:
+        hiddens = [self.hidden_size] if self.head_fcnet_hiddens is None else self.head_fcnet_hiddens
+        return HeadShape(self.hidden_size, hiddens, self.activation)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class QOptions(_OffPolicyOptions):
     refused: ClassVar[Mapping[str, str]] = {
         "vf_share_layers": "There is only one network.",
@@ -217,12 +231,14 @@ class QOptions(_OffPolicyOptions):
     }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SACOptions(_OffPolicyOptions):
     refused: ClassVar[Mapping[str, str]] = {
         "vf_share_layers": "SAC trains the policy and each critic apart.",
         **_set_on("SACConfig", "twin_q", "target_entropy"),
     }
+
+    free_log_std: bool = _switch()
 
 
 def reads_earlier_steps(model_config: Mapping[str, Any]) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import inspect
+from collections.abc import Callable
+from typing import ParamSpec
 
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
@@ -10,9 +12,26 @@ from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
 from rlmodule_rnn.modules.q_network import RecurrentQNetwork
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.modules.soft_actor_critic import RecurrentSoftActorCritic
+from rlmodule_rnn.options import ActorCriticOptions, Options, QOptions, SACOptions
+
+P = ParamSpec("P")
 
 
-def recurrent_spec(**options: Any) -> RLModuleSpec:
+def _signature_of(
+    options: Callable[P, Options],
+) -> Callable[[Callable[..., RLModuleSpec]], Callable[P, RLModuleSpec]]:
+    """Shows the options as a function's keywords, to type checkers, editors and `help`."""
+
+    def decorate(spec: Callable[..., RLModuleSpec]) -> Callable[P, RLModuleSpec]:
+        signature = inspect.signature(options).replace(return_annotation="RLModuleSpec")
+        vars(spec)["__signature__"] = signature
+        return spec
+
+    return decorate
+
+
+@_signature_of(ActorCriticOptions)
+def recurrent_spec(**options: object) -> RLModuleSpec:
     """A policy and a critic with memory and action masks, for PPO, APPO, IMPALA, BC and MARWIL.
 
     Args:
@@ -34,7 +53,8 @@ def recurrent_spec(**options: Any) -> RLModuleSpec:
     return _spec(RecurrentActorCritic, options)
 
 
-def recurrent_q_spec(**options: Any) -> RLModuleSpec:
+@_signature_of(QOptions)
+def recurrent_q_spec(**options: object) -> RLModuleSpec:
     """Q values with memory and action masks, for DQN. Call `configure` on the config.
 
     It takes the options of `recurrent_spec` but `vf_share_layers` and `free_log_std`, with ReLU and
@@ -44,7 +64,8 @@ def recurrent_q_spec(**options: Any) -> RLModuleSpec:
     return _spec(RecurrentQNetwork, options)
 
 
-def recurrent_sac_spec(**options: Any) -> RLModuleSpec:
+@_signature_of(SACOptions)
+def recurrent_sac_spec(**options: object) -> RLModuleSpec:
     """A policy and critics with memory, for SAC on a Box or a masked Discrete. Call `configure`.
 
     It takes the options of `recurrent_spec` but `vf_share_layers`, with ReLU and one hidden layer
@@ -53,7 +74,7 @@ def recurrent_sac_spec(**options: Any) -> RLModuleSpec:
     return _spec(RecurrentSoftActorCritic, options)
 
 
-def _spec(module_class: type[RecurrentModule], options: dict[str, Any]) -> RLModuleSpec:
+def _spec(module_class: type[RecurrentModule], options: dict[str, object]) -> RLModuleSpec:
     module_class.options_class.checked(options)
     # Only what was given, so that the algorithm's own `model_config` can supply the rest.
     return RLModuleSpec(module_class=module_class, model_config=options)

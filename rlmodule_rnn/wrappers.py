@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlmodule_rnn._ray.many_agents import has_many_agents
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn.layers.masks import choice_sizes
 
 _KEY = "action_mask"
@@ -40,7 +41,7 @@ class ActionMaskWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs
         obs, info = self.env.reset(**kwargs)
         return self._with_mask(obs, info, is_final=False), info
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Nest) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         return (
             self._with_mask(obs, info, terminated or truncated),

@@ -9,21 +9,29 @@ import dataclasses
 import sys
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import ray
 import tree
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core.learner.learner import Learner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleConfig, RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.tune.registry import ENV_CREATOR, RLLIB_MODEL, _global_registry
 from ray.tune.search.sample import Domain
 
+from rlmodule_rnn._util.nests import Nest
+
 ConnectorFactory = Callable[..., Any]
+Episodes = list[SingleAgentEpisode | MultiAgentEpisode]
 
 RELEASE = tuple(map(int, ray.__version__.split(".")[:2]))
 #: Before, a replay buffer loses count of a waiting agent's steps when it joins an episode's chunks.
@@ -44,30 +52,30 @@ def reraise_setup_error(args: tuple[Any, ...]) -> None:
         raise error
 
 
-def search_choices(value: Any) -> list[Any] | None:
+def search_choices(value: object) -> list[Any] | None:
     """The listed values if `value` is one of Tune's search spaces, which share no interface."""
     if isinstance(value, dict):
         return value.get("grid_search")
     return getattr(value, "categories", []) if isinstance(value, Domain) else None
 
 
-def stock(parent: Any) -> Any:
+def stock(parent: object) -> Any:
     """`super()` in a mixin, whose parent a type checker cannot know."""
     return parent
 
 
-def stock_config(config: Any) -> Any:
+def stock_config(config: AlgorithmConfig) -> Any:
     """A new config of the nearest class that is not the user's, who may have changed defaults."""
     homes = ("ray.", "rlmodule_rnn.upgrade.policy_gradient", "rlmodule_rnn.upgrade.r2d2")
     return next(cls for cls in type(config).__mro__ if cls.__module__.startswith(homes))()
 
 
-def explicit_spec(config: Any) -> Any:
+def explicit_spec(config: AlgorithmConfig) -> Any:
     """The spec as the user set it, for one module or many."""
     return config._rl_module_spec
 
 
-def module_specs(config: Any) -> list[RLModuleSpec]:
+def module_specs(config: AlgorithmConfig) -> list[RLModuleSpec]:
     """The spec objects that the user set; the public property returns merged copies."""
     specs: list[RLModuleSpec] = []
     for spec in search_choices(config._rl_module_spec) or [config._rl_module_spec]:
@@ -77,13 +85,15 @@ def module_specs(config: Any) -> list[RLModuleSpec]:
     return specs
 
 
-def specs_of(config: Any, base: type) -> list[RLModuleSpec]:
+def specs_of(config: AlgorithmConfig, base: type) -> list[RLModuleSpec]:
     """Those of them whose module is a `base`."""
     specs = module_specs(config)
     return [spec for spec in specs if spec.module_class and issubclass(spec.module_class, base)]
 
 
-def connector_factories(config: Any) -> tuple[ConnectorFactory | None, ConnectorFactory | None]:
+def connector_factories(
+    config: AlgorithmConfig,
+) -> tuple[ConnectorFactory | None, ConnectorFactory | None]:
     """The user's env-to-module and learner connector factories, which have no getter."""
     return config._env_to_module_connector, config._learner_connector
 
@@ -95,7 +105,7 @@ def align_states(connectors: list[ConnectorV2]) -> None:
     in front of a filter would merge the runners' statistics into nothing, at every iteration.
     """
 
-    def token(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    def token(*args: object, **kwargs: object) -> dict[str, Any]:
         return {"stateless": True}
 
     stateless = [type(c).get_state is ConnectorV2.get_state for c in connectors]
@@ -112,19 +122,19 @@ def align_states(connectors: list[ConnectorV2]) -> None:
         )
 
 
-def is_atari(config: Any) -> bool:
+def is_atari(config: AlgorithmConfig) -> bool:
     """The public property makes the env to find out, which is slow or fails for other envs."""
     is_worth_asking = "ale_py" in sys.modules or "ale_py" in str(config.env)
     return bool(config.is_atari if is_worth_asking else config._is_atari)
 
 
-def explicit_model_config(config: Any) -> dict[str, Any]:
+def explicit_model_config(config: AlgorithmConfig) -> dict[str, Any]:
     """What the user passed as `model_config`; the public property mixes defaults in."""
     given = config._model_config
     return given if isinstance(given, dict) else dataclasses.asdict(given)
 
 
-def changed_model_config(config: Any) -> dict[str, Any]:
+def changed_model_config(config: AlgorithmConfig) -> dict[str, Any]:
     """The same, without the fields of a dataclass that are at their defaults."""
     given = config._model_config
     if isinstance(given, dict):
@@ -134,12 +144,12 @@ def changed_model_config(config: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(given).items() if value != defaults[name]}
 
 
-def algorithms_model_config(config: Any) -> dict[str, Any]:
+def algorithms_model_config(config: AlgorithmConfig) -> dict[str, Any]:
     """What the algorithm adds to every module's config."""
     return config._model_config_auto_includes
 
 
-def set_lookback(episode: Any, key: str, value: Any) -> None:
+def set_lookback(episode: SingleAgentEpisode, key: str, value: Nest) -> None:
     """Make `value` the output just before the episode's chunk; no public setter can add one."""
     buffer = episode.extra_model_outputs[key]
     if buffer.finalized:
@@ -151,10 +161,15 @@ def set_lookback(episode: Any, key: str, value: Any) -> None:
     buffer.lookback = 1
 
 
-def registered_env(name: str) -> Any:
-    """The creator that `register_env` was given, if any. The registry has no getter."""
-    is_known = _global_registry.contains(ENV_CREATOR, name)
-    return _global_registry.get(ENV_CREATOR, name) if is_known else None
+def _registered(category: str, name: str) -> Any:
+    """The registry has no getter."""
+    return (
+        _global_registry.get(category, name) if _global_registry.contains(category, name) else None
+    )
+
+
+#: The creator that `register_env` was given under a name, and the class that `share_model` was.
+registered_env, shared_model = partial(_registered, ENV_CREATOR), partial(_registered, RLLIB_MODEL)
 
 
 def as_env_class(creator: Callable[[Any], Any]) -> type:
@@ -167,12 +182,7 @@ def share_model(name: str, cls: type) -> None:
     _global_registry.register(RLLIB_MODEL, name, cls)
 
 
-def shared_model(name: str) -> Any:
-    is_known = _global_registry.contains(RLLIB_MODEL, name)
-    return _global_registry.get(RLLIB_MODEL, name) if is_known else None
-
-
-def make_env(config: Any) -> Any:
+def make_env(config: AlgorithmConfig) -> Any:
     """The config's env, or None if only an env runner can make it."""
     creator = registered_env(config.env) if isinstance(config.env, str) else config.env
     return creator(EnvContext(config.env_config, worker_index=0)) if creator else None
@@ -183,13 +193,13 @@ def saved_connector_factories(config: Mapping[str, Any]) -> tuple[Any, Any]:
     return config.get("_env_to_module_connector"), config.get("_module_to_env_connector")
 
 
-def freeze_statistics(connector: Any) -> None:
+def freeze_statistics(connector: ConnectorV2) -> None:
     """RLlib's filter takes `update_stats` only in its constructor."""
     if isinstance(connector, MeanStdFilter):
         connector._update_stats = False
 
 
-def advance_schedules(learner: Any, env_steps: int) -> None:
+def advance_schedules(learner: Learner, env_steps: int) -> None:
     """A learner moves its schedules only after an update, so the first would use their start."""
     for optimizer, schedule in learner._optimizer_lr_schedules.items():
         if schedule is not None:

@@ -5,25 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
-def contents(buffer: Any) -> tuple[Any, int]:
+
+def contents(buffer: InfiniteLookbackBuffer) -> tuple[Any, int]:
     """A list of items or a nest of arrays, and the index in it of the chunk's first step."""
     return buffer.data, buffer.lookback
 
 
-def latest(buffer: Any) -> Any:
+def latest(buffer: InfiniteLookbackBuffer) -> Any:
     """The last item of a running episode's buffer."""
     return buffer.data[-1]
 
 
-def finalize(episode: Any, stack: Callable[[list[Any]], Any]) -> None:
+def finalize(episode: SingleAgentEpisode, stack: Callable[[list[Any]], Any]) -> None:
     buffers = episode.observations, episode.actions, episode.rewards
     for buffer in (*buffers, *episode.extra_model_outputs.values()):
         if not buffer.finalized:
             buffer.data, buffer.finalized = stack(buffer.data), True
 
 
-def repeat_last_step(episode: Any, repeat_last_row: Callable[[Any], Any]) -> None:
+def repeat_last_step(episode: SingleAgentEpisode, repeat_last_row: Callable[[Any], Any]) -> None:
     """Append the last step again, without its reward."""
     episode.t += 1
     episode.rewards.append(0.0)
@@ -36,7 +39,10 @@ def repeat_last_step(episode: Any, repeat_last_row: Callable[[Any], Any]) -> Non
 
 
 def extend(
-    episode: Any, columns: Sequence[Any], outputs: dict[str, Any], extended: Callable[..., Any]
+    episode: SingleAgentEpisode,
+    columns: Sequence[Any],
+    outputs: dict[str, Any],
+    extended: Callable[..., Any],
 ) -> None:
     """Set each buffer to `extended(its items, its column)`: observations, actions, rewards."""
     pairs = list(
@@ -49,7 +55,7 @@ def extend(
         buffer.finalized = not isinstance(buffer.data, list)
 
 
-def set_times(episode: Any, first: float, last: float, is_new: bool) -> None:
+def set_times(episode: SingleAgentEpisode, first: float, last: float, is_new: bool) -> None:
     """What the episode's reported duration is taken from."""
     if is_new or episode._start_time is None:
         episode._start_time = first

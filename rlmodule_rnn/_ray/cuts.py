@@ -14,7 +14,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 class _AboutToBeCut(MultiAgentEpisode):
     __slots__ = ()
 
-    def cut(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def cut(self: Any, *args: object, **kwargs: object) -> Any:
         self.__class__ = MultiAgentEpisode
         successor = self.cut(*args, **kwargs)
         for agent, own in successor.agent_episodes.items():
@@ -24,7 +24,7 @@ class _AboutToBeCut(MultiAgentEpisode):
         return successor
 
 
-def keep_last_observations(episode: Any) -> None:
+def keep_last_observations(episode: MultiAgentEpisode) -> None:
     """For a connector to call at each step. No hook runs between a cut and the next step."""
     if type(episode) in (MultiAgentEpisode, _AboutToBeCut):
         episode.__class__ = MultiAgentEpisode if episode.is_done else _AboutToBeCut

@@ -17,7 +17,12 @@ from operator import attrgetter
 from typing import Any
 
 import ray
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.connectors.connector_pipeline_v2 import ConnectorPipelineV2
+from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.learner.training_data import TrainingData
+from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 
 from rlmodule_rnn import _ray
 
@@ -47,12 +52,12 @@ def misfit() -> str | None:
     return None
 
 
-def chosen_learner(config: Any) -> Any:
+def chosen_learner(config: AlgorithmConfig) -> Any:
     """The learner class that was set, if any; the public property falls back on the default."""
     return config._learner_class
 
 
-def device_of(numpy_to_tensor: Any) -> Any:
+def device_of(numpy_to_tensor: ConnectorV2) -> Any:
     """Where that connector puts tensors, or None for the CPU."""
     device = numpy_to_tensor._device
     return None if device is None or str(device) == "cpu" else device
@@ -61,7 +66,7 @@ def device_of(numpy_to_tensor: Any) -> Any:
 # Connectors tell each other, and the learner, what they did through these keys of `shared_data`.
 
 
-def note_rows(shared_data: dict[str, Any], rows: Any, has_time: bool) -> None:
+def note_rows(shared_data: dict[str, Any], rows: object, has_time: bool) -> None:
     """`rows` lists episode IDs or, for each module, pairs of an episode ID and an agent."""
     shared_data["memorized_map_structure"] = rows
     if has_time:
@@ -77,7 +82,7 @@ def note_loss_mask(shared_data: dict[str, Any]) -> None:
     shared_data["_added_loss_mask_for_valid_episode_ts"] = True
 
 
-def note_padding(shared_data: dict[str, Any], module_id: Any) -> None:
+def note_padding(shared_data: dict[str, Any], module_id: str | None) -> None:
     shared_data[f"_zero_padded_for_mid={module_id}"] = True
 
 
@@ -112,7 +117,7 @@ class RunnerHooks:
         self._log_env_steps(metric=self._metrics_num_env_steps_sampled, num_steps=steps)
         self._increase_sampled_metrics(steps, len(ended))
 
-    def _sample(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def _sample(self: Any, *args: object, **kwargs: object) -> Any:
         return self.around_sampling(partial(_ray.stock(super())._sample, *args, **kwargs), kwargs)
 
     @contextmanager
@@ -120,7 +125,7 @@ class RunnerHooks:
         """Sums what goes to Ray's Prometheus counters, each call of which is slow."""
         sums: Counter[Any] = Counter()
 
-        def add(metric: Any, num_steps: int) -> None:
+        def add(metric: object, num_steps: int) -> None:
             sums[metric] += num_steps
 
         self._log_env_steps = add
@@ -131,11 +136,11 @@ class RunnerHooks:
             for metric, steps in sums.items():
                 self._log_env_steps(metric=metric, num_steps=steps)
 
-    def _try_env_step(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def _try_env_step(self: Any, *args: object, **kwargs: object) -> Any:
         self.before_env_step()
         return _ray.stock(super())._try_env_step(*args, **kwargs)
 
-    def _make_on_episode_callback(self: Any, which: str, *args: Any, **kwargs: Any) -> None:
+    def _make_on_episode_callback(self: Any, which: str, *args: Any, **kwargs: object) -> None:
         if which not in self.unheard_events:
             _ray.stock(super())._make_on_episode_callback(which, *args, **kwargs)
         if which == "on_episode_end" and self.watches_endings:
@@ -154,7 +159,7 @@ class MinibatchPlan:
     rows_and_step: dict[Any, tuple[int, int]]
 
 
-def _plan_of(cutter: Any) -> MinibatchPlan | None:
+def _plan_of(cutter: MiniBatchCyclicIterator) -> MinibatchPlan | None:
     """None for a batch that RLlib cannot cut either."""
     sizes = {}
     for name, own in cutter._batch.policy_batches.items():
@@ -180,14 +185,16 @@ class LearnerHooks:
     is_reported = True
     _learner_connector: Any
 
-    def pipeline_to_run(self, pipeline: Any) -> Any:
+    def pipeline_to_run(self, pipeline: ConnectorPipelineV2) -> Any:
         raise NotImplementedError
 
     def minibatches_to_run(self, plan: MinibatchPlan) -> Iterable[Any] | None:
         """None leaves them to RLlib."""
         return None
 
-    def _make_batch_if_necessary(self, training_data: Any, *args: Any, **kwargs: Any) -> Any:
+    def _make_batch_if_necessary(
+        self, training_data: TrainingData, *args: object, **kwargs: object
+    ) -> Any:
         stock = _ray.stock(super())
         # IMPALA's learner thread comes here too, but with a batch.
         if not (self.is_fast and training_data.episodes and self._learner_connector):
@@ -199,13 +206,13 @@ class LearnerHooks:
         finally:
             self._learner_connector = pipeline
 
-    def _create_iterator_if_necessary(self, *args: Any, **kwargs: Any) -> Any:
+    def _create_iterator_if_necessary(self, *args: object, **kwargs: object) -> Any:
         cutter = _ray.stock(super())._create_iterator_if_necessary(*args, **kwargs)
         if not self.is_fast or type(cutter).__name__ != "MiniBatchCyclicIterator":
             return cutter
         plan = _plan_of(cutter)
         return (plan and self.minibatches_to_run(plan)) or cutter
 
-    def _compute_off_policyness(self, *args: Any, **kwargs: Any) -> None:
+    def _compute_off_policyness(self, *args: object, **kwargs: object) -> None:
         if self.is_reported:
             _ray.stock(super())._compute_off_policyness(*args, **kwargs)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rlmodule_rnn import _ray
 
 
-def has_many_agents(env: Any) -> bool:
+def has_many_agents(env: object) -> bool:
     return any(isinstance(one, MultiAgentEnv) for one in (env, getattr(env, "unwrapped", None)))
 
 
-def refuse_many_agents(env: Any) -> None:
+def refuse_many_agents(env: object) -> None:
     """`env` belongs to a config for one agent. It may be a vector of envs."""
     env = next(iter(getattr(getattr(env, "unwrapped", None), "envs", ())), env)
     if has_many_agents(env):
@@ -24,7 +23,7 @@ def refuse_many_agents(env: Any) -> None:
         )
 
 
-def explain_failed_env(config: Any) -> None:
+def explain_failed_env(config: AlgorithmConfig) -> None:
     """For a runner that could not make its envs. Returns if that had another cause."""
     try:
         env = _ray.make_env(config)

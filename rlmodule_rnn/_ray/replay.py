@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABCMeta
 from typing import Any
 
+from ray.rllib.utils.replay_buffers.episode_replay_buffer import EpisodeReplayBuffer
+
 
 def stock_name(buffer_class: type) -> str:
     return next(cls.__name__ for cls in buffer_class.__mro__ if cls.__module__.startswith("ray."))
@@ -26,7 +28,7 @@ class PassesForItsParentsName(ABCMeta):
     __hash__ = ABCMeta.__hash__
 
 
-def sources(buffer: Any, drawn: list[Any]) -> list[Any]:
+def sources(buffer: EpisodeReplayBuffer, drawn: list[Any]) -> list[Any]:
     """The stored episode of each piece that the latest `sample` gave."""
     if hasattr(buffer, "_module_to_indices"):
         ids = [piece.multi_agent_episode_id for piece in drawn]

@@ -8,7 +8,13 @@ from typing import Any
 from unittest import mock
 
 import ray
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.learner.learner import Learner
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.policy.policy import PolicySpec
 from ray.train._internal.checkpoint_manager import _TrainingResult
 
@@ -16,41 +22,41 @@ from ray.train._internal.checkpoint_manager import _TrainingResult
 TrainingResult = _TrainingResult
 
 
-def rollout_connectors(runner: Any) -> list[Any]:
+def rollout_connectors(runner: EnvRunner) -> list[Any]:
     return runner._env_to_module.connectors
 
 
-def action_connectors(runner: Any) -> list[Any]:
+def action_connectors(runner: EnvRunner) -> list[Any]:
     return runner._module_to_env.connectors
 
 
-def learner_connectors(learner: Any) -> Any:
+def learner_connectors(learner: Learner) -> Any:
     return learner._learner_connector
 
 
-def callbacks_of(runner: Any) -> list[Any]:
+def callbacks_of(runner: EnvRunner) -> list[Any]:
     return runner._callbacks
 
 
-def set_callbacks(runner: Any, objects: list[Any]) -> None:
+def set_callbacks(runner: EnvRunner, objects: list[Any]) -> None:
     runner._callbacks = objects
 
 
-def remote_runners(group: Any) -> list[Any]:
+def remote_runners(group: EnvRunnerGroup) -> list[Any]:
     """The actor handles, which the group keeps to itself."""
     return list(group._worker_manager.actors().values())
 
 
-def local_learner(algorithm: Any) -> Any:
+def local_learner(algorithm: Algorithm) -> Any:
     return algorithm.learner_group._learner if algorithm.learner_group.is_local else None
 
 
-def is_trial(algorithm: Any) -> bool:
+def is_trial(algorithm: Algorithm) -> bool:
     return algorithm._storage is not None
 
 
 @contextmanager
-def unfrozen(config: Any) -> Iterator[Any]:
+def unfrozen(config: AlgorithmConfig) -> Iterator[Any]:
     """RLlib does the same to add a module."""
     was_frozen, config._is_frozen = config._is_frozen, False
     try:
@@ -59,7 +65,7 @@ def unfrozen(config: Any) -> Iterator[Any]:
         config._is_frozen = was_frozen
 
 
-def update_future_runners(group: Any, config: Any) -> None:
+def update_future_runners(group: EnvRunnerGroup, config: AlgorithmConfig) -> None:
     """A runner that is added later is built from the config that the group holds."""
     with unfrozen(group._remote_config) as theirs:
         for key in ("policies", "policy_mapping_fn", "policies_to_train", "_rl_module_spec"):
@@ -67,10 +73,10 @@ def update_future_runners(group: Any, config: Any) -> None:
     group._remote_config_obj_ref = ray.put(theirs)
 
 
-def add_module_that_does_not_learn(algorithm: Any, name: str, spec: Any) -> None:
+def add_module_that_does_not_learn(algorithm: Algorithm, name: str, spec: RLModuleSpec) -> None:
     """A learner builds an optimizer for any module that is added, with weights or without."""
 
-    def on_learner(learner: Any) -> Any:
+    def on_learner(learner: Learner) -> Any:
         with mock.patch.object(learner, "configure_optimizers_for_module"):
             return learner.add_module(module_id=name, module_spec=spec)
 

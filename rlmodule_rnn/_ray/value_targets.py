@@ -18,7 +18,7 @@ NEED_MENDING = RELEASE < (2, 56)
 
 
 class MendValueTargets(ConnectorV2):
-    def __call__(self, *, batch: Any, **kwargs: Any) -> Any:
+    def __call__(self, *, batch: dict[str, Any], **kwargs: object) -> Any:
         if NEED_MENDING and Columns.LOSS_MASK in batch:
             ends = batch[Columns.TERMINATEDS]
             batch[Columns.TERMINATEDS] = {key: [False, *own[:-1]] for key, own in ends.items()}

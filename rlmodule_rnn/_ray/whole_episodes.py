@@ -11,7 +11,7 @@ from typing import Any
 
 from ray.rllib.utils.metrics import NUM_EPISODES, NUM_EPISODES_LIFETIME
 
-from rlmodule_rnn._ray import stock
+from rlmodule_rnn._ray import Episodes, stock
 
 
 class _Until:
@@ -75,7 +75,9 @@ class WholeEpisodes:
             self.metrics.log_value(NUM_EPISODES_LIFETIME, -len(surplus), reduce="lifetime_sum")
         return [e for e in ended if e.id_ not in surplus]
 
-    def _reset_envs(self: Any, episodes: list[Any], shared_data: Any, explore: bool) -> None:
+    def _reset_envs(
+        self: Any, episodes: list[Any], shared_data: dict[str, Any], explore: bool
+    ) -> None:
         goes_on, self._goes_on, self._can_go_on = self._goes_on, False, False
         if goes_on:
             episodes[:] = self._started[0]
@@ -86,7 +88,7 @@ class WholeEpisodes:
             stock(super())._reset_envs(episodes, shared_data, explore)
         self._started = episodes, shared_data, self.env
 
-    def _try_env_reset(self: Any, *, seed: int | None = None, **kwargs: Any) -> Any:
+    def _try_env_reset(self: Any, *, seed: int | None = None, **kwargs: object) -> Any:
         if seed is not None and self._seeded_env is not self.env:
             self._seeded_env = self.env
             # Envs count up from their runner's seed, and the next runner's is only one higher.
@@ -95,12 +97,12 @@ class WholeEpisodes:
             seed = None
         return stock(super())._try_env_reset(seed=seed, **kwargs)
 
-    def _new_episode(self: Any, env_index: int, episodes: Any = None, **kwargs: Any) -> None:
+    def _new_episode(self: Any, env_index: int, episodes: Any = None, **kwargs: object) -> None:
         stock(super())._new_episode(env_index, episodes, **kwargs)
         if self._chosen is not None and len(self._chosen) < self._wanted:
             self._chosen.append(episodes[env_index])
 
-    def _make_on_episode_callback(self, which: str, index: int, episodes: Any) -> None:
+    def _make_on_episode_callback(self, which: str, index: int, episodes: Episodes) -> None:
         is_surplus = self._chosen is not None and all(
             e is not episodes[index] for e in self._chosen
         )

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from rlmodule_rnn._util.nests import Array
 
-def _is_finite(x: Any) -> bool:
+
+def _is_finite(x: Array) -> bool:
     if not isinstance(x, Tensor):
         return bool(np.isfinite(x).all())
     if not x.is_floating_point() or x.is_meta:

@@ -79,3 +79,12 @@ def with_precision(nest: Nest, dtype: torch.dtype) -> Any:
     return map_leaves(
         lambda x: x.to(dtype) if x.dtype != dtype and x.is_floating_point() else x, nest
     )
+
+
+def single_precision(x: torch.Tensor) -> torch.Tensor:
+    return x.float() if x.dtype == torch.float64 else x
+
+
+def where_rows(flags: torch.Tensor, chosen: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """`torch.where` with one flag for each row."""
+    return torch.where(flags.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, other)

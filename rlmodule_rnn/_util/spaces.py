@@ -86,6 +86,10 @@ def nest_values(space: spaces.Space, leaves: Iterable[object]) -> Any:
     )
 
 
+def zeros_of(space: spaces.Space) -> Any:
+    return map_space(lambda leaf, _: np.zeros(leaf.shape, leaf.dtype), space)
+
+
 def category_counts(space: spaces.Discrete | spaces.MultiDiscrete) -> Any:
     """In the shape of the space."""
     return space.n if isinstance(space, spaces.Discrete) else space.nvec

@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _FORMAT = 1
 _EPSILON = 1e-6
@@ -37,7 +38,7 @@ class Moments:
         return (x - self.mean) / self.scale
 
 
-def statistics_name(module_id: Any, leaf: int | None = None) -> str:
+def statistics_name(module_id: str | None, leaf: int | None = None) -> str:
     """`module_id` is None where there is one agent, and `leaf` for the flat observation."""
     return str(module_id) if leaf is None else f"{module_id}/{leaf}"
 
@@ -55,13 +56,13 @@ class RunningFilter:
     merged twice counts once.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
         self._runner = uuid.uuid4().hex
         self._parts: dict[str, dict[str, Moments]] = {}
         self.totals: dict[str, Moments] = {}
 
-    def standardise(self, name: str, value: Any, explore: bool | None = None) -> np.ndarray:
+    def standardise(self, name: str, value: ArrayLike, explore: bool | None = None) -> np.ndarray:
         """Count `value` in, and rescale it.
 
         Greedy rollouts leave alone what exploring ones have gathered, so that an evaluation
@@ -75,7 +76,7 @@ class RunningFilter:
             self.totals[name] = self.totals.get(name, Moments()) + one
         return self.totals[name].standardise(x)
 
-    def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
+    def get_state(self, components: object = None, **kwargs: object) -> dict[str, Any]:
         parts = {name: {r: vars(m) for r, m in own.items()} for name, own in self._parts.items()}
         return {"format": _FORMAT, "statistics": parts}
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import nest_values
 from rlmodule_rnn.agent import loading, saved
 from rlmodule_rnn.agent.actor import Actor
@@ -65,14 +67,19 @@ class Agent:
         self.reset()
 
     def act(
-        self, obs: Any, reward: float | None = None, *, explore: bool = False, agent_id: Any = None
+        self,
+        obs: Nest,
+        reward: float | None = None,
+        *,
+        explore: bool = False,
+        agent_id: Hashable = None,
     ) -> Any:
         """The action for `env.step`: the best one, or with `explore` a sampled one.
 
         `reward` is what the previous action earned, and is needed if the policy reads it. Each
         `agent_id` has a memory of its own.
         """
-        actor = self._actors.get(agent_id) or self._new_actor(agent_id)
+        actor = self._actor_of(agent_id)
         leaves = actor.act(actor.reader.one(obs), reward, explore)
         return nest_values(
             actor.step.action_space,
@@ -83,10 +90,15 @@ class Agent:
         )
 
     def act_batch(
-        self, obs: Any, reward: Any = None, *, explore: bool = False, agent_id: Any = None
+        self,
+        obs: Nest,
+        reward: ArrayLike | None = None,
+        *,
+        explore: bool = False,
+        agent_id: Hashable = None,
     ) -> Any:
         """The actions for a vector env, or for a list of observations. Each row has its memory."""
-        actor = self._actors.get(agent_id) or self._new_actor(agent_id)
+        actor = self._actor_of(agent_id)
         return nest_values(
             actor.step.action_space, actor.act(actor.reader.many(obs), reward, explore)
         )
@@ -115,7 +127,7 @@ class Agent:
                 raise ValueError(f"Agent {agent_id!r}: {error}") from error
         return actions
 
-    def reset(self, agent_id: Any = _EVERYONE, *, rows: Any = None) -> None:
+    def reset(self, agent_id: Hashable = _EVERYONE, *, rows: Any = None) -> None:
         """Start a new episode: for everyone, for one agent, or for some rows of a batch."""
         if rows is not None:
             for name, actor in self._actors.items():
@@ -130,7 +142,11 @@ class Agent:
             self._earned.pop(agent_id, None)
 
     def export_onnx(
-        self, path: str | os.PathLike[str], *, agent_id: Any = None, observations: Any = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        agent_id: Hashable = None,
+        observations: Nest | None = None,
     ) -> None:
         """Write one greedy step, with its filter and mask, as a graph that needs no torch.
 
@@ -153,13 +169,15 @@ class Agent:
         with without_noise(step.module):
             write_onnx(step, Path(path), examples)
 
-    def _new_actor(self, agent_id: Any) -> Actor:
-        name = self._known(self._policy_of(agent_id))
-        actor = Actor(self._policies.steps[name], self._policies.connectors, agent_id, name)
-        self._actors[agent_id] = actor
-        return actor
+    def _actor_of(self, agent_id: Hashable) -> Actor:
+        if agent_id not in self._actors:
+            name, policies = self._known(self._policy_of(agent_id)), self._policies
+            self._actors[agent_id] = Actor(
+                policies.steps[name], policies.connectors, agent_id, name
+            )
+        return self._actors[agent_id]
 
-    def _policy_of(self, agent_id: Any) -> Any:
+    def _policy_of(self, agent_id: Hashable) -> Any:
         choice, steps, mapping = self._choice, self._policies.steps, self._policies.mapping
         if isinstance(choice, str):
             return choice
@@ -180,7 +198,7 @@ class Agent:
             "pass `policy=` one of them, or a dict from agent id to policy id."
         )
 
-    def _known(self, name: Any) -> str:
+    def _known(self, name: str) -> str:
         if name not in self._policies.steps:
             raise ValueError(f"There is no policy {name!r}, only {list(self._policies.steps)}.")
         return name

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import tree
+from numpy.typing import ArrayLike
 from ray.rllib.core.columns import Columns
 
-from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
+from rlmodule_rnn._util.nests import where_rows
+from rlmodule_rnn._util.spaces import leaf_values, nest_values
 from rlmodule_rnn.agent.observations import ObservationReader
 from rlmodule_rnn.agent.own_connectors import ConnectorEpisode, OwnConnectors
 from rlmodule_rnn.agent.step import PolicyStep
@@ -18,7 +21,7 @@ from rlmodule_rnn.agent.step import PolicyStep
 
 class Actor:
     def __init__(
-        self, step: PolicyStep, connectors: OwnConnectors | None, agent_id: Any, module_id: str
+        self, step: PolicyStep, connectors: OwnConnectors | None, agent_id: Hashable, module_id: str
     ) -> None:
         self.step = step
         self.reader = ObservationReader(
@@ -43,17 +46,17 @@ class Actor:
             ) from None
         if not chosen.any():
             return
-        flags = torch.from_numpy(chosen)
+        restarted = partial(where_rows, torch.from_numpy(chosen))
         self._memory = tree.map_structure(
-            lambda new, old: torch.where(flags.reshape(-1, *[1] * (old.ndim - 1)), new, old),
-            self.step.initial_memory(self.rows),
-            self._memory,
+            restarted, self.step.initial_memory(self.rows), self._memory
         )
         if self._new_episode:
             for row in chosen.nonzero()[0]:
                 self._episodes[row] = self._new_episode()
 
-    def act(self, obs: list[np.ndarray], reward: Any, explore: bool) -> list[np.ndarray]:
+    def act(
+        self, obs: list[np.ndarray], reward: ArrayLike | None, explore: bool
+    ) -> list[np.ndarray]:
         """The leaves of the env's action, for the leaves of its observation."""
         step, rows = self.step, len(obs[0])
         if rows != self.rows:
@@ -82,7 +85,7 @@ class Actor:
         if self._new_episode:
             self._episodes = [self._new_episode() for _ in range(rows)]
 
-    def _rewards(self, reward: Any) -> torch.Tensor | None:
+    def _rewards(self, reward: ArrayLike | None) -> torch.Tensor | None:
         if reward is None:
             if self.step.history.rewards and self._memory["started"].any():
                 raise ValueError(
@@ -120,7 +123,4 @@ class Actor:
             )
             for i, episode in enumerate(self._episodes)
         ]
-        return [
-            torch.from_numpy(np.stack([row[i] for row in rows]))
-            for i in range(len(leaf_spaces(space)))
-        ]
+        return [torch.from_numpy(np.stack(leaf)) for leaf in zip(*rows, strict=True)]

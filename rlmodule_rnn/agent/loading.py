@@ -9,19 +9,22 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from gymnasium import spaces
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
+from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn._util.statistics import Moments, statistics_name
+from rlmodule_rnn._util.statistics import statistics_name
 from rlmodule_rnn.agent import saved
 from rlmodule_rnn.agent.own_connectors import OwnConnectors
-from rlmodule_rnn.agent.scaling import FlatScaling, LeafScaling, Scaling
+from rlmodule_rnn.agent.scaling import Scaling
 from rlmodule_rnn.agent.step import EnvSettings, PolicyStep
 from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
 from rlmodule_rnn.connectors.filters import NormalizeObservations, is_normalized
+from rlmodule_rnn.connectors.pipelines import as_list
 from rlmodule_rnn.modules.base import independent_copy
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 
@@ -34,7 +37,7 @@ class Policies:
     connectors: OwnConnectors | None = None
 
 
-def from_module(module: Any) -> Policies:
+def from_module(module: RLModule) -> Policies:
     modules = module.items() if isinstance(module, MultiRLModule) else [(DEFAULT_MODULE_ID, module)]
     return Policies({name: _bare(independent_copy(m.unwrapped()).cpu()) for name, m in modules})
 
@@ -67,11 +70,11 @@ def module_folders(path: Path) -> dict[str, Path]:
     return {file.parent.name: file.parent for file in sorted(path.glob(f"*/{saved.ARGUMENTS}"))}
 
 
-def _space_of(module: Any) -> Any:
+def _space_of(module: RLModule) -> Any:
     return module.get_ctor_args_and_kwargs()[1]["observation_space"]
 
 
-def _bare(module: Any) -> PolicyStep:
+def _bare(module: RLModule) -> PolicyStep:
     space = _space_of(module)
     if is_normalized(module) or hasattr(space, "is_filtered"):
         raise ValueError(
@@ -79,13 +82,12 @@ def _bare(module: Any) -> PolicyStep:
             "not hold the filter's statistics. Make the Agent from the algorithm, or the "
             "path of its checkpoint."
         )
-    return PolicyStep(module, Scaling(space), EnvSettings())
+    return PolicyStep(module, Scaling(space, {}), EnvSettings())
 
 
 def _converted(folder: Path) -> PolicyStep:
     module, rest = saved.module_in(folder), Converted.read(folder)
-    space = _space_of(module)
-    scaling = Scaling(space) if rest.statistics is None else FlatScaling(space, rest.statistics)
+    scaling = Scaling(_space_of(module), {} if rest.statistics is None else {None: rest.statistics})
     limit = rest.clip_rewards if rest.clipped_in_rollouts else None
     settings = EnvSettings(rest.normalize_actions, rest.clip_actions, limit)
     return PolicyStep(module, scaling, settings)
@@ -119,37 +121,35 @@ def _algorithm(path: Path, only: str | None = None) -> Policies:
     return replace(policies, connectors=_own_connectors(factories, runner, multi_agent, seen_as))
 
 
-def _scaling(module: Any, module_id: Any, runner: Path) -> Scaling:
-    def totals(connector: Any, names: list[str]) -> list[Moments]:
-        folder = runner / "env_to_module_connector" / type(connector).__name__
-        if folder.is_dir():
-            saved.restore(connector, folder)
-        if any(name not in connector.totals for name in names):
-            raise ValueError(
-                f"The module {module_id or DEFAULT_MODULE_ID!r} reads filtered observations, but "
-                "the checkpoint has no statistics for it. Save it after the module has trained."
-            )
-        return [connector.totals[name] for name in names]
-
-    space = _space_of(module)
+def _scaling(module: RLModule, module_id: str | None, runner: Path) -> Scaling:
+    space, connectors = _space_of(module), runner / "env_to_module_connector"
     if is_normalized(module):
-        leaves = module.inputs.scalable
-        found = totals(NormalizeObservations(), [statistics_name(module_id, i) for i in leaves])
-        return LeafScaling(space, dict(zip(leaves, found, strict=True)))
-    was_saved = (runner / "env_to_module_connector" / OldMeanStdFilter.__name__).is_dir()
-    if was_saved or hasattr(space, "is_filtered"):
-        return FlatScaling(space, *totals(OldMeanStdFilter(), [statistics_name(module_id)]))
-    return Scaling(space)
+        connector, leaves = NormalizeObservations(), module.inputs.scalable
+    elif (connectors / OldMeanStdFilter.__name__).is_dir() or hasattr(space, "is_filtered"):
+        connector, leaves = OldMeanStdFilter(), [None]
+    else:
+        return Scaling(space, {})
+    if (folder := connectors / type(connector).__name__).is_dir():
+        saved.restore(connector, folder)
+    names = {leaf: statistics_name(module_id, leaf) for leaf in leaves}
+    if any(name not in connector.totals for name in names.values()):
+        raise ValueError(
+            f"The module {module_id or DEFAULT_MODULE_ID!r} reads filtered observations, but "
+            "the checkpoint has no statistics for it. Save it after the module has trained."
+        )
+    return Scaling(space, {leaf: connector.totals[name] for leaf, name in names.items()})
 
 
-def _users_part(factory: Any) -> Any:
+def _users_part(factory: object) -> Any:
     factory = getattr(factory, "theirs", factory)
     if saved.is_missing(factory):
         raise saved.not_importable("connector factory", factory)
     return factory
 
 
-def _own_connectors(factories: list[Any], runner: Path, many: bool, module: Any) -> OwnConnectors:
+def _own_connectors(
+    factories: list[Any], runner: Path, many: bool, module: RLModule
+) -> OwnConnectors:
     made, env_spaces = [], []
     for factory, name in zip(factories, ("env_to_module", "module_to_env"), strict=True):
         folder = runner / f"{name}_connector"
@@ -168,7 +168,9 @@ def _own_connectors(factories: list[Any], runner: Path, many: bool, module: Any)
     return OwnConnectors(made[0], made[1], env_spaces[0], many, module)
 
 
-def _call(factory: Callable[..., Any], obs_space: Any, action_space: Any) -> list[ConnectorV2]:
+def _call(
+    factory: Callable[..., Any], obs_space: spaces.Space, action_space: spaces.Space
+) -> list[ConnectorV2]:
     """Connectors come from the factory, as the arguments that RLlib saves can be incomplete."""
     env = SimpleNamespace(
         observation_space=obs_space,
@@ -187,4 +189,4 @@ def _call(factory: Callable[..., Any], obs_space: Any, action_space: Any) -> lis
             f"The config's connector factory failed ({error}). Without an env runner it gets the "
             "env's spaces and nothing else of the env, so build the connectors from those."
         ) from error
-    return list(made) if isinstance(made, (list, tuple)) else [made]
+    return as_list(made)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlmodule_rnn._util.spaces import CATEGORICAL, NESTED, category_counts, children, place_name
+
 
 class ObservationReader:
     """Turns an observation into its leaves, in the order of `leaf_spaces`."""
@@ -15,20 +17,18 @@ class ObservationReader:
     def __init__(self, space: spaces.Space, place: str = "obs") -> None:
         self.space: Any = space
         self.place = place
-        self.children: dict[Any, ObservationReader] | None = None
-        if isinstance(space, (spaces.Dict, spaces.Tuple)):
-            keys: Any = (
-                sorted(space.spaces) if isinstance(space, spaces.Dict) else range(len(space))
-            )
-            self.children = {k: ObservationReader(space[k], f"{place}[{k!r}]") for k in keys}
+        self.is_nested = isinstance(space, NESTED)
+        self.children = {
+            k: ObservationReader(s, place_name(place, (k,))) for k, s in children(space)
+        }
         self.is_float = space.dtype is not None and space.dtype.kind == "f"
         self.choices = _choices(space)
 
-    def one(self, obs: Any) -> list[np.ndarray]:
+    def one(self, obs: object) -> list[np.ndarray]:
         """The leaves of a single observation, as a batch of one."""
         return [leaf[None] for leaf in self._read(obs, 0)]
 
-    def many(self, batch: Any) -> list[np.ndarray]:
+    def many(self, batch: object) -> list[np.ndarray]:
         """The leaves of a list of observations, or of one whose arrays have a batch axis."""
         if isinstance(batch, list):
             if not batch:
@@ -39,8 +39,8 @@ class ObservationReader:
             raise ValueError(f"The parts of the batch differ in their length: {sorted(sizes)}.")
         return leaves
 
-    def _read(self, value: Any, batch_axes: int) -> list[np.ndarray]:
-        if self.children is None:
+    def _read(self, value: object, batch_axes: int) -> list[np.ndarray]:
+        if not self.is_nested:
             return [self._leaf(value, batch_axes)]
         if isinstance(self.space, spaces.Dict):
             if not isinstance(value, Mapping):
@@ -54,7 +54,7 @@ class ObservationReader:
             raise self._misfit(f"is {_kind(value)}", f"a tuple of {len(self.children)}", value)
         return [x for k, child in self.children.items() for x in child._read(value[k], batch_axes)]
 
-    def _leaf(self, value: Any, batch_axes: int) -> np.ndarray:
+    def _leaf(self, value: object, batch_axes: int) -> np.ndarray:
         space = self.space
         try:
             given = np.asarray(value)
@@ -79,21 +79,20 @@ class ObservationReader:
                 raise self._misfit(f"holds {array[outside].flat[0]}", f"a value of {space}")
         return array
 
-    def _misfit(self, fault: str, wanted: str, value: Any = None) -> ValueError:
+    def _misfit(self, fault: str, wanted: str, value: object = None) -> ValueError:
         message = f"{self.place} {fault}, but the policy takes {wanted}."
         if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
             message += " `env.reset()` returns `(obs, info)`: pass only the first."
         return ValueError(message)
 
 
-def _choices(space: Any) -> tuple[Any, Any] | None:
+def _choices(space: spaces.Space) -> tuple[Any, Any] | None:
     """The lowest and highest value. A Box's bounds are left out, as envs often exceed them."""
-    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
-        sizes: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        return space.start, sizes - 1 + space.start
+    if isinstance(space, CATEGORICAL):
+        return space.start, category_counts(space) - 1 + space.start
     return (0, 1) if isinstance(space, spaces.MultiBinary) else None
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     name = type(value).__name__
     return f"a {name} of {len(value)}" if isinstance(value, (tuple, list)) else f"of type {name}"

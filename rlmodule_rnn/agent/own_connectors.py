@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ from gymnasium import spaces
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+from rlmodule_rnn._util.nests import Nest
 
 #: An endless episode is cut back to this many steps.
 _LOOKBACK = 1000
@@ -27,7 +29,7 @@ class OwnConnectors:
     #: What the connectors get as `rl_module`.
     module: Any
 
-    def space_of(self, agent_id: Any) -> spaces.Space:
+    def space_of(self, agent_id: Hashable) -> spaces.Space:
         if not self.multi_agent:
             return self.observation_space
         if agent_id not in self.observation_space.spaces:
@@ -42,7 +44,11 @@ class ConnectorEpisode:
     """The episode of one agent in one env."""
 
     def __init__(
-        self, connectors: OwnConnectors, agent_id: Any, module_id: Any, action_space: Any
+        self,
+        connectors: OwnConnectors,
+        agent_id: Hashable,
+        module_id: str | None,
+        action_space: spaces.Space,
     ) -> None:
         self._connectors = connectors
         ids = {"agent_id": agent_id, "module_id": module_id} if connectors.multi_agent else {}
@@ -52,7 +58,7 @@ class ConnectorEpisode:
         self._action: Any = None
         self._shared: dict[str, Any] = {}
 
-    def observe(self, obs: Any, reward: float | None, explore: bool) -> dict[str, Any]:
+    def observe(self, obs: Nest, reward: float | None, explore: bool) -> dict[str, Any]:
         """The module's columns for this step, without a batch axis."""
         if self._action is None:
             self._episode.add_env_reset(obs)
@@ -70,7 +76,7 @@ class ConnectorEpisode:
             )
         return columns
 
-    def act(self, action: Any, explore: bool) -> Any:
+    def act(self, action: Nest, explore: bool) -> Any:
         batch: dict[str, Any] = {}
         ConnectorV2.add_batch_item(batch, Columns.ACTIONS, action, self._episode)
         columns = self._run(self._connectors.to_env, batch, explore)
@@ -82,7 +88,9 @@ class ConnectorEpisode:
         self._action = columns[Columns.ACTIONS]
         return self._action
 
-    def _run(self, connectors: Sequence[ConnectorV2], batch: Any, explore: bool) -> dict[str, Any]:
+    def _run(
+        self, connectors: Sequence[ConnectorV2], batch: dict[str, Any], explore: bool
+    ) -> dict[str, Any]:
         for connector in connectors:
             try:
                 batch = connector(

@@ -8,6 +8,8 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+from ray.rllib.utils.checkpoints import Checkpointable
+
 ARGUMENTS = "class_and_ctor_args.pkl"
 MODULES = Path("learner_group", "learner", "rl_module")
 
@@ -17,13 +19,13 @@ class Missing:
 
     name = ""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         pass
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         pass
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         pass
 
 
@@ -44,7 +46,7 @@ class LenientUnpickler(pickle.Unpickler):
             return type("Missing", (Missing,), {"name": f"{module}.{name}"})
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     return isinstance(value, Missing) or (isinstance(value, type) and issubclass(value, Missing))
 
 
@@ -55,7 +57,7 @@ def not_importable(what: str, value: Any) -> ImportError:
     )
 
 
-def checkpoint_folder(path: Any) -> Path:
+def checkpoint_folder(path: object) -> Path:
     """`path` may also be what `algo.save()` returns, or one of Tune's results or checkpoints."""
     path = getattr(path, "checkpoint", path)
     path = getattr(path, "path", path)
@@ -91,7 +93,7 @@ def constructor_in(folder: Path) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         raise _unreadable(folder, error) from error
 
 
-def restore(target: Any, folder: Path) -> None:
+def restore(target: Checkpointable, folder: Path) -> None:
     try:
         target.restore_from_path(folder)
     except (OSError, EOFError, pickle.UnpicklingError) as error:

@@ -5,19 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 import tree
 from gymnasium import spaces
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
+from rlmodule_rnn._util.nests import Nest, map_leaves, single_precision, where_rows
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.agent.scaling import Scaling
 from rlmodule_rnn.connectors.filters import is_normalized
 from rlmodule_rnn.modules.base import BaseModule
-from rlmodule_rnn.modules.history import HISTORY, HistoryLength
+from rlmodule_rnn.modules.history import HISTORY, HistoryLength, advanced, keyed
 from rlmodule_rnn.modules.inputs import NORMALIZED
 
 #: What is carried between steps, batch axis first: the module's `state`, its `history` window,
@@ -35,7 +36,7 @@ class EnvSettings:
 
 
 class PolicyStep:
-    def __init__(self, module: Any, scaling: Scaling, settings: EnvSettings) -> None:
+    def __init__(self, module: RLModule, scaling: Scaling, settings: EnvSettings) -> None:
         """`module` becomes this step's own."""
         self.module, self.scaling, self.settings = module, scaling, settings
         module.eval()
@@ -67,13 +68,7 @@ class PolicyStep:
         )
 
     def initial_memory(self, rows: int) -> Memory:
-        history: dict[str, Tensor] = {}
-        for name, space in (("obs", self.module_space), ("actions", self.action_space)):
-            if length := getattr(self.history, name):
-                for i, leaf in enumerate(leaf_spaces(space)):
-                    history[f"{name}_{i}"] = _as_tensor(np.zeros((length, *leaf.shape), leaf.dtype))
-        if self.history.rewards:
-            history["rewards"] = torch.zeros(self.history.rewards)
+        history = map_leaves(_as_tensor, self.history.zeros(self.module_space, self.action_space))
         memory: Memory = {"state": self._initial_state, "history": history}
         if self.history.obs or self.history.rewards:
             memory["started"] = torch.tensor(False)
@@ -88,13 +83,13 @@ class PolicyStep:
         columns: dict[str, Any] | None = None,
     ) -> tuple[list[Tensor], Tensor | None, Memory]:
         """The leaves of the policy's action, the logits, and the memory less that action."""
-        obs = [x.float() if x.dtype == torch.float64 else x for x in self.scaling(obs)]
+        obs = list(map(single_precision, self.scaling(obs)))
         extra = dict(columns or {})
         if self._is_normalized:
             extra[NORMALIZED] = torch.ones(obs[0].shape[0], dtype=torch.bool)
         if self.history:
             extra[HISTORY] = window = self._window(obs, reward, memory)
-            memory = {**memory, "history": window | self._pushed(window, "obs", obs)}
+            memory = {**memory, "history": advanced(window, keyed("obs", obs), axis=1)}
             if "started" in memory:
                 memory["started"] = torch.ones_like(memory["started"])
 
@@ -120,7 +115,7 @@ class PolicyStep:
         distribution = self._distributions[explore].from_logits(logits)
         return self._leaves((distribution if explore else distribution.to_deterministic()).sample())
 
-    def _leaves(self, action: Any) -> list[Tensor]:
+    def _leaves(self, action: Nest) -> list[Tensor]:
         pairs = zip(self.action_leaves, leaf_values(self.action_space, action), strict=True)
         return [
             x if x.ndim == 1 and not leaf.shape else x.reshape(-1, *leaf.shape) for leaf, x in pairs
@@ -129,8 +124,7 @@ class PolicyStep:
     def remember(self, actions: list[Tensor], memory: Memory) -> Memory:
         if not self.history.actions:
             return memory
-        window = memory["history"]
-        return {**memory, "history": window | self._pushed(window, "actions", actions)}
+        return {**memory, "history": advanced(memory["history"], keyed("actions", actions), axis=1)}
 
     def clipped(self, reward: Tensor) -> Tensor:
         if limit := self.settings.clip_rewards:
@@ -162,32 +156,21 @@ class PolicyStep:
     def _window(self, obs: list[Tensor], reward: Tensor | None, memory: Memory) -> dict[str, Any]:
         window = dict(memory["history"])
         if self.history.obs:
-            for i, x in enumerate(obs):
-                started = memory["started"].reshape(-1, *[1] * x.ndim)
-                past = window[f"obs_{i}"]
-                window[f"obs_{i}"] = torch.where(started, past, x.unsqueeze(1).to(past.dtype))
+            for key, x in keyed("obs", obs).items():
+                first = x.unsqueeze(1).to(window[key].dtype)
+                window[key] = where_rows(memory["started"], window[key], first)
         if self.history.rewards and reward is not None:
             reward = torch.where(memory["started"], self.clipped(reward), 0.0)
-            window["rewards"] = _shifted(window["rewards"], reward)
+            window = advanced(window, {"rewards": reward}, axis=1)
         return window
 
-    def _pushed(self, window: dict[str, Any], name: str, leaves: list[Tensor]) -> dict[str, Any]:
-        if not getattr(self.history, name):
-            return {}
-        return {f"{name}_{i}": _shifted(window[f"{name}_{i}"], x) for i, x in enumerate(leaves)}
 
-
-def _shifted(past: Tensor, newest: Tensor) -> Tensor:
-    newest = newest.unsqueeze(1).to(past.dtype)
-    return newest if past.shape[1] == 1 else torch.cat([past[:, 1:], newest], dim=1)
-
-
-def _as_tensor(value: Any) -> Tensor:
+def _as_tensor(value: Nest) -> Tensor:
     tensor = torch.as_tensor(value).detach()
     return tensor.float() if tensor.is_floating_point() else tensor
 
 
-def _lean(module: Any, name: str) -> Any:
+def _lean(module: RLModule, name: str) -> Any:
     """RLlib's public method only adds a switch to eval mode, which takes longer than the step."""
     public = f"forward_{name}"
     is_stock = getattr(type(module), public) in (

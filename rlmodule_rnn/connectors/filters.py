@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.core.rl_module.rl_module import RLModule
 
+from rlmodule_rnn._ray import Episodes
 from rlmodule_rnn._util.finite import refuse_not_finite
 from rlmodule_rnn._util.spaces import leaf_values, nest_values
 from rlmodule_rnn._util.statistics import RunningFilter, statistics_name
@@ -17,7 +19,7 @@ from rlmodule_rnn.modules.inputs import NORMALIZED
 CLIP = 10.0
 
 
-def is_normalized(module: Any) -> bool:
+def is_normalized(module: RLModule) -> bool:
     """Whether it is one of the library's modules, with `normalize_observations`."""
     return hasattr(module, "spec_name") and module.options.normalize_observations
 
@@ -25,7 +27,9 @@ def is_normalized(module: Any) -> bool:
 class NormalizeObservations(RunningFilter, ConnectorV2):
     """For the library's modules: rescales Box leaves, but neither masks nor images."""
 
-    def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self, *, rl_module: RLModule, batch: dict[str, Any], episodes: Episodes, **kwargs: Any
+    ) -> Any:
         for episode in self.single_agent_episode_iterator(episodes if rl_module else []):
             module = module_of(rl_module, episode)
             if not is_normalized(module):

@@ -8,13 +8,17 @@ from typing import Any
 
 from gymnasium import spaces
 from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.typing import AgentID
 
+from rlmodule_rnn._ray import Episodes
 from rlmodule_rnn.connectors.history import module_of
 from rlmodule_rnn.layers.masks import find_key
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def _layers(env: object) -> Iterator[Any]:
     """A vector env's first env, and each env that it wraps."""
     env = next(iter(getattr(getattr(env, "unwrapped", None), "envs", None) or ()), None)
     for _ in range(100):
@@ -25,7 +29,7 @@ def _layers(env: Any) -> Iterator[Any]:
 
 
 class CheckMasks(ConnectorV2):
-    def __init__(self, env: Any = None, key: str | None = None) -> None:
+    def __init__(self, env: object = None, key: str | None = None) -> None:
         """`key` is the mask key of a single agent's module."""
         self._key = key
         self._spaces = [
@@ -38,7 +42,7 @@ class CheckMasks(ConnectorV2):
         super().__init__()
 
     def recompute_output_observation_space(
-        self, input_observation_space: Any, input_action_space: Any
+        self, input_observation_space: spaces.Space, input_action_space: spaces.Space
     ) -> Any:
         # Now if possible, since RLlib only logs what a remote runner raises while it samples.
         if self._key and input_observation_space is not None:
@@ -49,7 +53,7 @@ class CheckMasks(ConnectorV2):
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (), {}  # The env must not go into checkpoints.
 
-    def _refuse_if_offered(self, key: str, agent: Any) -> None:
+    def _refuse_if_offered(self, key: str, agent: AgentID) -> None:
         for space in self._spaces:
             if isinstance(space, (dict, spaces.Dict)) and agent in space.keys():  # noqa: SIM118
                 space = space[agent]
@@ -60,14 +64,16 @@ class CheckMasks(ConnectorV2):
                     "module reads nested observations. Or pass `mask_key=None` to go without masks."
                 )
 
-    def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self, *, rl_module: RLModule, batch: dict[str, Any], episodes: Episodes, **kwargs: object
+    ) -> Any:
         for episode in self.single_agent_episode_iterator(episodes if rl_module else []):
             if episode.module_id not in self._checked:
                 self._check(module_of(rl_module, episode), episode)
                 self._checked.add(episode.module_id)
         return batch
 
-    def _check(self, module: Any, episode: Any) -> None:
+    def _check(self, module: RLModule, episode: SingleAgentEpisode) -> None:
         if (
             isinstance(module, RecurrentModule)
             and not module.mask

@@ -12,7 +12,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 
 
 class OrderModules(ConnectorV2):
-    def __call__(self, *, batch: Any, **kwargs: Any) -> Any:
+    def __call__(self, *, batch: dict[str, Any], **kwargs: object) -> Any:
         # The first column decides. Its keys are (episode, agent, module).
         for name in list(batch)[:1]:
             batch[name] = dict(sorted(batch[name].items(), key=lambda item: str(item[0][2])))

@@ -6,7 +6,7 @@ Algorithm checkpoints hold the config, and so name these classes and their field
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ from rlmodule_rnn.ported.filter import OldMeanStdFilter
 class ObservationsFirst(AddObservationsFromEpisodesToBatch):
     """RLlib learns which agents act from the first column, and ours may cover only some."""
 
-    def __call__(self, **kwargs: Any) -> Any:
+    def __call__(self, **kwargs: object) -> Any:
         batch = super().__call__(**kwargs)
         return {Columns.OBS: batch[Columns.OBS], **batch} if batch else batch
 
@@ -55,6 +55,11 @@ class Needs:
     mask_readers: str = ""
 
 
+def as_list(made: ConnectorV2 | Sequence[ConnectorV2]) -> list[ConnectorV2]:
+    """A factory gives one connector or several."""
+    return list(made) if isinstance(made, (list, tuple)) else [made]
+
+
 @dataclass(frozen=True)
 class _Factory:
     theirs: ConnectorFactory | None
@@ -64,59 +69,55 @@ class _Factory:
     def after(cls, factory: ConnectorFactory | None, needs: Needs) -> _Factory:
         return cls(factory.theirs if isinstance(factory, cls) else factory, needs)
 
-    def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
-        raise NotImplementedError
-
-    def __call__(self, *args: Any) -> list[ConnectorV2]:
-        made: Any = []
-        if self.theirs is not None:
-            try:
-                inspect.signature(self.theirs).bind(*args)
-            except TypeError:
-                args = args[:1]  # RLlib still accepts factories that take only the env.
-            made = self.theirs(*args)
-        return [*(made if isinstance(made, (list, tuple)) else [made]), *self.ours(args[0])]
+    def _users_connectors(self, args: tuple[object, ...]) -> list[ConnectorV2]:
+        if self.theirs is None:
+            return []
+        try:
+            inspect.signature(self.theirs).bind(*args)
+        except TypeError:
+            args = args[:1]  # RLlib still accepts factories that take only the env.
+        return as_list(self.theirs(*args))
 
 
 class RolloutConnectors(_Factory):
-    def __call__(self, *args: Any) -> list[ConnectorV2]:
+    def __call__(self, *args: object) -> list[ConnectorV2]:
         if not self.needs.multi_agent:
             refuse_many_agents(args[0])
-        limit = self.needs.clip_rewards
-        # First, so that the user's connectors too see what they saw on the old stack.
-        connectors = [*([ClipRewards(limit)] if limit else []), *super().__call__(*args)]
+        connectors = list(self._connectors(args))
         align_states(connectors)
         return connectors
 
-    def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
+    def _connectors(self, args: tuple[object, ...]) -> Iterator[ConnectorV2]:
         needs = self.needs
+        if needs.clip_rewards:
+            # First, so that the user's connectors too see what they saw on the old stack.
+            yield ClipRewards(needs.clip_rewards)
+        yield from self._users_connectors(args)
         if needs.masks:
-            yield CheckMasks(env=first_argument, key=needs.mask_key)
+            yield CheckMasks(env=args[0], key=needs.mask_key)
         if needs.old_filter:
             yield OldMeanStdFilter(multi_agent=needs.multi_agent, readers=needs.mask_readers)
         if needs.normalize:
             yield NormalizeObservations()
-        if not needs.own_modules:
-            return
-        yield AddHistoryInRollouts()
-        if needs.multi_agent:
+        if needs.own_modules:
+            yield AddHistoryInRollouts()
+        if needs.own_modules and needs.multi_agent:
             yield RefuseTurns() if needs.several_learners else NoteStates()
             yield ObservationsFirst()
 
 
 class TrainingConnectors(_Factory):
-    def __call__(self, *args: Any) -> list[ConnectorV2]:
+    def __call__(self, *args: object) -> list[ConnectorV2]:
+        needs = self.needs
         # First, since the user's connectors too file their columns by episode.
-        first = [SeparatePieces()] if self.needs.replayed_sequences else []
-        return [*first, *super().__call__(*args)]
-
-    def ours(self, first_argument: Any) -> Iterator[ConnectorV2]:
-        yield AddHistoryInTraining()
-        if self.needs.recorded_episodes:
-            yield NumberSteps()
-        if self.needs.multi_agent:
-            yield RestoreStates()
-        if self.needs.multi_agent and self.needs.several_learners:
-            yield OrderModules()
-        if self.needs.estimates_advantages and NEED_MENDING:
-            yield MendValueTargets()
+        connectors = [SeparatePieces()] if needs.replayed_sequences else []
+        connectors += [*self._users_connectors(args), AddHistoryInTraining()]
+        if needs.recorded_episodes:
+            connectors.append(NumberSteps())
+        if needs.multi_agent:
+            connectors.append(RestoreStates())
+        if needs.multi_agent and needs.several_learners:
+            connectors.append(OrderModules())
+        if needs.estimates_advantages and NEED_MENDING:
+            connectors.append(MendValueTargets())
+        return connectors

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 
+from rlmodule_rnn._ray import Episodes
+
 
 class ClipRewards(ConnectorV2):
     """Clips in the episode, so the loss, previous rewards and reported returns all see it."""
@@ -16,10 +18,10 @@ class ClipRewards(ConnectorV2):
         self.limit = limit
         super().__init__()
 
-    def clip(self, rewards: Any) -> Any:
+    def clip(self, rewards: np.ndarray) -> Any:
         return np.sign(rewards) if self.limit is True else np.clip(rewards, -self.limit, self.limit)
 
-    def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+    def __call__(self, *, batch: dict[str, Any], episodes: Episodes, **kwargs: object) -> Any:
         # An agent that left early got its last reward without an observation.
         for episode in episodes:
             agents = getattr(episode, "agent_episodes", None)

@@ -12,6 +12,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.columns import Columns
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import Episodes
 from rlmodule_rnn._ray.cuts import keep_last_observations
 
 _STATES = "rlmodule_rnn_states"
@@ -23,7 +24,7 @@ TWO_LEARNERS = (
 
 
 class NoteStates(ConnectorV2):
-    def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+    def __call__(self, *, batch: dict[str, Any], episodes: Episodes, **kwargs: object) -> Any:
         for episode in episodes:
             keep_last_observations(episode)
             for agent in episode.get_agents_that_stepped():
@@ -40,7 +41,7 @@ class NoteStates(ConnectorV2):
 
 
 class RestoreStates(ConnectorV2):
-    def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+    def __call__(self, *, batch: dict[str, Any], episodes: Episodes, **kwargs: object) -> Any:
         for episode in episodes:
             for agent, states in episode.custom_data.get(_STATES, {}).items():
                 own = episode.agent_episodes.get(agent)
@@ -56,7 +57,7 @@ class RestoreStates(ConnectorV2):
 class RefuseTurns(ConnectorV2):
     """For several learners, where agents stop acting together only after the first step."""
 
-    def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+    def __call__(self, *, batch: dict[str, Any], episodes: Episodes, **kwargs: object) -> Any:
         for episode in episodes:
             keep_last_observations(episode)
             if any(

@@ -7,13 +7,15 @@
 A step's output may depend only on that row's earlier steps.
 """
 
-from torch import nn
+from torch import Tensor, nn
 
 from rlmodule_rnn.cores.attention import WindowAttention
 from rlmodule_rnn.cores.gru import GRU
 from rlmodule_rnn.cores.lstm import LSTM
 from rlmodule_rnn.cores.mingru import MinGRU
 from rlmodule_rnn.cores.none import NoMemory
+
+CoreState = dict[str, Tensor]
 
 CORES: dict[str, type[nn.Module]] = {
     "lstm": LSTM,

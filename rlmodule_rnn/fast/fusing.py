@@ -5,10 +5,15 @@ from __future__ import annotations
 import copy
 import logging
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ray.rllib.connectors.common.agent_to_module_mapping import AgentToModuleMapping
 from ray.rllib.connectors.common.module_to_agent_unmapping import ModuleToAgentUnmapping
+from ray.rllib.connectors.connector_pipeline_v2 import ConnectorPipelineV2
+from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+from rlmodule_rnn._ray import Episodes
 
 logger = logging.getLogger("rlmodule_rnn")
 
@@ -31,6 +36,15 @@ class Notices:
             logger.warning("The fast path leaves %s to RLlib: %s.", part, reason)
 
 
+class Call(NamedTuple):
+    """What a pipeline gives each connector beside the batch."""
+
+    rl_module: RLModule
+    episodes: Episodes
+    shared_data: dict[str, Any]
+    explore: bool
+
+
 class FusedConnector:
     """Does the work of a run of RLlib's default connectors, or calls them where it cannot."""
 
@@ -44,14 +58,13 @@ class FusedConnector:
         self.observation_space = originals[-1].observation_space
         self.action_space = originals[-1].action_space
 
-    def run(self, rl_module: Any, batch: Any, episodes: Any, shared_data: Any, explore: Any) -> Any:
+    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
         raise NotImplementedError
 
-    def __call__(self, *, batch: Any, **given: Any) -> Any:
+    def __call__(self, *, batch: dict[str, Any], **given: Any) -> dict[str, Any]:
+        call = Call(given["rl_module"], given["episodes"], given["shared_data"], given["explore"])
         try:
-            return self.run(
-                given["rl_module"], batch, given["episodes"], given["shared_data"], given["explore"]
-            )
+            return self.run(batch, call)
         except Unsupported as reason:
             self.notices.gives_way(self.job, reason)
         for connector in self.originals:
@@ -60,7 +73,10 @@ class FusedConnector:
 
 
 def fused(
-    pipeline: Any, kinds: Sequence[type[FusedConnector]], multi_agent: bool, notices: Notices
+    pipeline: ConnectorPipelineV2,
+    kinds: Sequence[type[FusedConnector]],
+    multi_agent: bool,
+    notices: Notices,
 ) -> Any:
     """A copy of `pipeline` that shares all its other connectors, and so their state.
 
@@ -82,7 +98,7 @@ def fused(
     return result
 
 
-def episode_key(episode: Any) -> tuple[Any, ...]:
+def episode_key(episode: SingleAgentEpisode) -> tuple[Any, ...]:
     """Where a column of an unfinished batch has the items of a single agent's episode."""
     if episode.agent_id is None:
         return (episode.id_,)

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.connectors.connector_pipeline_v2 import ConnectorPipelineV2
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
@@ -26,7 +28,7 @@ _FUSED = (AddBootstrapSteps, BuildTrainBatch)
 class _FastBatches(hooks.LearnerHooks):
     config: Any
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self._notices = Notices()
         reason = hooks.misfit()
@@ -36,7 +38,7 @@ class _FastBatches(hooks.LearnerHooks):
             self._notices.gives_way("learning", reason)
         self.is_fast = not reason
 
-    def pipeline_to_run(self, pipeline: Any) -> Any:
+    def pipeline_to_run(self, pipeline: ConnectorPipelineV2) -> Any:
         return fused(pipeline, _FUSED, self.config.is_multi_agent, self._notices)
 
 
@@ -49,7 +51,9 @@ class FastAPPOLearner(_FastBatches, MendedAPPOLearner):
 
 
 class FastPPOLearner(_FastBatches, MendedPPOLearner):
-    def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
+    def configure_optimizers_for_module(
+        self, module_id: str | None, config: AlgorithmConfig = None
+    ) -> None:
         parameters = self.get_parameters(self.module[module_id])
         if not self.is_fast or not all(
             p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters
@@ -79,7 +83,12 @@ class FastPPOLearner(_FastBatches, MendedPPOLearner):
             self.is_reported = True
 
     def compute_loss_for_module(
-        self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
+        self,
+        *,
+        module_id: str | None,
+        config: AlgorithmConfig,
+        batch: dict[str, Any],
+        fwd_out: dict[str, Any],
     ) -> Tensor:
         if self.is_reported or getattr(config, CLIPS_VALUE_CHANGES, False):
             return super().compute_loss_for_module(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from ray.rllib.core.columns import Columns
-from ray.rllib.env.env_runner import ENV_STEP_FAILURE
+from ray.rllib.env.env_runner import ENV_STEP_FAILURE, EnvRunner
 from ray.rllib.utils.metrics import (
     CONNECTOR_PIPELINE_TIMER,
     ENV_TO_MODULE_CONNECTOR,
@@ -36,7 +36,7 @@ def reader_of_episodes(connectors: Sequence[Any]) -> str | None:
 class Lockstep:
     """One call of `sample`. It leaves the runner as RLlib's own loop would."""
 
-    def __init__(self, runner: Any, connectors: Sequence[Any], explore: bool) -> None:
+    def __init__(self, runner: EnvRunner, connectors: Sequence[Any], explore: bool) -> None:
         by_type = {type(connector): connector for connector in connectors}
         self.gather, self.scatter = by_type[GatherInputs], by_type[ScatterOutputs]
         self.clipper = by_type.get(ClipRewards)

@@ -12,7 +12,9 @@ import tree
 from gymnasium import spaces
 from ray.rllib.connectors import env_to_module, module_to_env
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.spaces.space_utils import (
     BatchedNdArray,
@@ -21,13 +23,13 @@ from ray.rllib.utils.spaces.space_utils import (
     unsquash_action,
 )
 
-from rlmodule_rnn._ray import buffers, hooks
-from rlmodule_rnn._util.nests import map_leaves, stack, unstack
-from rlmodule_rnn.fast.fusing import FusedConnector, Notices, Unsupported, episode_key
+from rlmodule_rnn._ray import Episodes, buffers, hooks
+from rlmodule_rnn._util.nests import Array, Nest, map_leaves, stack, unstack
+from rlmodule_rnn.fast.fusing import Call, FusedConnector, Notices, Unsupported, episode_key
 from rlmodule_rnn.modules.base import BaseModule
 
 
-def _to_numpy(x: Any) -> np.ndarray:
+def _to_numpy(x: Array) -> np.ndarray:
     """A copy in the types that RLlib stores."""
     array = x.numpy(force=True) if isinstance(x, torch.Tensor) else np.asarray(x)
     if array.dtype.kind == "f":
@@ -35,7 +37,7 @@ def _to_numpy(x: Any) -> np.ndarray:
     return array.astype(np.int32) if array.dtype == np.int64 else array.copy()
 
 
-def _one_item_each(name: str, column: Any, keys: Sequence[Any]) -> list[Any]:
+def _one_item_each(name: str, column: object, keys: Sequence[Any]) -> list[Any]:
     """What earlier connectors put into a column for these episodes; nothing if it is not theirs."""
     if not isinstance(column, dict) or not all(type(key) is tuple for key in column):
         raise Unsupported(f"a connector added the column {name!r} without naming episodes")
@@ -66,7 +68,8 @@ class GatherInputs(FusedConnector):
         self._initial_states: dict[int, Any] = {}
         self._device = hooks.device_of(originals[-1])
 
-    def run(self, rl_module: Any, batch: Any, episodes: Any, shared_data: Any, explore: Any) -> Any:
+    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
+        rl_module, episodes, shared_data, _ = call
         if Columns.STATE_IN in batch:
             raise Unsupported("a connector supplies the state")
         if not isinstance(episodes[0], MultiAgentEpisode):
@@ -84,7 +87,9 @@ class GatherInputs(FusedConnector):
         hooks.note_rows(shared_data, rows, any(rl_module[name].is_stateful() for name in acting))
         return inputs
 
-    def _inputs(self, module: Any, batch: Any, episodes: Sequence[Any]) -> dict[str, Any]:
+    def _inputs(
+        self, module: RLModule, batch: dict[str, Any], episodes: Sequence[Any]
+    ) -> dict[str, Any]:
         keys = [episode_key(episode) for episode in episodes] if batch else []
         items = {name: _one_item_each(name, column, keys) for name, column in batch.items()}
         if Columns.OBS not in batch:
@@ -94,7 +99,7 @@ class GatherInputs(FusedConnector):
             states = stack([self._state(module, episode) for episode in episodes])
         return self.tensors({name: stack(x) for name, x in items.items() if x}, states)
 
-    def tensors(self, columns: dict[str, Any], states: Any) -> dict[str, Any]:
+    def tensors(self, columns: dict[str, Any], states: Nest | None) -> dict[str, Any]:
         """The module's batch, which shares the memory of these arrays."""
         if states is None:
             return map_leaves(self._to_tensor, columns)
@@ -102,12 +107,12 @@ class GatherInputs(FusedConnector):
         inputs[Columns.STATE_IN] = map_leaves(self._to_tensor, states)
         return inputs
 
-    def _state(self, module: Any, episode: Any) -> Any:
+    def _state(self, module: RLModule, episode: SingleAgentEpisode) -> Any:
         if episode.t and (states := episode.extra_model_outputs.get(Columns.STATE_OUT)) is not None:
             return buffers.latest(states)
         return self.initial_state(module)
 
-    def initial_state(self, module: Any) -> Any:
+    def initial_state(self, module: RLModule) -> Any:
         # Another module might draw its initial state at random.
         if id(module) not in self._initial_states or not isinstance(module, BaseModule):
             self._initial_states[id(module)] = convert_to_numpy(module.get_initial_state())
@@ -142,7 +147,8 @@ class ScatterOutputs(FusedConnector):
         self._has_box = any(isinstance(leaf, spaces.Box) for leaf in tree.flatten(self._space))
         self._converts = self._bounds.normalize_actions or self._bounds.clip_actions
 
-    def run(self, rl_module: Any, batch: Any, episodes: Any, shared_data: Any, explore: Any) -> Any:
+    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
+        rl_module, episodes, shared_data, explore = call
         rows, has_time = hooks.noted_rows(shared_data)
         if rows is None:
             raise Unsupported("no connector has noted which episode each row belongs to")
@@ -170,7 +176,7 @@ class ScatterOutputs(FusedConnector):
         return dict(columns)
 
     def _arrays(self, outputs: dict[str, Any], has_time: bool) -> dict[str, Any]:
-        def without_time(x: Any) -> np.ndarray:
+        def without_time(x: Array) -> np.ndarray:
             return _to_numpy(x).squeeze(1)
 
         return {
@@ -180,7 +186,9 @@ class ScatterOutputs(FusedConnector):
             for name, value in outputs.items()
         }
 
-    def decisions(self, module: Any, outputs: Any, episodes: Any, explore: bool) -> dict[str, Any]:
+    def decisions(
+        self, module: RLModule, outputs: dict[str, Any], episodes: Episodes, explore: bool
+    ) -> dict[str, Any]:
         """A single agent's outputs with its actions, as arrays without a time axis."""
         outputs = self._get_actions(
             rl_module=module, batch=outputs, episodes=episodes, explore=explore
@@ -198,7 +206,7 @@ class ScatterOutputs(FusedConnector):
         batched[Columns.ACTIONS] = arrays.pop(Columns.ACTIONS)
         return batched | {name: unstack(x, count) for name, x in arrays.items()}
 
-    def _for_env(self, actions: Any, space: Any) -> Any:
+    def _for_env(self, actions: Nest, space: object) -> Any:
         # A copy, since an env may change its action in place.
         actions = map_leaves(lambda x: x.copy(), actions)
         if not self._has_box:

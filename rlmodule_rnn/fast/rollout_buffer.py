@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from ray.rllib.core.columns import Columns
+from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 
 from rlmodule_rnn._ray import buffers
-from rlmodule_rnn._util.nests import combine, map_leaves, stack, unstack
+from rlmodule_rnn._util.nests import Nest, combine, map_leaves, stack, unstack
 
 
 class VectorStep(NamedTuple):
@@ -40,7 +42,7 @@ class _RolloutBuffer:
         self.outputs[WEIGHTS_SEQ_NO] = np.full(self.rewards.shape, weights_version)
         self.as_numpy = as_numpy
 
-    def endings(self, runner: Any) -> Iterator[tuple[int, int]]:
+    def endings(self, runner: EnvRunner) -> Iterator[tuple[int, int]]:
         """The time and the env of each episode's last step, in the order that they happened."""
         over = self.terminateds | self.truncateds
         resets = [-1 if episode.is_reset else 0 for episode in runner.episodes]
@@ -49,7 +51,7 @@ class _RolloutBuffer:
                 resets[env] = t + 1
                 yield t, env
 
-    def fill(self, episode: Any, env: int, start: int, stop: int) -> None:
+    def fill(self, episode: SingleAgentEpisode, env: int, start: int, stop: int) -> None:
         """Add to `episode` what happened in this env from `start` to before `stop`."""
         began = start
         if start < stop and not episode.is_reset:
@@ -59,7 +61,7 @@ class _RolloutBuffer:
         if start == stop:
             return
 
-        def extended(earlier: list[Any], column: Any) -> Any:
+        def extended(earlier: list[Any], column: Nest) -> Any:
             new = map_leaves(lambda x: x[start:stop, env].copy(), column)
             if not self.as_numpy:
                 return earlier + unstack(new, stop - start)
@@ -74,13 +76,13 @@ class _RolloutBuffer:
         buffers.set_times(episode, self.times[began], self.times[stop - 1], is_new=began < start)
 
 
-def _continuation(episode: Any, horizon: int) -> Any:
+def _continuation(episode: SingleAgentEpisode, horizon: int) -> Any:
     """What `episode.cut` gives, for an episode that may have become arrays already."""
     if not episode.is_numpy:
         return episode.cut(len_lookback_buffer=horizon)
     count = min(horizon, len(episode) + buffers.contents(episode.rewards)[1])
 
-    def last(buffer: Any, rows: int) -> list[Any]:
+    def last(buffer: InfiniteLookbackBuffer, rows: int) -> list[Any]:
         data, _ = buffers.contents(buffer)
         return unstack(map_leaves(lambda x: x[len(x) - rows :].copy(), data), rows)
 
@@ -98,7 +100,7 @@ def _continuation(episode: Any, horizon: int) -> Any:
 
 
 def into_episodes(
-    runner: Any, steps: list[VectorStep], as_numpy: bool
+    runner: EnvRunner, steps: list[VectorStep], as_numpy: bool
 ) -> tuple[list[Any], list[Any]]:
     """The episodes that ended, and the chunks of those that go on in the runner."""
     if not steps:

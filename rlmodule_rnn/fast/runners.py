@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils.typing import EpisodeType
 
 from rlmodule_rnn._ray import buffers, hooks
 from rlmodule_rnn._util.nests import stack
@@ -33,7 +35,7 @@ class _FastRunner(hooks.RunnerHooks):
     config: Any
     episodes_to_numpy: bool
 
-    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+    def __init__(self, *, config: AlgorithmConfig, **kwargs: object) -> None:
         if config.output:
             raise ValueError(
                 "`output` was set after `configure`, which had already chosen the env runner. "
@@ -80,7 +82,7 @@ class _FastRunner(hooks.RunnerHooks):
             for callback in self.callback_objects
         )
 
-    def episode_ended(self, episode: Any) -> None:
+    def episode_ended(self, episode: EpisodeType) -> None:
         self._ended.append(episode)
 
     def before_env_step(self) -> None:

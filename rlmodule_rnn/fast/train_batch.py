@@ -13,20 +13,23 @@ from ray.rllib.connectors import learner
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.spaces.space_utils import BatchedNdArray
 
-from rlmodule_rnn._ray import buffers, hooks
-from rlmodule_rnn._util.nests import combine, map_leaves, stack
-from rlmodule_rnn.fast.fusing import FusedConnector, Unsupported, episode_key
+from rlmodule_rnn._ray import Episodes, buffers, hooks
+from rlmodule_rnn._util.nests import Nest, combine, map_leaves, stack
+from rlmodule_rnn.fast.fusing import Call, FusedConnector, Unsupported, episode_key
 
 _STATES = (Columns.STATE_IN, Columns.STATE_OUT)
 #: RLlib's connectors treat each of these in a way of its own.
 _SPECIAL = (*_STATES, Columns.INFOS, Columns.NEXT_OBS, Columns.SEQ_LENS)
 
 
-def _agent_episodes(episodes: Any) -> list[Any]:
+def _agent_episodes(episodes: Episodes) -> list[Any]:
     found = list(ConnectorV2.single_agent_episode_iterator(episodes, False))
     if not all(map(len, found)):
         raise Unsupported("an episode has no steps")
@@ -43,7 +46,8 @@ class AddBootstrapSteps(FusedConnector):
     job = "adding bootstrap steps"
     replaces = (learner.AddOneTsToEpisodesAndTruncate,)
 
-    def run(self, rl_module: Any, batch: Any, episodes: Any, shared_data: Any, explore: Any) -> Any:
+    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
+        _, episodes, shared_data, _ = call
         if batch:
             raise Unsupported("the batch has columns already")
         singles = _agent_episodes(episodes)
@@ -70,7 +74,7 @@ class AddBootstrapSteps(FusedConnector):
         }
 
 
-def _recorded(episode: Any) -> dict[str, Any]:
+def _recorded(episode: SingleAgentEpisode) -> dict[str, Any]:
     """Column -> the episode's buffer for it."""
     extra = {k: v for k, v in episode.extra_model_outputs.items() if k not in _STATES}
     return extra | {
@@ -80,7 +84,7 @@ def _recorded(episode: Any) -> dict[str, Any]:
     }
 
 
-def _steps(buffer: Any, count: int) -> Any:
+def _steps(buffer: InfiniteLookbackBuffer, count: int) -> Any:
     data, first = buffers.contents(buffer)
     if isinstance(data, list) and not buffer.finalized:
         return stack(data[first : first + count])
@@ -109,7 +113,7 @@ def _in_rows(pieces: Sequence[np.ndarray], width: int) -> np.ndarray:
     return padded.reshape(len(padded) // width, width, *shape)
 
 
-def _row_states(episode: Any, initial: Any, width: int) -> list[Any]:
+def _row_states(episode: SingleAgentEpisode, initial: Nest, width: int) -> list[Any]:
     """The state before the first step of each row."""
     if (states := episode.extra_model_outputs.get(Columns.STATE_OUT)) is None:
         raise Unsupported("an episode has not recorded its states")
@@ -138,7 +142,8 @@ class BuildTrainBatch(FusedConnector):
         learner.NumpyToTensor,
     )
 
-    def run(self, rl_module: Any, batch: Any, episodes: Any, shared_data: Any, explore: Any) -> Any:
+    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
+        rl_module, episodes, shared_data, _ = call
         for name, column in batch.items():
             if name in _SPECIAL or name in rl_module or not isinstance(column, dict):
                 raise Unsupported(f"a connector has added {name!r} to the batch")
@@ -157,7 +162,9 @@ class BuildTrainBatch(FusedConnector):
                 hooks.note_padding(shared_data, name)
         return self.originals[-1](rl_module=rl_module, batch=result, episodes=episodes)
 
-    def _columns(self, module: Any, batch: Any, episodes: list[Any]) -> dict[str, Any]:
+    def _columns(
+        self, module: RLModule, batch: dict[str, Any], episodes: list[Any]
+    ) -> dict[str, Any]:
         keys, lengths = list(map(episode_key, episodes)), list(map(len, episodes))
         module_id = keys[0][2:]
         pieces = {}

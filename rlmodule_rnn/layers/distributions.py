@@ -17,10 +17,12 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from ray.rllib.core.distribution.distribution import Distribution
 from torch import Tensor
 
 from rlmodule_rnn._util.eager import is_plain_array, is_unobserved
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
 
 # Its exponential is zero, yet sums and products of it stay finite.
@@ -230,7 +232,7 @@ class Head:
     build: Callable[[Tensor], _Part]
 
 
-def _categorical_head(sizes: Any, starts: Any, shape: tuple[int, ...]) -> Head:
+def _categorical_head(sizes: ArrayLike, starts: ArrayLike, shape: tuple[int, ...]) -> Head:
     size_list = np.broadcast_to(sizes, shape).ravel().tolist()
     start_list = np.broadcast_to(starts, shape).ravel().tolist()
     build = partial(_Categoricals, sizes=size_list, starts=start_list, shape=shape)
@@ -287,16 +289,16 @@ class ActionDistribution(Distribution):
         return cls._subclass(box, [head], recipe=(cls.squashed, (box,)))
 
     @classmethod
-    def _subclass(cls, space: spaces.Space, heads: list[Head], recipe: Any) -> Any:
+    def _subclass(cls, space: spaces.Space, heads: list[Head], recipe: tuple[object, ...]) -> Any:
         members = {"space": space, "heads": heads, "recipe": recipe}
         return _MadeForSpace(cls.__name__, (cls,), members)
 
     @classmethod
-    def required_input_dim(cls, space: spaces.Space | None = None, **kwargs: Any) -> int:
+    def required_input_dim(cls, space: spaces.Space | None = None, **kwargs: object) -> int:
         return sum(head.width for head in cls.heads)
 
     @classmethod
-    def from_logits(cls, logits: Tensor, **kwargs: Any) -> ActionDistribution:
+    def from_logits(cls, logits: Tensor, **kwargs: object) -> ActionDistribution:
         if logits.dtype in (torch.float16, torch.bfloat16):
             logits = logits.float()
         if len(cls.heads) == 1 and cls.heads[0].width == logits.shape[-1]:
@@ -307,23 +309,23 @@ class ActionDistribution(Distribution):
     def to_deterministic(self) -> ActionDistribution:
         return type(self)(self.parts, greedy=True)
 
-    def sample(self, **kwargs: Any) -> Any:
+    def sample(self, **kwargs: object) -> Any:
         drawn = [part.mode() if self.greedy else part.sample() for part in self.parts]
         return nest_values(self.space, [x.detach() if x.requires_grad else x for x in drawn])
 
-    def rsample(self, **kwargs: Any) -> Any:
+    def rsample(self, **kwargs: object) -> Any:
         if not all(isinstance(part, _Gaussian) for part in self.parts):
             raise NotImplementedError("Only float Box actions have a differentiable sample.")
         return nest_values(self.space, [part.sample() for part in self.parts])
 
-    def logp(self, value: Any, **kwargs: Any) -> Tensor:
+    def logp(self, value: Nest, **kwargs: object) -> Tensor:
         values = leaf_values(self.space, value)
         return _total([part.logp(x) for part, x in zip(self.parts, values, strict=True)])
 
-    def entropy(self, **kwargs: Any) -> Tensor:
+    def entropy(self, **kwargs: object) -> Tensor:
         return _total([part.entropy() for part in self.parts])
 
-    def kl(self, other: ActionDistribution, **kwargs: Any) -> Tensor:
+    def kl(self, other: ActionDistribution, **kwargs: object) -> Tensor:
         return _total([ours.kl(its) for ours, its in zip(self.parts, other.parts, strict=True)])
 
 

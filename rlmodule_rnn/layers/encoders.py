@@ -12,8 +12,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlmodule_rnn._util.spaces import one_hot
-from rlmodule_rnn.options import Options
+from rlmodule_rnn._util.spaces import CATEGORICAL, one_hot
+
+#: `[channels, kernel, stride]` of each layer. A kernel or stride is one size or two.
+ConvFilters = Sequence[Sequence[int | Sequence[int]]]
 
 #: From this many numbers on, a Box is centred on its own mean.
 _WIDE = 256
@@ -28,10 +30,10 @@ def _image_shape(leaf: spaces.Space) -> tuple[int, int, int, bool]:
     return height, width, channels, channels_first
 
 
-def is_image(leaf: spaces.Space, options: Options) -> bool:
+def is_image(leaf: spaces.Space, filters: ConvFilters | None) -> bool:
     if not isinstance(leaf, spaces.Box) or len(leaf.shape) not in (2, 3):
         return False
-    if options.conv_filters and len(leaf.shape) == 3:
+    if filters and len(leaf.shape) == 3:
         return True
     return leaf.dtype == np.uint8 and min(_image_shape(leaf)[:2]) >= _SMALLEST_IMAGE
 
@@ -99,11 +101,11 @@ def _default_filters(side: int) -> list[tuple[int, int, int]]:
     return [(min(16 << i, 64), 3, 2) for i in range(depth)]
 
 
-def _part_for(leaf: spaces.Space, options: Options) -> OneHot | Numbers | _Image:
-    if isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete)):
+def _part_for(leaf: spaces.Space, filters: ConvFilters | None) -> OneHot | Numbers | _Image:
+    if isinstance(leaf, CATEGORICAL):
         return OneHot(leaf)
-    if isinstance(leaf, spaces.Box) and is_image(leaf, options):
-        return _Image(leaf, options.conv_filters)
+    if isinstance(leaf, spaces.Box) and is_image(leaf, filters):
+        return _Image(leaf, filters)
     if isinstance(leaf, (spaces.Box, spaces.MultiBinary)):
         return Numbers(leaf.shape)
     raise ValueError(
@@ -115,11 +117,16 @@ def _part_for(leaf: spaces.Space, options: Options) -> OneHot | Numbers | _Image
 class Encoder(nn.Module):
     """Encodes each leaf, joins them, and applies the dense layers."""
 
-    def __init__(self, leaves: Sequence[spaces.Space], options: Options) -> None:
+    def __init__(
+        self,
+        leaves: Sequence[spaces.Space],
+        hiddens: Sequence[int],
+        activation: type[nn.Module],
+        filters: ConvFilters | None,
+    ) -> None:
         super().__init__()
-        parts = [_part_for(leaf, options) for leaf in leaves]
+        parts = [_part_for(leaf, filters) for leaf in leaves]
         self.parts = nn.ModuleList(parts)
-        hiddens = [options.hidden_size] if options.fcnet_hiddens is None else options.fcnet_hiddens
         widths = [sum(part.size for part in parts), *map(int, hiddens)]
         self.size = widths[-1]
         # Smaller inputs under larger weights: the same function, which Adam then moves gently.
@@ -134,7 +141,7 @@ class Encoder(nn.Module):
                 if n_out >= 8:
                     # Whatever the input's scale, the core gets values that its gates can use.
                     self.dense.append(nn.LayerNorm(n_out, elementwise_affine=False))
-            self.dense.append(options.activation())
+            self.dense.append(activation())
 
     def forward(self, values: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
         parts = [part(x, dtype) for part, x in zip(self.parts, values, strict=True)]

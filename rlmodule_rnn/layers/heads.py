@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,21 +13,25 @@ from torch import Tensor, nn
 
 from rlmodule_rnn._util.spaces import leaf_spaces
 from rlmodule_rnn.layers.distributions import head_for
-from rlmodule_rnn.options import Options
 
 _LOG_STD_LIMIT = 20.0
 # Far above the value that a mask writes, so a legal action always beats an illegal one.
 LOGIT_LIMIT = 1e30
 
 
-def dense_head(options: Options, outputs: int, more_inputs: int = 0) -> nn.Sequential:
-    widths = [int(n) for n in (options.hidden_size + more_inputs, *options.head_widths)]
-    layers = nn.Sequential()
-    for n_in, n_out in pairwise(widths):
-        layers.extend([nn.Linear(n_in, n_out), options.activation()])
-    last = nn.Linear(widths[-1], outputs)
-    nn.init.zeros_(last.bias)
-    return layers.append(last)
+class HeadShape(NamedTuple):
+    inputs: int
+    hiddens: Sequence[int]
+    activation: type[nn.Module]
+
+    def build(self, outputs: int, more_inputs: int = 0) -> nn.Sequential:
+        widths = [int(n) for n in (self.inputs + more_inputs, *self.hiddens)]
+        layers = nn.Sequential()
+        for n_in, n_out in pairwise(widths):
+            layers.extend([nn.Linear(n_in, n_out), self.activation()])
+        last = nn.Linear(widths[-1], outputs)
+        nn.init.zeros_(last.bias)
+        return layers.append(last)
 
 
 class _Head(nn.Module):
@@ -43,10 +48,10 @@ class _Head(nn.Module):
 class QHead(_Head):
     """One value for each action."""
 
-    def __init__(self, actions: int, options: Options, dueling: bool) -> None:
+    def __init__(self, actions: int, shape: HeadShape, dueling: bool) -> None:
         super().__init__()
-        self.layers = dense_head(options, actions)
-        self.state_value = dense_head(options, 1) if dueling else None
+        self.layers = shape.build(actions)
+        self.state_value = shape.build(1) if dueling else None
 
     def forward(self, features: Tensor) -> Tensor:
         q = self.layers(features).float()
@@ -58,14 +63,14 @@ class QHead(_Head):
 class ActionValueHead(_Head):
     """The value of a continuous action. The core never sees it, so others are cheap to try."""
 
-    def __init__(self, action_size: int, options: Options) -> None:
+    def __init__(self, action_size: int, shape: HeadShape) -> None:
         super().__init__()
-        if not options.head_widths:
+        if not shape.hiddens:
             raise ValueError(
                 "A Q function without a hidden layer is linear in the action, so the best one is "
                 "always at a bound. Give `head_fcnet_hiddens` at least one width."
             )
-        self.layers = dense_head(options, 1, more_inputs=action_size)
+        self.layers = shape.build(1, more_inputs=action_size)
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         return self.layers(torch.cat([features, action.to(features.dtype)], -1)).float()[..., 0]
@@ -77,7 +82,7 @@ class PolicyHead(_Head):
     is_log_std: Tensor
     order: Tensor
 
-    def __init__(self, action_space: spaces.Space, options: Options) -> None:
+    def __init__(self, action_space: spaces.Space, shape: HeadShape, free_log_std: bool) -> None:
         super().__init__()
         flags: list[bool] = []
         for leaf in leaf_spaces(action_space):
@@ -87,10 +92,10 @@ class PolicyHead(_Head):
             spreads = width // 2 if isinstance(leaf, spaces.Box) else 0
             flags += [False] * (width - spreads) + [True] * spreads
         self.has_log_std = any(flags)
-        if options.free_log_std and not self.has_log_std:
+        if free_log_std and not self.has_log_std:
             raise ValueError(f"`free_log_std` is for Box actions, and {action_space} has none.")
-        free = sum(flags) if options.free_log_std else 0
-        self.layers = dense_head(options, len(flags) - free)
+        free = sum(flags) if free_log_std else 0
+        self.layers = shape.build(len(flags) - free)
         self.log_std = nn.Parameter(torch.zeros(free)) if free else None
         self.register_buffer("is_log_std", torch.tensor(flags), persistent=False)
         order = self.is_log_std.int().argsort(stable=True).argsort()

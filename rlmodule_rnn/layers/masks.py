@@ -6,7 +6,6 @@ import difflib
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,20 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values
+from rlmodule_rnn._util.nests import Nest
+from rlmodule_rnn._util.spaces import (
+    CATEGORICAL,
+    NESTED,
+    KeyPath,
+    category_counts,
+    children,
+    leaf_spaces,
+    leaves_by_path,
+    place_name,
+    value_at,
+)
 from rlmodule_rnn.layers.distributions import head_for
 
-Path = tuple[Any, ...]
-
-_NESTED = (spaces.Dict, spaces.Tuple)
 _MASK_NAME = re.compile(
     "masks?|.*(act|action|move|legal|valid|avail|available)s?mask(s|ing)?"
     "|((il)?legal|(in)?valid|avail|available|allowed)(act|action|move)s?"
@@ -27,11 +34,11 @@ _MASK_NAME = re.compile(
 ILLEGAL = torch.finfo(torch.float32).min
 
 
-def find_key(space: spaces.Space, key: str) -> Path | None:
+def find_key(space: spaces.Space, key: str) -> KeyPath | None:
     """Where a Dict in `space` has `key`, outermost first."""
     if isinstance(space, spaces.Dict) and key in space.spaces:
         return (key,)
-    for name, child in _children(space):
+    for name, child in children(space):
         if path := find_key(child, key):
             return (name, *path)
     return None
@@ -40,17 +47,11 @@ def find_key(space: spaces.Space, key: str) -> Path | None:
 def mask_like_keys(space: spaces.Space) -> list[str]:
     """The keys, at any depth, that are named as people name action masks."""
     found: list[str] = []
-    for key, child in _children(space):
+    for key, child in children(space):
         word = re.sub("[^a-z]", "", str(key).lower())
         is_near = difflib.SequenceMatcher(None, word, "actionmask").ratio() > 0.8
         found += [key] if is_near or _MASK_NAME.fullmatch(word) else mask_like_keys(child)
     return found
-
-
-def _children(space: spaces.Space) -> list[tuple[Any, Any]]:
-    if isinstance(space, spaces.Dict):
-        return sorted(space.spaces.items())
-    return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else []
 
 
 def choice_sizes(action_space: spaces.Space) -> list[int]:
@@ -59,8 +60,8 @@ def choice_sizes(action_space: spaces.Space) -> list[int]:
     for leaf in leaf_spaces(action_space):
         if isinstance(leaf, spaces.MultiBinary):
             sizes += [2] * math.prod(leaf.shape)
-        elif isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete)):
-            sizes += np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).tolist()
+        elif isinstance(leaf, CATEGORICAL):
+            sizes += np.ravel(category_counts(leaf)).tolist()
     return sizes
 
 
@@ -71,20 +72,14 @@ def _size(mask_space: spaces.Space, place: str) -> int:
     return sum(math.prod(leaf.shape) for leaf in leaf_spaces(mask_space))
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """The part of the mask at `path` governs these logits."""
-
-    path: Path
-    space: spaces.Space
-    logits: list[int]
-
-
-def _pieces(action: spaces.Space, mask: Any, start: int, path: Path, key: str) -> Iterator[_Piece]:
-    place = key + "".join(f"[{part!r}]" for part in path)
-    if isinstance(action, _NESTED) and isinstance(mask, _NESTED):
+def _pieces(
+    action: spaces.Space, mask: Any, start: int, path: KeyPath, key: str
+) -> Iterator[tuple[list[KeyPath], list[int]]]:
+    """For each part of the mask, the paths of its leaves and the logits that they govern."""
+    place = place_name(key, path)
+    if isinstance(action, NESTED) and isinstance(mask, NESTED):
         offsets = {}
-        for name, child in _children(action):
+        for name, child in children(action):
             offsets[name] = start
             start += sum(head_for(leaf).width for leaf in leaf_spaces(child))
         for name, mask_name in _matching_names(action, mask, place).items():
@@ -104,25 +99,25 @@ def _pieces(action: spaces.Space, mask: Any, start: int, path: Path, key: str) -
         logits = logits[1::2]  # One entry for each bit says whether it may be set.
     if (
         isinstance(action, spaces.Dict)
-        and sum(bool(choice_sizes(s)) for _, s in _children(action)) > 1
+        and sum(bool(choice_sizes(s)) for _, s in children(action)) > 1
     ):
         raise ValueError(f"The mask {place} must be a Dict with the action's keys, {list(action)}.")
     if isinstance(mask, spaces.Dict):
         raise ValueError(f"The mask {place} is a Dict, but the action space {action} is not.")
-    parts = [_size(part, place) for _, part in _children(mask)]
+    parts = [_size(part, place) for _, part in children(mask)]
     if size != len(logits) or (parts and parts != sizes):
         detail = f", or a Tuple of sizes {sizes}" if len(sizes) > 1 else ""
         raise ValueError(
             f"The mask {place} has {parts or size} entries, but the action space {action} needs "
             f"{sum(sizes)}{detail}."
         )
-    yield _Piece(path, mask, logits)
+    yield [(*path, *inner) for inner in leaves_by_path(mask)], logits
 
 
 def _matching_names(action: Any, mask: Any, place: str) -> dict[Any, Any]:
     """Part of the action -> part of the mask. Continuous parts need no entry."""
-    names = [name for name, _ in _children(action)]
-    given = [name for name, _ in _children(mask)]
+    names = [name for name, _ in children(action)]
+    given = [name for name, _ in children(mask)]
     discrete = [name for name in names if choice_sizes(action[name])]
     if (
         isinstance(action, spaces.Dict)
@@ -149,13 +144,15 @@ class ActionMask(nn.Module):
                 f"The observation has the mask {key!r}, but {action_space} has no discrete part "
                 "to mask. Pass `mask_key=None` to read it as an ordinary observation."
             )
-        self.pieces = list(_pieces(action_space, mask_space, 0, (), key))
+        pieces = list(_pieces(action_space, mask_space, 0, (), key))
+        #: The leaves of the mask that are read.
+        self.paths = [path for paths, _ in pieces for path in paths]
         # A Box's inputs count as one choice, which is never masked.
         sizes = [
             n for s in leaf_spaces(action_space) for n in choice_sizes(s) or [head_for(s).width]
         ]
         self.choices = len(sizes)
-        covered = [i for piece in self.pieces for i in piece.logits]
+        covered = [i for _, logits in pieces for i in logits]
         self.covers_all = covered == list(range(sum(sizes)))
         choice_of_logit = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
         self.register_buffer(
@@ -163,16 +160,9 @@ class ActionMask(nn.Module):
         )
         self.register_buffer("choice_of_logit", choice_of_logit, persistent=False)
 
-    def _flat(self, mask: Any, leading: torch.Size) -> Iterator[Tensor]:
-        for piece in self.pieces:
-            value = mask
-            for part in piece.path:
-                value = value[part]
-            yield from (x.reshape(*leading, -1) for x in leaf_values(piece.space, value))
-
-    def forward(self, logits: Tensor, mask: Any) -> Tensor:
+    def forward(self, logits: Tensor, mask: Nest) -> Tensor:
         """A choice with no legal option, as in padding and final observations, stays unmasked."""
-        parts = list(self._flat(mask, logits.shape[:-1]))
+        parts = [value_at(mask, path).reshape(*logits.shape[:-1], -1) for path in self.paths]
         values = torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
         if values.shape[-1] != len(self.logit_index):
             raise ValueError(

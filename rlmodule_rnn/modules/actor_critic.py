@@ -7,15 +7,17 @@ from typing import Any
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from rlmodule_rnn.layers.heads import PolicyHead, dense_head
+from rlmodule_rnn.layers.heads import PolicyHead
 from rlmodule_rnn.modules.base import Batch
 from rlmodule_rnn.modules.recurrent import RecurrentModule
+from rlmodule_rnn.options import ActorCriticOptions
 
 
 # Checkpoints name this class by its module path, so it must stay importable from here.
 class RecurrentActorCritic(RecurrentModule):
-    spec_name = "recurrent_spec"
+    spec_name, options_class = "recurrent_spec", ActorCriticOptions
     acting_layers, critic_trunks, critic_heads = ("actor", "pi"), ("critic",), ("vf",)
+    options: ActorCriticOptions
 
     def build_layers(self) -> None:
         if "double_q" in self.model_config or "twin_q" in self.model_config:
@@ -25,22 +27,21 @@ class RecurrentActorCritic(RecurrentModule):
             )
         self.actor = self.new_trunk()
         self.critic = None if self.options.vf_share_layers else self.new_trunk()
-        self.pi = PolicyHead(self.action_space, self.options)
-        self.vf = dense_head(self.options, 1)
+        self.pi = PolicyHead(self.action_space, self.options.head, self.options.free_log_std)
+        self.vf = self.options.head.build(1)
 
     @property
     def _value_trunk(self) -> str:
         return "actor" if self.options.vf_share_layers else "critic"
 
-    def _forward_train(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def _forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         if self.state_layout and _is_cut_by_rllibs_offline_reader(batch):
             raise ValueError(
                 "RLlib hands over recorded steps without those before them, so the module would "
                 "train without memory. Call `rlmodule_rnn.configure(config)` before building."
             )
         if Columns.NEXT_OBS in batch and Columns.VALUE_TARGETS not in batch:
-            (policy,), _ = self.run_trunks(batch, "actor")  # BC has no use for values.
-            return {Columns.ACTION_DIST_INPUTS: self.masked(self.pi(policy), batch)}
+            return {Columns.ACTION_DIST_INPUTS: self._logits(batch)}  # BC has no use for values.
         features, states = self.run_trunks(batch, *dict.fromkeys(["actor", self._value_trunk]))
         # Here and not in `compute_values`, since DDP tracks only what this pass uses.
         values = self.vf(features[-1]).squeeze(-1).float()

@@ -32,7 +32,7 @@ _AS_IT_IS = nullcontext()
 
 class _DetachOnCopy(TorchFunctionMode):
     def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+        self, func: Callable[..., Any], types: tuple, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
             return args[0].detach().clone()
@@ -68,6 +68,13 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
         module.train(was_training)
 
 
+def missing_state(owner: str) -> ValueError:
+    return ValueError(
+        f"{owner} has state, so the batch needs {Columns.STATE_IN!r}: the dict from "
+        "`get_initial_state()` with a batch axis, then each step's `state_out`."
+    )
+
+
 class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
     """A TorchRLModule with a target network, Q-learning, strict loading and the history column."""
 
@@ -82,7 +89,7 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
     # In a tuple, so that torch keeps it out of `state_dict` and `parameters`.
     _target_network: tuple[BaseModule, ...] = ()
 
-    def __init__(self, *args: Any, catalog_class: Any = None, **kwargs: Any) -> None:
+    def __init__(self, *args: object, catalog_class: object = None, **kwargs: object) -> None:
         _ray.reraise_setup_error(args)
         # The algorithm's default catalog is unused, and warns about most nested spaces.
         super().__init__(*args, **kwargs)
@@ -90,18 +97,20 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
     def check_rollout_batch(self, batch: Batch) -> None:
         """Raise if a connector that the module relies on has not run."""
 
-    def forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def forward_inference(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         return self._in_eval_mode(self._forward_inference, batch, kwargs)
 
-    def forward_exploration(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def forward_exploration(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         return self._in_eval_mode(self._forward_exploration, batch, kwargs)
 
-    def forward_train(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         if not self.training:
             self.train()  # Ray sets the modes only from 2.55.
         return super().forward_train(batch, **kwargs)
 
-    def _in_eval_mode(self, forward: Callable[..., Any], batch: Batch, kwargs: Any) -> Any:
+    def _in_eval_mode(
+        self, forward: Callable[..., Any], batch: Batch, kwargs: dict[str, Any]
+    ) -> Any:
         if not self.inference_only:
             with eval_mode(self):
                 return forward(batch, **kwargs)
@@ -110,13 +119,13 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
             self.eval()
         return forward(batch, **kwargs)
 
-    def _forward_inference(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def _forward_inference(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         return self._rollout_step(batch, False, kwargs)
 
-    def _forward_exploration(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def _forward_exploration(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         return self._rollout_step(batch, True, kwargs)
 
-    def _rollout_step(self, batch: Batch, explore: bool, kwargs: Any) -> dict[str, Any]:
+    def _rollout_step(self, batch: Batch, explore: bool, kwargs: dict[str, Any]) -> dict[str, Any]:
         self.check_rollout_batch(batch)
         # It takes half the time of `no_grad`.
         with torch.set_grad_enabled(False) if torch.is_grad_enabled() else _AS_IT_IS:
@@ -129,7 +138,7 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
             q_learning.add_actions(self, outputs, explore, env_steps=kwargs.get("t"))
         return outputs
 
-    def _forward_train(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def _forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         if self.learns_q_values:
             return q_learning.train_outputs(self, self._own_target(), batch)
         return self._forward(batch, **kwargs)
@@ -158,7 +167,9 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
             logits = self._own_target()._forward(batch)[Columns.ACTION_DIST_INPUTS]
         return {QF_PREDS if self.learns_q_values else TARGET_NETWORK_ACTION_DIST_INPUTS: logits}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], *args: object, **kwargs: object
+    ) -> Any:
         result = super().load_state_dict(state_dict, *args, **kwargs)
         # Or restored weights would be pulled towards a randomly initialised target.
         for target in self._target_network:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from rlmodule_rnn._util.eager import is_unobserved
 from rlmodule_rnn._util.finite import refuse_not_finite
-from rlmodule_rnn._util.spaces import leaf_names, leaf_spaces, leaf_values, nest_values
+from rlmodule_rnn._util.spaces import leaf_names, leaf_spaces, leaf_values, leaves_by_path
 from rlmodule_rnn.layers.encoders import is_image
 from rlmodule_rnn.layers.masks import choice_sizes, find_key, mask_like_keys
 from rlmodule_rnn.modules.history import HISTORY, HistoryLength
@@ -25,23 +24,20 @@ NORMALIZED = "rlmodule_rnn_normalized"
 
 class Inputs:
     def __init__(
-        self, obs_space: Any, action_space: spaces.Space, model_config: Mapping[str, Any]
+        self, obs_space: Any, action_space: spaces.Space, options: Options, given: Container[str]
     ) -> None:
-        options = Options.of(model_config)
+        """`given` names the options that the user set."""
         self.obs_space = obs_space
         #: None if there is no mask.
-        self.mask_key = _mask_key(obs_space, options.mask_key, required="mask_key" in model_config)
+        self.mask_key = _mask_key(obs_space, options.mask_key, required="mask_key" in given)
         if options.mask_key and not self.mask_key and choice_sizes(action_space):
             _warn_of_unused_masks(obs_space)
         self.history_length = HistoryLength(
             actions=int(options.prev_action), rewards=int(options.prev_reward)
         )
 
-        leaves = leaf_spaces(obs_space)
-        numbered = nest_values(obs_space, range(len(leaves)))
-        of_mask = (
-            leaf_values(obs_space[self.mask_key], numbered[self.mask_key]) if self.mask_key else []
-        )
+        leaves, paths = leaf_spaces(obs_space), leaves_by_path(obs_space)
+        of_mask = [i for i, path in enumerate(paths) if self.mask_key and path[0] == self.mask_key]
         others = [i for i in range(len(leaves)) if i not in of_mask]
         # Where the mask is all there is to see, it is the observation too.
         self._read = others or of_mask
@@ -49,7 +45,7 @@ class Inputs:
         self.scalable = [
             i
             for i in others
-            if isinstance(leaves[i], spaces.Box) and not is_image(leaves[i], options)
+            if isinstance(leaves[i], spaces.Box) and not is_image(leaves[i], options.conv_filters)
         ]
 
         #: The spaces of `values`.
@@ -57,13 +53,9 @@ class Inputs:
         #: Those of all the observation's leaves.
         self.names = leaf_names(obs_space)
         self._read_names = [self.names[i] for i in self._read]
-        self._history_keys = []
-        if options.prev_action:
-            self.leaves += leaf_spaces(action_space)
-            self._history_keys += [f"actions_{i}" for i in range(len(leaf_spaces(action_space)))]
-        if options.prev_reward:
-            self.leaves.append(spaces.Box(-np.inf, np.inf, ()))
-            self._history_keys.append("rewards")
+        earlier = self.history_length.spaces(obs_space, action_space)
+        self.leaves += [leaf for leaf, _ in earlier.values()]
+        self._history_keys = list(earlier)
 
     def values(self, batch: Mapping[str, Any], leading_axes: int) -> list[Tensor]:
         obs = leaf_values(self.obs_space, batch[Columns.OBS])

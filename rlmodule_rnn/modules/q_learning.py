@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from ray.rllib.algorithms.dqn import dqn_learner as keys
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule
 from torch import Tensor
 
 from rlmodule_rnn.modules.transitions import Transitions
@@ -32,7 +33,9 @@ def _epsilon(model_config: Mapping[str, Any], env_steps: int | None) -> float:
     return float(values[-1] if env_steps is None else np.interp(env_steps, steps, values))
 
 
-def add_actions(module: Any, outputs: dict[str, Any], explore: bool, env_steps: int | None) -> None:
+def add_actions(
+    module: RLModule, outputs: dict[str, Any], explore: bool, env_steps: int | None
+) -> None:
     """The best action or, for each env with probability `epsilon`, any legal one."""
     outputs.pop(keys.QF_LOGITS, None)
     outputs.pop(keys.ATOMS, None)
@@ -47,7 +50,7 @@ def add_actions(module: Any, outputs: dict[str, Any], explore: bool, env_steps: 
     outputs[Columns.ACTIONS] = actions + module.first_action
 
 
-def train_outputs(module: Any, target: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
+def train_outputs(module: RLModule, target: RLModule, batch: Mapping[str, Any]) -> dict[str, Any]:
     """What RLlib's DQN loss reads."""
     transitions = Transitions(module, batch)
     following = transitions.following()

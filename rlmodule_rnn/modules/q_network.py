@@ -23,4 +23,4 @@ class RecurrentQNetwork(RecurrentModule):
             )
         self.trunk = self.new_trunk()
         dueling = self.model_config.get("dueling", True)
-        self.q = QHead(int(self.action_space.n), self.options, dueling)
+        self.q = QHead(int(self.action_space.n), self.options.head, dueling)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from gymnasium import spaces
@@ -14,7 +15,7 @@ from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn._util.spaces import leading_shape
 from rlmodule_rnn.layers.distributions import ActionDistribution
 from rlmodule_rnn.layers.masks import ActionMask
-from rlmodule_rnn.modules.base import BaseModule, Batch
+from rlmodule_rnn.modules.base import BaseModule, Batch, missing_state
 from rlmodule_rnn.modules.inputs import NORMALIZED, Inputs
 from rlmodule_rnn.modules.numpy_step import NumpyStep
 from rlmodule_rnn.modules.state import StateLayout
@@ -27,7 +28,7 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
 
     #: The function that makes its spec.
     spec_name: ClassVar[str]
-    options_class: ClassVar[type[Options]] = Options
+    options_class: ClassVar[type[Options]]
     #: The trunk and the head that choose actions.
     acting_layers: ClassVar[tuple[str, str]]
     critic_trunks: ClassVar[tuple[str, ...]] = ()
@@ -43,7 +44,7 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         self.options = self.options_class.of(given)
         # RLlib reads this one from here.
         self.model_config = {**given, "max_seq_len": self.options.max_seq_len}
-        self.inputs = Inputs(self.observation_space, self.action_space, given)
+        self.inputs = Inputs(self.observation_space, self.action_space, self.options, given)
         self.history_length = self.inputs.history_length
         self.action_dist_cls = ActionDistribution.for_space(self.action_space)
         if isinstance(self.action_space, spaces.Discrete):
@@ -103,10 +104,7 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         """What the trunks read, and the batch's leading axes."""
         leading = leading_shape(self.observation_space, batch[Columns.OBS])
         if self.state_layout and Columns.STATE_IN not in batch:
-            raise ValueError(
-                f"This module has state, so the batch needs {Columns.STATE_IN!r}: the dict from "
-                "`get_initial_state()` with a batch axis, then each step's `state_out`."
-            )
+            raise missing_state("This module")
         return self.inputs.values(batch, len(leading)), leading
 
     def run_trunks(self, batch: Batch, *names: str) -> tuple[list[Tensor], dict[str, Any]]:
@@ -116,7 +114,7 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         return self._run_trunks(batch, names, values, lengths)
 
     def _run_trunks(
-        self, batch: Batch, names: Any, values: list[Tensor], lengths: Any
+        self, batch: Batch, names: Iterable[str], values: list[Tensor], lengths: Tensor | None
     ) -> tuple[list[Tensor], dict[str, Any]]:
         states = self.state_layout.unpack(batch[Columns.STATE_IN]) if self.state_layout else {}
         features, new_states, dtype = [], {}, self.acting_head.dtype
@@ -131,6 +129,10 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
             return logits
         return self.mask(logits, batch[Columns.OBS][self.mask.key])
 
+    def _logits(self, batch: Batch) -> Tensor:
+        (features,), _ = self.run_trunks(batch, self.acting_layers[0])
+        return self.masked(self.acting_head(features), batch)
+
     def decision(self, batch: Batch, features: Tensor, states: dict[str, Any]) -> dict[str, Any]:
         outputs: dict[str, Any] = {
             Columns.ACTION_DIST_INPUTS: self.masked(self.acting_head(features), batch)
@@ -143,7 +145,7 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         """The NumPy step would skip it."""
         return getattr(getattr(self, method), "__func__", None) is not vars(RecurrentModule)[method]
 
-    def _forward(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def _forward(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         if self._overrides("run_trunks"):
             features, states = self.run_trunks(batch, *self.running_trunks())
             return self.decision(batch, features[0], states)

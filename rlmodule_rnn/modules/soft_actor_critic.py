@@ -22,6 +22,9 @@ from rlmodule_rnn.options import SACOptions
 
 #: Among the train outputs for Discrete actions: how many are legal at each step.
 LEGAL_COUNT = "legal_count"
+#: Each critic's head, with the features that it reads.
+_Critics = list[tuple[nn.Module, Tensor]]
+
 _PREDICTIONS = (keys.QF_PREDS, keys.QF_TWIN_PREDS)
 
 
@@ -30,6 +33,7 @@ class RecurrentSoftActorCritic(RecurrentModule):
     spec_name, options_class = "recurrent_sac_spec", SACOptions
     acting_layers = ("pi_encoder", "pi")
     critic_trunks, critic_heads = ("qf_encoder", "qf_twin_encoder"), ("qf", "qf_twin")
+    options: SACOptions
 
     def build_layers(self) -> None:
         space = self.action_space
@@ -41,7 +45,8 @@ class RecurrentSoftActorCritic(RecurrentModule):
                     "`recurrent_spec` with PPO takes any space."
                 )
             self.action_dist_cls = ActionDistribution.squashed(space)
-        self.pi_encoder, self.pi = self.new_trunk(), PolicyHead(space, self.options)
+        self.pi_encoder = self.new_trunk()
+        self.pi = PolicyHead(space, self.options.head, self.options.free_log_std)
         self.qf_encoder, self.qf = self.new_trunk(), self._new_q_head()
         has_twin = self.model_config.get("twin_q", True)
         self.qf_twin_encoder = self.new_trunk() if has_twin else None
@@ -50,20 +55,15 @@ class RecurrentSoftActorCritic(RecurrentModule):
     def _new_q_head(self) -> nn.Module:
         size = int(spaces.flatdim(self.action_space))
         if self.is_discrete:
-            return QHead(size, self.options, dueling=False)
-        return ActionValueHead(size, self.options)
+            return QHead(size, self.options.head, dueling=False)
+        return ActionValueHead(size, self.options.head)
 
-    def _critics(self, batch: Batch) -> list[tuple[nn.Module, Tensor]]:
-        """Each critic's head, with the features that it reads."""
+    def _critics(self, batch: Batch) -> _Critics:
         heads = [self.qf] if self.qf_twin is None else [self.qf, self.qf_twin]
         features, _ = self.run_trunks(batch, *self.critic_trunks[: len(heads)])
         return list(zip(heads, features, strict=True))
 
-    def _policy(self, batch: Batch) -> Tensor:
-        (features,), _ = self.run_trunks(batch, "pi_encoder")
-        return self.masked(self.pi(features), batch)
-
-    def _forward_train(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def _forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         if self.is_discrete and not self.has_own_learner and isinstance(batch, SampleBatch):
             raise ValueError(
                 "RLlib's own SAC aims at an entropy that no discrete policy has. Call "
@@ -71,9 +71,9 @@ class RecurrentSoftActorCritic(RecurrentModule):
             )
         transitions = Transitions(self, batch)
         current, following = transitions.current, transitions.following()
-        logits, critics = self._policy(current), self._critics(current)
+        logits, critics = self._logits(current), self._critics(current)
         with torch.no_grad():
-            next_logits = transitions.aligned(self._policy(following))
+            next_logits = transitions.aligned(self._logits(following))
             targets = [
                 (q, transitions.aligned(x)) for q, x in self._own_target()._critics(following)
             ]
@@ -94,7 +94,9 @@ def _probabilities(logits: Tensor) -> tuple[Tensor, Tensor]:
     return log_probs.exp(), log_probs.masked_fill(logits == ILLEGAL, 0.0)
 
 
-def _discrete(logits: Tensor, critics: Any, next_logits: Tensor, targets: Any) -> dict[str, Any]:
+def _discrete(
+    logits: Tensor, critics: _Critics, next_logits: Tensor, targets: _Critics
+) -> dict[str, Any]:
     values = [head(features) for head, features in critics]
     # RLlib's loss reads the twin's even where there is none.
     outputs = dict(zip(_PREDICTIONS, (values[0], values[-1]), strict=True))
@@ -107,7 +109,7 @@ def _discrete(logits: Tensor, critics: Any, next_logits: Tensor, targets: Any) -
 
 
 def _continuous(
-    logits: Tensor, critics: Any, next_logits: Tensor, targets: Any, taken: Tensor
+    logits: Tensor, critics: _Critics, next_logits: Tensor, targets: _Critics, taken: Tensor
 ) -> dict[str, Any]:
     taken = taken.reshape(*logits.shape[:-1], -1)
     outputs = {key: head(x, taken) for key, (head, x) in zip(_PREDICTIONS, critics, strict=False)}

@@ -7,14 +7,14 @@ longer than the cores do.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import numpy as np
 import torch
 import tree
 from torch import Tensor
+
+from rlmodule_rnn._util.spaces import value_at
 
 _FLOATS = "memory"
 
@@ -29,7 +29,7 @@ class _Slot:
         self.place = slice(None), slice(start, start + self.width)
 
 
-def _read(nest: Any, state: Mapping[str, Any]) -> Any:
+def _read(nest: object, state: Mapping[str, Any]) -> Any:
     """The arrays in place of a nest's slots."""
     if type(nest) is _Slot:
         return state[_FLOATS][nest.place].reshape(nest.shape) if nest.width else state[nest.key]
@@ -70,7 +70,7 @@ class StateLayout:
         packed: dict[str, Any] = {}
         floats = []
         for slot in self._slots:
-            x: Any = reduce(getitem, slot.path, states)
+            x = value_at(states, slot.path)
             if slot.width:
                 floats.append(x.reshape(-1, slot.width))
             else:

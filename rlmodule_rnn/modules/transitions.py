@@ -7,17 +7,18 @@ from typing import Any
 
 import torch
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.policy.sample_batch import SampleBatch
 from torch import Tensor
 
 from rlmodule_rnn._util.nests import combine, map_leaves
-from rlmodule_rnn.modules.history import HISTORY, entries_of_step
+from rlmodule_rnn.modules.history import HISTORY, advanced, entries_of_step
 
 _READ_AT_EACH_STEP = (Columns.OBS, Columns.NEXT_OBS, Columns.ACTIONS, Columns.REWARDS, HISTORY)
 
 
 class Transitions:
-    def __init__(self, module: Any, batch: Mapping[str, Any]) -> None:
+    def __init__(self, module: RLModule, batch: Mapping[str, Any]) -> None:
         _refuse_rllibs_own_replay(module, batch)
         self._module = module
         self._has_time = Columns.STATE_IN in batch and module.is_stateful()
@@ -37,7 +38,9 @@ class Transitions:
         current = self.current
         columns = {Columns.OBS: current[Columns.NEXT_OBS]}
         if HISTORY in current:
-            columns[HISTORY] = self._next_windows()
+            step = (current[key] for key in (Columns.OBS, Columns.ACTIONS, Columns.REWARDS))
+            entries = entries_of_step(self._module, *step)
+            columns[HISTORY] = advanced(current[HISTORY], entries, axis=1 + self._has_time)
         if not self._has_time:
             return columns
         columns = {
@@ -51,22 +54,12 @@ class Transitions:
     def aligned(self, output: Tensor) -> Tensor:
         return output[:, 1:] if self._has_time else output
 
-    def _next_windows(self) -> dict[str, Tensor]:
-        step = [self.current[key] for key in (Columns.OBS, Columns.ACTIONS, Columns.REWARDS)]
-        newest, axis = entries_of_step(self._module, *step), 1 + self._has_time
-        return {
-            key: torch.cat([past, newest[key].to(past.dtype).unsqueeze(axis)], axis).narrow(
-                axis, 1, past.shape[axis]
-            )
-            for key, past in self.current[HISTORY].items()
-        }
-
 
 def _only(x: Tensor, is_real: Tensor) -> Tensor:
     return x.masked_fill(~is_real.reshape(*is_real.shape, *[1] * (x.ndim - 2)), 0)
 
 
-def _refuse_rllibs_own_replay(module: Any, batch: Any) -> None:
+def _refuse_rllibs_own_replay(module: RLModule, batch: Mapping[str, Any]) -> None:
     if module.has_own_learner or not isinstance(batch, SampleBatch):
         return
     if module.is_stateful():

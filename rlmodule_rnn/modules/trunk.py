@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 from rlmodule_rnn._util.eager import has_hooks, is_plain_array, is_unobserved
 from rlmodule_rnn._util.nests import map_leaves, with_precision
-from rlmodule_rnn.cores import CORES, LSTM
-from rlmodule_rnn.layers.encoders import Encoder
+from rlmodule_rnn.cores import CORES, LSTM, CoreState
 from rlmodule_rnn.modules.packing import plan_packing
 from rlmodule_rnn.options import Options
 
@@ -27,11 +26,12 @@ class Trunk(nn.Module):
     def __init__(self, leaves: Sequence[spaces.Space], options: Options) -> None:
         super().__init__()
         self.width = int(options.hidden_size)
-        self.encoder = Encoder(leaves, options)
+        self.encoder = options.build_encoder(leaves)
         self.core = options.build_core(self.encoder.size)
         with torch.enable_grad():
             initial = tree.flatten(self.core.initial_state())
         self.has_state = bool(initial)
+        self._is_blank = all(x.is_floating_point() and (x.is_meta or not x.any()) for x in initial)
         if any(x.requires_grad for x in initial):
             warnings.warn(
                 f"The initial state of {type(self.core).__name__} cannot be learned, since RLlib "
@@ -44,14 +44,14 @@ class Trunk(nn.Module):
 
     @property
     def starts_from_zeros(self) -> bool:
-        return type(self.core) in _OWN_CORES
+        return self._is_blank and type(self.core) in _OWN_CORES
 
     def initial_state(self) -> Any:
         # A user's core may hand out its own parameters or buffers.
         return map_leaves(lambda x: x.detach().clone(), self.core.initial_state())
 
     def forward(
-        self, values: Sequence[Tensor], state: Any, dtype: torch.dtype
+        self, values: Sequence[Tensor], state: CoreState, dtype: torch.dtype
     ) -> tuple[Tensor, Any]:
         """`dtype` is the module's precision; RLlib hands over float32 whatever that is."""
         x = self.encoder(values, dtype)
@@ -60,7 +60,7 @@ class Trunk(nn.Module):
         return y if has_time else y[:, 0], state
 
     def over_sequences(
-        self, values: Sequence[Tensor], state: Any, dtype: torch.dtype, lengths: Any
+        self, values: Sequence[Tensor], state: CoreState, dtype: torch.dtype, lengths: Tensor | None
     ) -> tuple[Tensor, Any]:
         """The same as a call, on the first `lengths` steps of each row, if those are given.
 
@@ -76,7 +76,7 @@ class Trunk(nn.Module):
         start = {key: part[packing.leaders].to(dtype) for key, part in state.items()}
         return packing.unpack(self.core.run_with_wipes(x, start, packing.wipes)), None
 
-    def _can_pack(self, state: Any) -> bool:
+    def _can_pack(self, state: CoreState) -> bool:
         # A GPU does padding for free, and a hook expects the batch's own shape.
         return (
             type(self.core) is LSTM
@@ -87,7 +87,7 @@ class Trunk(nn.Module):
             and not any(map(has_hooks, self.modules()))
         )
 
-    def remember(self, x: Tensor, state: Any, dtype: torch.dtype) -> tuple[Tensor, Any]:
+    def remember(self, x: Tensor, state: CoreState, dtype: torch.dtype) -> tuple[Tensor, Any]:
         """The core's part, on encoded steps `[B, T, F]`."""
         state = with_precision(state, dtype)
         y, new_state = self.core(x, state)
@@ -95,7 +95,7 @@ class Trunk(nn.Module):
             self._check(x, state, y, new_state)
         return y, new_state
 
-    def _check(self, x: Tensor, state: Any, y: Tensor, new_state: Any) -> None:
+    def _check(self, x: Tensor, state: CoreState, y: Tensor, new_state: CoreState) -> None:
         name, expected = type(self.core).__name__, (*x.shape[:2], self.width)
         if y.shape != expected:
             raise ValueError(

@@ -7,15 +7,23 @@ from functools import partial
 from typing import Any
 
 from gymnasium import spaces
+from gymnasium.spaces import Space
 from torch import Tensor
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._util.spaces import leaf_spaces
+from rlmodule_rnn.modules.base import Batch
 from rlmodule_rnn.ported.construction import call_with_options
-from rlmodule_rnn.ported.defaults import is_import_path, refuse_preprocessor, with_defaults
+from rlmodule_rnn.ported.defaults import (
+    ModelConfig,
+    is_import_path,
+    refuse_preprocessor,
+    with_defaults,
+)
 from rlmodule_rnn.ported.memory import wrapper_for
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.networks import ComplexInputNetwork, FullyConnectedNetwork, VisionNetwork
+from rlmodule_rnn.ported.views import SeqLens, State
 
 _registered: dict[str, type] = {}
 
@@ -24,7 +32,12 @@ class BuiltInModel(PortedModule):
     """The model that the old stack built for a `model` dict with no `custom_model`."""
 
     def __init__(
-        self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: Any, name: str
+        self,
+        obs_space: Any,
+        action_space: Space,
+        num_outputs: Any,
+        model_config: ModelConfig,
+        name: str,
     ) -> None:
         if custom := self._custom_model(model_config):
             raise ValueError(
@@ -35,12 +48,12 @@ class BuiltInModel(PortedModule):
         self._network = _default_class(obs_space)
         self._network.__init__(self, obs_space, action_space, num_outputs, model_config, name)
 
-    def _custom_model(self, model_config: Any) -> Any:
+    def _custom_model(self, model_config: ModelConfig) -> Any:
         # With an import path there, the constructor is given only the custom options.
         given = getattr(self, "_rllib_arguments", {}).get("model_config") or model_config
         return given.get("custom_model")
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+    def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         return self._network.forward(self, input_dict, state, seq_lens)
 
     def value_function(self) -> Tensor:
@@ -53,7 +66,7 @@ def register_custom_model(model_name: str, model_class: type) -> None:
     _ray.share_model(model_name, model_class)
 
 
-def class_named(custom_model: Any) -> Any:
+def class_named(custom_model: object) -> Any:
     """The class behind a registered name or an import path. A class stands for itself."""
     if is_import_path(custom_model):
         return pkgutil.resolve_name(custom_model)
@@ -69,15 +82,15 @@ def class_named(custom_model: Any) -> Any:
 
 
 def get_model_v2(
-    obs_space: Any,
-    action_space: Any,
+    obs_space: spaces.Space,
+    action_space: spaces.Space,
     num_outputs: int | None,
     model_config: dict[str, Any],
     framework: str = "torch",
     name: str = "default_model",
-    model_interface: Any = None,
-    default_model: Any = None,
-    **model_kwargs: Any,
+    model_interface: object = None,
+    default_model: type | None = None,
+    **model_kwargs: object,
 ) -> PortedModule:
     """Build a nested model: the config's `custom_model`, or the default one for the space."""
     refuse_preprocessor(model_config, f"the nested model {name!r}")
@@ -102,7 +115,7 @@ def get_model_v2(
     return call_with_options(build, options, **model_kwargs)
 
 
-def _default_class(space: Any) -> Any:
+def _default_class(space: spaces.Space) -> Any:
     rank = len(space.shape) if isinstance(space, spaces.Box) else None
     if rank == 3:
         return VisionNetwork

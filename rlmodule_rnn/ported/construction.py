@@ -19,7 +19,6 @@ from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.ported import memory, preprocessing, q_heads
 from rlmodule_rnn.ported.adapter import direct
 from rlmodule_rnn.ported.adapter.boundary import Boundary, fix_random_initial_state
-from rlmodule_rnn.ported.adapter.forms import has_direct_forward, has_direct_setup
 from rlmodule_rnn.ported.defaults import (
     copy_containers,
     is_import_path,
@@ -42,7 +41,7 @@ RLLIB_ARGUMENTS = {
 _OLD_ARGUMENTS = ("obs_space", "action_space", "num_outputs", "model_config", "name")
 
 
-def call_with_options(build: Callable[..., T], options: Mapping[str, Any], **always: Any) -> T:
+def call_with_options(build: Callable[..., T], options: Mapping[str, Any], **always: object) -> T:
     """Pass the custom options as keywords; like the old stack, all of them or else none."""
     try:
         return build(**{**always, **options})
@@ -56,24 +55,31 @@ def call_with_options(build: Callable[..., T], options: Mapping[str, Any], **alw
 class TwoConstructors(ABCMeta):
     """Sends RLlib's arguments to the RLModule's constructor and the old five to the class's."""
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __call__(cls, *args: object, **kwargs: object) -> Any:
         _ray.reraise_setup_error(args)
         module: Any = object.__new__(cls)  # type: ignore[arg-type]
         if not args and "observation_space" in kwargs and kwargs.keys() <= RLLIB_ARGUMENTS:
-            if has_direct_setup(cls):
-                # RLlib calls `setup` with no arguments and nothing prepared.
-                module.setup = partial(build_as_rlmodule, module)
+            module.setup = partial(_set_up, module)
             BaseModule.__init__(module, **kwargs)
         else:
             build_as_part(module, args, kwargs)
         return module
 
 
-def build_as_part(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _set_up(module: BaseModule) -> None:
+    """RLlib calls `setup` with no arguments and nothing prepared, which a direct one needs."""
+    del module.__dict__["setup"]
+    if module._has_direct_setup:
+        build_as_rlmodule(module)
+    else:
+        module.setup()
+
+
+def build_as_part(module: BaseModule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     nn.Module.__init__(module)
     # The model around this one was written against a list.
     module.get_initial_state = module.initial_state_list
-    if has_direct_setup(type(module)):
+    if module._has_direct_setup:
         if "observation_space" in kwargs:
             kwargs["obs_space"] = kwargs.pop("observation_space")
         by_name = _OLD_ARGUMENTS[len(args) :]
@@ -82,12 +88,11 @@ def build_as_part(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         module._remember(*args[:5], *map(kwargs.pop, by_name))
         module.setup(*args[5:], **kwargs)
     else:
-        module.__init__(*args, **kwargs)
+        type(module).__init__(module, *args, **kwargs)
     module.get_initial_state = module.initial_state_list  # It may have been assigned.
 
 
-def build_as_rlmodule(module: Any) -> None:
-    vars(module).pop("setup", None)
+def build_as_rlmodule(module: BaseModule) -> None:
     cls = type(module)
     module._rllib_arguments = BaseModule.get_ctor_args_and_kwargs(module)[1]
     config = with_defaults(module.model_config)
@@ -101,17 +106,15 @@ def build_as_rlmodule(module: Any) -> None:
     if heads:
         module.learns_q_values = True
         config["no_final_linear"] = bool(heads.hiddens) or config["no_final_linear"]
-    is_wrapped = _build_layers(module, obs_space, config, heads)
+    _build_layers(module, obs_space, config, heads)
     if module.model_config.get("max_seq_len") != config["max_seq_len"]:
         module.model_config = {**module.model_config, "max_seq_len": config["max_seq_len"]}
-    module._is_direct = has_direct_forward(cls) and not is_wrapped
     _connect(module, config, heads)
 
 
 def _build_layers(
-    module: Any, obs_space: Any, config: dict[str, Any], heads: QHeads | None
-) -> bool:
-    """Returns whether the model is now under `use_lstm` or `use_attention`."""
+    module: BaseModule, obs_space: spaces.Space, config: dict[str, Any], heads: QHeads | None
+) -> None:
     cls, wrapper, width = type(module), memory.wrapper_for(config), heads and heads.width
     given, options = copy_containers(config), config["custom_model_config"]
     for_heads = heads.keywords() if heads else {}
@@ -119,17 +122,17 @@ def _build_layers(
     if is_import_path(config["custom_model"]):
         given, options, always, wrapper = copy_containers(for_heads | options), {}, {}, None
 
-    def construct(**keywords: Any) -> None:
+    def construct(**keywords: object) -> None:
         nn.Module.__init__(module)  # Forget the layers of a refused first attempt.
         outputs = None if wrapper else width
         is_open = not (wrapper or outputs)
-        if is_open and not has_direct_setup(cls):
+        if is_open and not module._has_direct_setup:
             outputs = logits_width(module)
         name = "q_func" if heads else "default_model"
         arguments = (obs_space, module.action_space, outputs, given, name)
         module._remember(*arguments)
-        if not has_direct_setup(cls):
-            module.__init__(*arguments, **keywords)
+        if not module._has_direct_setup:
+            cls.__init__(module, *arguments, **keywords)
             return
         if is_open:
             del module.num_outputs  # Worked out when asked for: `setup` may set the distribution.
@@ -140,20 +143,20 @@ def _build_layers(
         with memory.explaining_missing_width(cls.__name__):
             construct()  # The old wrappers passed no options on.
     elif gets_heads:
-        _construct_without_options(cls, construct, options)
+        _construct_without_options(module, construct, options)
     else:
         call_with_options(construct, options, **always)
     logits = logits_width(module)
+    module._is_direct = module._has_direct_forward and not wrapper
     if wrapper:
         wrapper(module, width or logits, config)
     if gets_heads and width:
         takes_options = options.keys() <= q_heads.KEYWORDS
         q_heads.add_heads(module, width, **for_heads | (options if takes_options else {}))
-    return wrapper is not None
 
 
 def _construct_without_options(
-    cls: Any, construct: Callable[..., None], options: Mapping[str, Any]
+    module: BaseModule, construct: Callable[..., None], options: Mapping[str, Any]
 ) -> None:
     """The old DQN kept the keywords for its heads, and old weights have the resulting shapes."""
     try:
@@ -163,7 +166,8 @@ def _construct_without_options(
             raise
         call_with_options(construct, options)  # It needs them, so it has no such weights.
         return
-    named = inspect.signature(cls.setup if has_direct_setup(cls) else cls.__init__).parameters
+    cls = type(module)
+    named = inspect.signature(cls.setup if module._has_direct_setup else cls.__init__).parameters
     if lost := [k for k in options if k in named and repr(named[k].default) != repr(options[k])]:
         warnings.warn(
             f"Under DQN, {cls.__name__} does not get {lost} as keywords, and did not on the old "
@@ -173,7 +177,7 @@ def _construct_without_options(
         )
 
 
-def _connect(module: Any, config: dict[str, Any], heads: QHeads | None) -> None:
+def _connect(module: BaseModule, config: dict[str, Any], heads: QHeads | None) -> None:
     fix_random_initial_state(module)
     boundary = Boundary(module, module._rllib_arguments, config, heads)
     module.history_length = history_needed(boundary.views)
@@ -182,10 +186,8 @@ def _connect(module: Any, config: dict[str, Any], heads: QHeads | None) -> None:
             f"{type(module).__name__} has state, and RLlib's distributional loss takes no time "
             "axis. Set `num_atoms=1`."
         )
-    if module._is_direct:
+    if module._has_direct_forward:
         direct.guard(module)
-    elif has_direct_forward(type(module)):
-        direct.run_through_forward(module)
     if sum("custom_loss" in vars(base) for base in type(module).__mro__) > 1:
         warnings.warn(
             f"The new stack never calls {type(module).__name__}.custom_loss. Add that term in a "
@@ -194,7 +196,7 @@ def _connect(module: Any, config: dict[str, Any], heads: QHeads | None) -> None:
         )
 
 
-def logits_width(module: Any) -> int:
+def logits_width(module: BaseModule) -> int:
     """Also settles the action distribution, unless `setup` has."""
     if module.action_dist_cls is None:
         if custom := with_defaults(module._rllib_arguments["model_config"])["custom_action_dist"]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
+
+ModelConfig = dict[str, Any]
 
 _INITIALISED_PARTS = {
     "fcnet": "weights",
@@ -64,7 +66,7 @@ MODEL_DEFAULTS: dict[str, Any] = {
 }
 
 
-def copy_containers(value: Any) -> Any:
+def copy_containers(value: object) -> Any:
     """Copy plain dicts and lists, which constructors edit, and share everything in them."""
     if type(value) is dict:
         return {key: copy_containers(item) for key, item in value.items()}
@@ -84,7 +86,7 @@ def with_defaults(model_config: Mapping[str, Any] | None) -> dict[str, Any]:
     return config
 
 
-def is_import_path(custom_model: Any) -> bool:
+def is_import_path(custom_model: object) -> TypeGuard[str]:
     """A model that is named so got its custom options as its whole config, and no wrapper."""
     return isinstance(custom_model, str) and "." in custom_model
 

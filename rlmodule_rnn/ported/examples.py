@@ -6,11 +6,15 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
+from gymnasium.spaces import Space
 from torch import Tensor, nn
 
+from rlmodule_rnn.modules.base import Batch
+from rlmodule_rnn.ported.defaults import ModelConfig
 from rlmodule_rnn.ported.module import PortedModule, PortedRecurrentModule
 from rlmodule_rnn.ported.networks import DQNTorchModel, FullyConnectedNetwork
 from rlmodule_rnn.ported.preprocessing import Preprocessor
+from rlmodule_rnn.ported.views import SeqLens, State
 
 #: What the old stack added to the logit of an illegal action.
 _RULED_OUT = -3.4e38
@@ -26,9 +30,9 @@ class TorchActionMaskModel(PortedModule):
     def __init__(
         self,
         obs_space: Any,
-        action_space: Any,
+        action_space: Space,
         num_outputs: Any,
-        model_config: Any,
+        model_config: ModelConfig,
         name: str,
         **options: Any,
     ) -> None:
@@ -44,7 +48,7 @@ class TorchActionMaskModel(PortedModule):
             parts["observations"], action_space, num_outputs, model_config, f"{name}_internal"
         )
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+    def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         obs = input_dict["obs"]
         logits = self.internal_model({"obs": obs["observations"]})[0]
         return logits if self.no_masking else _masked(logits, obs["action_mask"]), state
@@ -59,9 +63,9 @@ class TorchParametricActionsModel(DQNTorchModel):
     def __init__(
         self,
         obs_space: Any,
-        action_space: Any,
+        action_space: Space,
         num_outputs: Any,
-        model_config: Any,
+        model_config: ModelConfig,
         name: str,
         true_obs_shape: tuple[int, ...] = (4,),
         action_embed_size: int = 2,
@@ -73,7 +77,7 @@ class TorchParametricActionsModel(DQNTorchModel):
             cart, action_space, action_embed_size, model_config, f"{name}_action_embed"
         )
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+    def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         obs = input_dict["obs"]
         intent = self.action_embed_model({"obs": obs["cart"]})[0]
         return _masked((obs["avail_actions"] * intent[:, None]).sum(-1), obs["action_mask"]), state
@@ -88,9 +92,9 @@ class TorchRNNModel(PortedRecurrentModule):
     def __init__(
         self,
         obs_space: Any,
-        action_space: Any,
+        action_space: Space,
         num_outputs: Any,
-        model_config: Any,
+        model_config: ModelConfig,
         name: str,
         fc_size: int = 64,
         lstm_state_size: int = 256,
@@ -107,7 +111,7 @@ class TorchRNNModel(PortedRecurrentModule):
     def initial_state_list(self) -> list[Tensor]:
         return list(torch.zeros(2, self.lstm_state_size))
 
-    def forward_rnn(self, inputs: Tensor, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+    def forward_rnn(self, inputs: Tensor, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         self._features, layers = self.lstm(self.fc1(inputs).relu(), [x[None] for x in state])
         return self.action_branch(self._features), [x[0] for x in layers]
 

@@ -11,8 +11,9 @@ import tree
 from gymnasium import spaces
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 
+from rlmodule_rnn._ray import Episodes
 from rlmodule_rnn._util.finite import refuse_not_finite
-from rlmodule_rnn._util.spaces import leaf_names, leaf_values
+from rlmodule_rnn._util.spaces import children, leaf_names, leaf_values
 from rlmodule_rnn._util.statistics import RunningFilter, statistics_name
 from rlmodule_rnn.layers.masks import mask_like_keys
 from rlmodule_rnn.ported.preprocessing import Preprocessor, processed_space
@@ -29,19 +30,18 @@ class OldMeanStdFilter(RunningFilter, ConnectorV2):
     """Rescales the flat, preprocessed observation, one-hots and masks too, without clipping."""
 
     def __init__(
-        self, *args: Any, multi_agent: bool = False, readers: str = "", **kwargs: Any
+        self, *args: object, multi_agent: bool = False, readers: str = "", **kwargs: object
     ) -> None:
         """`readers` is "ports" or "user" where such modules might read a mask."""
         self._multi_agent, self._readers = multi_agent, readers
         super().__init__(*args, **kwargs)
 
     def recompute_output_observation_space(
-        self, input_observation_space: Any, input_action_space: Any
+        self, input_observation_space: spaces.Space, input_action_space: spaces.Space
     ) -> Any:
-        by_agent = (
-            input_observation_space.spaces if self._multi_agent else {None: input_observation_space}
-        )
-        for key in mask_like_keys(input_observation_space)[:1] if self._readers else ():
+        given = input_observation_space
+        by_agent = dict(children(given, sort=False)) if self._multi_agent else {None: given}
+        for key in mask_like_keys(given)[:1] if self._readers else ():
             self._object_to(key)
         self._spaces = by_agent
         self._preprocessors = {agent: Preprocessor(space) for agent, space in by_agent.items()}
@@ -62,7 +62,7 @@ class OldMeanStdFilter(RunningFilter, ConnectorV2):
             stacklevel=2,
         )
 
-    def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+    def __call__(self, *, batch: dict[str, Any], episodes: Episodes, **kwargs: Any) -> Any:
         for episode in self.single_agent_episode_iterator(episodes):
             owner = episode.agent_id if episode.agent_id in self._spaces else episode.module_id
             preprocessor, obs = self._preprocessors[owner], episode.get_observations(-1)

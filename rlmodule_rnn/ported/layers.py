@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from rlmodule_rnn._util.nests import Array
+
 Initializer = Callable[[Tensor], Any]
+#: A name, a class, or None for no activation.
+Activation = str | Callable[[], nn.Module] | None
+#: One size for both axes, or one for each.
+Size = int | Sequence[int]
 
 _ACTIVATIONS = {
     "elu": nn.ELU,
@@ -32,7 +38,7 @@ _DEFAULT_FILTERS = {
 }
 
 
-def get_activation_fn(name: Any = None, framework: str = "torch") -> Any:
+def get_activation_fn(name: Activation = None, framework: str = "torch") -> Any:
     """The activation's class, or None for no activation."""
     if name is None or callable(name):
         return name
@@ -68,13 +74,13 @@ def normc_initializer(std: float = 1.0) -> Initializer:
     return initialize
 
 
-def _pair(value: Any) -> tuple[int, int]:
+def _pair(value: Size) -> tuple[int, int]:
     first, second = (value, value) if isinstance(value, (int, float)) else value
     return int(first), int(second)
 
 
 def same_padding(
-    in_size: Sequence[int], filter_size: Any, stride_size: Any
+    in_size: Sequence[int], filter_size: Size, stride_size: Size
 ) -> tuple[tuple[int, int, int, int], tuple[int, int]]:
     """TensorFlow's "same" padding as (left, right, top, bottom), and the output's size."""
     outputs, pads = [], []
@@ -86,8 +92,8 @@ def same_padding(
 
 
 def add_time_dimension(
-    padded_inputs: Any,
-    seq_lens: Any = None,
+    padded_inputs: Array,
+    seq_lens: Sized | None = None,
     framework: str = "torch",
     time_major: bool = False,
     *,
@@ -112,7 +118,7 @@ def flatten(obs: Tensor, framework: str = "torch") -> Tensor:
 
 
 class _LayerWithActivation(nn.Module):
-    def __init__(self, layers: list[nn.Module], activation_fn: Any) -> None:
+    def __init__(self, layers: list[nn.Module], activation_fn: Activation) -> None:
         super().__init__()
         activation = get_activation_fn(activation_fn)
         self._model = nn.Sequential(*layers, *([activation()] if activation else []))
@@ -129,7 +135,7 @@ class SlimFC(_LayerWithActivation):
         in_size: int,
         out_size: int,
         initializer: Initializer | None = None,
-        activation_fn: Any = None,
+        activation_fn: Activation = None,
         use_bias: bool = True,
         bias_init: float = 0.0,
     ) -> None:
@@ -151,7 +157,7 @@ class SlimConv2d(_LayerWithActivation):
         stride: Any,
         padding: Any,
         initializer: Any = "default",
-        activation_fn: Any = "default",
+        activation_fn: Activation = "default",
         bias_init: float = 0,
     ) -> None:
         conv = nn.Conv2d(in_channels, out_channels, kernel, stride)
@@ -169,7 +175,7 @@ class NoisyLayer(nn.Module):
     is_noisy = True
 
     def __init__(
-        self, in_size: int, out_size: int, sigma0: float, activation: Any = "relu"
+        self, in_size: int, out_size: int, sigma0: float, activation: Activation = "relu"
     ) -> None:
         super().__init__()
         self.in_size, self.out_size, self.sigma0 = in_size, out_size, sigma0

@@ -13,10 +13,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values
+from rlmodule_rnn._util.nests import Nest
+from rlmodule_rnn._util.spaces import CATEGORICAL, NESTED, category_counts, leaf_spaces, leaf_values
+from rlmodule_rnn.modules.base import BaseModule, Batch
 from rlmodule_rnn.ported.gtrxl import GatedTransformer
 from rlmodule_rnn.ported.layers import SlimFC
-from rlmodule_rnn.ported.views import ViewRequirement
+from rlmodule_rnn.ported.views import SeqLens, State, ViewRequirement
 
 
 def wrapper_for(config: Mapping[str, Any]) -> type[MemoryWrapper] | None:
@@ -46,7 +48,7 @@ class MemoryWrapper(ABC):
     The new layers become the model's own, under the names that old checkpoints have.
     """
 
-    def __init__(self, model: Any, num_outputs: Any, config: Mapping[str, Any]) -> None:
+    def __init__(self, model: BaseModule, num_outputs: Any, config: Mapping[str, Any]) -> None:
         name = type(model).__name__
         if model.initial_state_list():
             raise ValueError(
@@ -56,7 +58,7 @@ class MemoryWrapper(ABC):
         self.model, self.features = model, torch.empty(0)
         self.action_space = model.action_space
         self.past_actions, self.past_rewards = self.history(config)
-        is_nested = isinstance(self.action_space, (spaces.Dict, spaces.Tuple))
+        is_nested = isinstance(self.action_space, NESTED)
         if self.past_actions and is_nested and not config.get("_disable_action_flattening"):
             raise ValueError(
                 "Previous Dict or Tuple actions need `_disable_action_flattening=True`, as they "
@@ -90,7 +92,7 @@ class MemoryWrapper(ABC):
     @abstractmethod
     def run_core(self, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]: ...
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         features, _ = type(self.model).forward(self.model, input_dict, [], None)
         if features.shape[1:] != (self.feature_width,):
             raise ValueError(
@@ -111,13 +113,13 @@ class MemoryWrapper(ABC):
     def value_function(self) -> Tensor:
         return self.model._value_branch(self.features).squeeze(1)
 
-    def _encoded(self, actions: Any, rows: int) -> Tensor:
+    def _encoded(self, actions: Nest, rows: int) -> Tensor:
         """`[rows, steps, width]`. The old stack counted discrete actions from 0."""
         parts, space = [], self.action_space
         for leaf, x in zip(leaf_spaces(space), leaf_values(space, actions), strict=True):
             x = x.reshape(rows, self.past_actions, -1)
-            if isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete)):
-                sizes = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
+            if isinstance(leaf, CATEGORICAL):
+                sizes = np.ravel(category_counts(leaf))
                 parts += [nn.functional.one_hot(x[..., i].long(), n) for i, n in enumerate(sizes)]
             else:
                 parts.append(x)

@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
+from gymnasium.spaces import Space
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.policy.sample_batch import SampleBatch
 from torch import Tensor, nn
 
-from rlmodule_rnn._util.nests import map_leaves
+from rlmodule_rnn._util.nests import Nest, map_leaves
 from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode
 from rlmodule_rnn.ported import construction
 from rlmodule_rnn.ported.adapter import direct
 from rlmodule_rnn.ported.adapter.boundary import state_as_dict
-from rlmodule_rnn.ported.adapter.forms import has_direct_forward
+from rlmodule_rnn.ported.adapter.forms import FORWARD, SETUP, Form, announce_handover
+from rlmodule_rnn.ported.defaults import ModelConfig
 from rlmodule_rnn.ported.layers import add_time_dimension
-from rlmodule_rnn.ported.views import ViewRequirement
+from rlmodule_rnn.ported.views import SeqLens, State, ViewRequirement
 
 T = TypeVar("T")
 
 #: `migrate` puts this before a legacy attribute whose name an RLModule has too.
 _RENAMED = "legacy_"
+_ASKING_ITS_MIXIN: ContextVar[object] = ContextVar("asking_its_mixin", default=None)
 
 
 class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
@@ -35,20 +41,31 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
 
     #: False where `nn.Module` came first among the bases, so `forward` got only the flat "obs".
     restores_observations = True
+    #: The form of `setup` and of `_forward`. None leaves it to be found out.
+    setup_form: Form | None = None
+    forward_form: Form | None = None
     model_config: Any
     #: Whether the boundary calls the class's own `_forward`, with raw observations.
     _is_direct = False
     _has_time_axis = False
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         # A mixin that other code shares is not rewritten, so its state is under the old name.
         for base in cls.__mro__:
             if "initial_state_list" in vars(base):
                 break
-            if "get_initial_state" in vars(base) and not issubclass(base, PortedModule):
-                cls.initial_state_list = vars(base)["get_initial_state"]  # type: ignore[method-assign]
+            if _is_mixin_with_state(base):
+                cls.initial_state_list = _state_of_mixin  # type: ignore[method-assign]
                 break
+
+    @cached_property
+    def _has_direct_setup(self) -> bool:
+        return SETUP.is_direct(self)
+
+    @cached_property
+    def _has_direct_forward(self) -> bool:
+        return FORWARD.is_direct(self)
 
     # What the direct form calls.
 
@@ -65,13 +82,13 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         """The old `input_dict["obs_flat"]`: one vector for each step."""
         return direct.preprocessed(self, batch)["obs_flat"]
 
-    def fold_time(self, x: Any) -> Any:
+    def fold_time(self, x: Nest) -> Any:
         """`[B, T, ...]` as `[B*T, ...]`, in any nesting. Without state there is no time axis."""
         if not self._has_time_axis:
             return x
         return map_leaves(lambda leaf: leaf.flatten(0, 1), x)
 
-    def as_state_out(self, batch: Batch, state: Any) -> dict[str, Any]:
+    def as_state_out(self, batch: Batch, state: State) -> dict[str, Any]:
         """A list of tensors under the keys of the state that came in. An empty one keeps that."""
         old = batch[Columns.STATE_IN]
         if not old or not len(state):
@@ -86,7 +103,11 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
 
     def run_init(self) -> None:
         """Call `__init__` with the arguments that the old stack would have passed."""
-        construction.build_as_rlmodule(self)
+        announce_handover(self)
+        if not self._has_direct_setup:
+            construction.build_as_rlmodule(self)
+        elif SETUP.has_legacy_method(self):
+            raise SETUP.unexpected_handover(self)
 
     def state_as_dict(self, state: list[Any]) -> dict[str, Tensor]:
         """A legacy state list as the dict that an RLModule has."""
@@ -94,6 +115,9 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
 
     def run_forward(self, batch: Batch) -> dict[str, Any]:
         """Preprocess `batch`, call `forward` and name the results. Values are the embeddings."""
+        announce_handover(self)
+        if self._is_direct or isinstance(batch, direct.OwnBatch):
+            raise FORWARD.unexpected_handover(self)
         return self._boundary.run(self, batch, with_values=torch.is_grad_enabled())
 
     def run_value_function(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
@@ -116,7 +140,7 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
     def get_initial_state(self) -> dict[str, Tensor]:
         return self.state_as_dict(self.initial_state_list())
 
-    def _forward(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def _forward(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
         return self.run_forward(batch)
 
     def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
@@ -128,10 +152,10 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
 
     def __init__(
         self,
-        obs_space: Any = None,
-        action_space: Any = None,
+        obs_space: Space | None = None,
+        action_space: Space | None = None,
         num_outputs: int | None = None,
-        model_config: Any = None,
+        model_config: ModelConfig | None = None,
         name: str | None = None,
         framework: str = "torch",
     ) -> None:
@@ -140,7 +164,12 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
             self._remember(obs_space, action_space, num_outputs, model_config or {}, name)
 
     def _remember(
-        self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: Any, name: Any
+        self,
+        obs_space: Space | None,
+        action_space: Space | None,
+        num_outputs: int | None,
+        model_config: ModelConfig,
+        name: str | None,
     ) -> None:
         self.__dict__.update(
             obs_space=obs_space,
@@ -156,7 +185,7 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
             _last_output=None,
         )
 
-    def __call__(self, input_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, input_dict: Batch, *args: Any, **kwargs: Any) -> Any:
         legacy_call = args or kwargs.keys() & {"state", "seq_lens"}
         if "_rllib_arguments" in vars(self) and not legacy_call:
             return TorchRLModule.forward(self, input_dict, **kwargs)  # As under DDP.
@@ -164,7 +193,9 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
             return nn.Module.__call__(self, input_dict, *args, **kwargs)
         return self._call_forward(input_dict, *args, **kwargs)
 
-    def _call_forward(self, input_dict: Any, state: Any = None, seq_lens: Any = None) -> Any:
+    def _call_forward(
+        self, input_dict: SampleBatch, state: State | None = None, seq_lens: SeqLens = None
+    ) -> Any:
         inputs = input_dict.copy()
         for key, value in direct.old_views(self, input_dict["obs"], leading_axes=1).items():
             inputs[key] = value
@@ -179,7 +210,7 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         self._last_output = outputs
         return outputs, state_out if len(state_out) else state
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name.startswith(_RENAMED) and isinstance(value, (nn.Module, nn.Parameter)):
             original = name.removeprefix(_RENAMED)
             if original in construction.RLLIB_ARGUMENTS | {"config", "catalog"} or hasattr(
@@ -201,22 +232,22 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
     def initial_state_list(self) -> list[Any]:
         """The legacy `get_initial_state`."""
         own = type(self).get_initial_state
-        if has_direct_forward(type(self)) and own is not PortedModule.get_initial_state:
+        if own is not PortedModule.get_initial_state and self._has_direct_forward:
             return list(own(self).values())
         return []
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
-        if has_direct_forward(type(self)):
+    def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
+        if self._has_direct_forward:
             return direct.as_legacy_forward(self, input_dict, state, seq_lens)
         raise NotImplementedError(f"{type(self).__name__} does not define `forward`.")
 
     def value_function(self) -> Tensor:
         cls = type(self)
-        if has_direct_forward(cls) and cls.compute_values is not PortedModule.compute_values:
+        if self._has_direct_forward and cls.compute_values is not PortedModule.compute_values:
             return direct.as_legacy_value_function(self)
         raise NotImplementedError(f"{cls.__name__} does not define `value_function`.")
 
-    def custom_loss(self, policy_loss: T, loss_inputs: Any) -> T:
+    def custom_loss(self, policy_loss: T, loss_inputs: object) -> T:
         return policy_loss
 
     def metrics(self) -> dict[str, Any]:
@@ -239,10 +270,30 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         return trainable if as_dict else list(trainable.values())
 
 
+def _is_mixin_with_state(cls: type) -> bool:
+    return "get_initial_state" in vars(cls) and not issubclass(cls, PortedModule)
+
+
+def _state_of_mixin(self: PortedModule) -> list[Any]:
+    """A legacy mixin returns the list itself, and one that was written for a port a dict."""
+    classes: tuple[Any, ...] = type(self).__mro__
+    if _ASKING_ITS_MIXIN.get() is self:  # The mixin makes its dict of the list.
+        methods = (vars(cls).get("initial_state_list") for cls in classes)
+        return next(method for method in methods if method and method is not _state_of_mixin)(self)
+    token = _ASKING_ITS_MIXIN.set(self)
+    try:
+        state = next(cls for cls in classes if _is_mixin_with_state(cls)).get_initial_state(self)
+        if isinstance(state, Mapping):  # Which a subclass may have replaced or added to.
+            return PortedModule.initial_state_list(self) or list(state.values())
+        return state
+    finally:
+        _ASKING_ITS_MIXIN.reset(token)
+
+
 class PortedRecurrentModule(PortedModule):
     """A PortedModule whose `forward` adds the time axis and calls `forward_rnn`."""
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+    def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         self.time_major = self.legacy_model_config.get("_time_major", False)
         inputs = add_time_dimension(
             input_dict["obs_flat"].float(), seq_lens, time_major=self.time_major
@@ -250,5 +301,5 @@ class PortedRecurrentModule(PortedModule):
         outputs, state = self.forward_rnn(inputs, state, seq_lens)
         return outputs.reshape(-1, self.num_outputs), state
 
-    def forward_rnn(self, inputs: Tensor, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+    def forward_rnn(self, inputs: Tensor, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         raise NotImplementedError(f"{type(self).__name__} does not define `forward_rnn`.")

@@ -10,12 +10,17 @@ from typing import Any
 import torch
 import tree
 from gymnasium import spaces
+from gymnasium.spaces import Space
 from ray.rllib.utils.spaces.space_utils import flatten_space
 from torch import Tensor, nn
 
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import one_hot
+from rlmodule_rnn.modules.base import Batch
 from rlmodule_rnn.ported import q_heads
+from rlmodule_rnn.ported.defaults import ModelConfig
 from rlmodule_rnn.ported.layers import (
+    Activation,
     AppendBiasLayer,
     SlimConv2d,
     SlimFC,
@@ -24,9 +29,10 @@ from rlmodule_rnn.ported.layers import (
     same_padding,
 )
 from rlmodule_rnn.ported.module import PortedModule
+from rlmodule_rnn.ported.views import SeqLens, State
 
 
-def _dense(widths: Sequence[int], activation: Any) -> list[nn.Module]:
+def _dense(widths: Sequence[int], activation: Activation) -> list[nn.Module]:
     return [SlimFC(a, b, normc_initializer(1.0), activation) for a, b in pairwise(widths)]
 
 
@@ -42,9 +48,9 @@ class DQNTorchModel(PortedModule):
     def __init__(
         self,
         obs_space: Any,
-        action_space: Any,
+        action_space: Space,
         num_outputs: Any,
-        model_config: Any,
+        model_config: ModelConfig,
         name: str,
         **options: Any,
     ) -> None:
@@ -64,7 +70,7 @@ class DQNTorchModel(PortedModule):
 class _Network(PortedModule):
     """Lets a model in the direct form use the network without relying on its last call."""
 
-    def logits_and_embeddings(self, obs: Any) -> tuple[Tensor, dict[str, Tensor]]:
+    def logits_and_embeddings(self, obs: Nest) -> tuple[Tensor, dict[str, Tensor]]:
         """For rows of preprocessed observations. `values_from` takes the embeddings."""
         logits, _ = self({"obs": obs}, [], None)
         kept = ("_features", "_last_flat_in", "_value_out")
@@ -79,7 +85,12 @@ class FullyConnectedNetwork(_Network):
     """Dense layers on the flat observation. Without `num_outputs` it returns the last of them."""
 
     def __init__(
-        self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: Any, name: str
+        self,
+        obs_space: Any,
+        action_space: Space,
+        num_outputs: Any,
+        model_config: ModelConfig,
+        name: str,
     ) -> None:
         PortedModule.__init__(self, obs_space, action_space, num_outputs, model_config, name)
         first = list(model_config.get("fcnet_hiddens", []))
@@ -108,7 +119,7 @@ class FullyConnectedNetwork(_Network):
         self._features: Any = None
         self._last_flat_in: Any = None
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+    def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         obs = input_dict["obs_flat"]
         self._last_flat_in = obs.float().reshape(len(obs), -1)
         outputs = self._features = self._hidden_layers(self._last_flat_in)
@@ -122,7 +133,9 @@ class FullyConnectedNetwork(_Network):
         return self._value_branch(features).squeeze(1)
 
 
-def _convolutions(shape: Sequence[int], filters: Sequence[Any], activation: Any) -> list[nn.Module]:
+def _convolutions(
+    shape: Sequence[int], filters: Sequence[Any], activation: Activation
+) -> list[nn.Module]:
     """Every layer but the last is padded, and the last must reduce the image to one pixel."""
     size, channels = tuple(shape[:2]), shape[2]
     layers: list[nn.Module] = []
@@ -140,7 +153,12 @@ class VisionNetwork(_Network):
     """Convolutions on channels-last images."""
 
     def __init__(
-        self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: Any, name: str
+        self,
+        obs_space: Any,
+        action_space: Space,
+        num_outputs: Any,
+        model_config: ModelConfig,
+        name: str,
     ) -> None:
         if not model_config.get("conv_filters"):
             model_config["conv_filters"] = get_filter_config(obs_space.shape)
@@ -187,7 +205,7 @@ class VisionNetwork(_Network):
             )
         self._features: Any = None
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+    def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         images = input_dict["obs"].float().permute(0, 3, 1, 2)
         outputs = self._convs(images)
         self._features = images if self._value_branch_separate else outputs
@@ -213,7 +231,12 @@ class ComplexInputNetwork(_Network):
     """One network for each leaf of the observation, then dense layers on their concatenation."""
 
     def __init__(
-        self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: Any, name: str
+        self,
+        obs_space: Any,
+        action_space: Space,
+        num_outputs: Any,
+        model_config: ModelConfig,
+        name: str,
     ) -> None:
         self.original_space = getattr(obs_space, "original_space", obs_space)
         space = self.original_space
@@ -221,7 +244,9 @@ class ComplexInputNetwork(_Network):
         self.flattened_input_space = flatten_space(space)
         self.cnns, self.one_hot, self.flatten = nn.ModuleDict(), nn.ModuleDict(), nn.ModuleDict()
 
-        def dense(size: int, hiddens: Any, activation: Any, name: str) -> PortedModule:
+        def dense(
+            size: int, hiddens: Sequence[int], activation: Activation, name: str
+        ) -> PortedModule:
             config = {"fcnet_hiddens": hiddens, "fcnet_activation": activation}
             return FullyConnectedNetwork(
                 spaces.Box(-1, 1, (size,)), action_space, None, config, name
@@ -267,7 +292,7 @@ class ComplexInputNetwork(_Network):
         else:
             self.num_outputs = width  # As on the old stack, although `post_fc_stack` may change it.
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Tensor, list[Any]]:
+    def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         parts = []
         leaves = tree.flatten(input_dict["obs"])
         for i, (branch, x) in enumerate(zip(self._branches, leaves, strict=True)):

@@ -14,12 +14,12 @@ from gymnasium import spaces
 from ray.rllib.algorithms.dqn.dqn_learner import ATOMS, QF_LOGITS
 from torch import Tensor, nn
 
+from rlmodule_rnn.modules.base import BaseModule
+from rlmodule_rnn.modules.q_learning import MASKED
 from rlmodule_rnn.ported.layers import NoisyLayer, SlimFC
 
 #: The key of the model config under which a port finds the fields of `QHeads`.
 Q_HEADS = "q_heads"
-#: A score below this is a mask.
-_MASKED = -1e7
 _ADDED_BY_DQN = {"double_q", "dueling", "epsilon"}
 
 
@@ -40,7 +40,9 @@ class QHeads:
     layer_norm: bool = False
 
     @classmethod
-    def of(cls, model_config: Mapping[str, Any], name: str, action_space: Any) -> QHeads | None:
+    def of(
+        cls, model_config: Mapping[str, Any], name: str, action_space: spaces.Space
+    ) -> QHeads | None:
         """None unless the module `name` is built for DQN. `model_config` has the old defaults."""
         given = model_config.get(Q_HEADS)
         if given is None:
@@ -64,7 +66,7 @@ class QHeads:
         names = {"hiddens": "q_hiddens", "noisy": "use_noisy", "layer_norm": "add_layer_norm"}
         return {names.get(key, key): value for key, value in vars(self).items() if key != "width"}
 
-    def q_values(self, model: Any, features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def q_values(self, model: BaseModule, features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """For rows of the model's own output. Also the further outputs that the loss needs."""
         is_own = has_own_heads(type(model))
         parts = model.get_q_value_distributions(features) if is_own else scores(model, features)
@@ -102,7 +104,7 @@ def has_own_heads(cls: type) -> bool:
 
 
 def add_heads(
-    model: Any,
+    model: BaseModule,
     width: int,
     *,
     q_hiddens: Sequence[int] = (256,),
@@ -143,7 +145,7 @@ def add_heads(
 KEYWORDS = frozenset(add_heads.__kwdefaults__ or ())
 
 
-def scores(model: Any, features: Tensor) -> tuple[Tensor, ...]:
+def scores(model: BaseModule, features: Tensor) -> tuple[Tensor, ...]:
     """What the old `get_q_value_distributions` returned."""
     advantages = model.advantage_module(features)
     if model.num_atoms == 1:
@@ -155,9 +157,9 @@ def scores(model: Any, features: Tensor) -> tuple[Tensor, ...]:
     return (atoms * probabilities).sum(-1), atoms, logits, logits, probabilities
 
 
-def _dueling(model: Any, value: Tensor, advantages: Tensor) -> Tensor:
+def _dueling(model: BaseModule, value: Tensor, advantages: Tensor) -> Tensor:
     """Centres on the legal actions. The old stack did that only for masks of -inf."""
-    masked = advantages <= _MASKED
+    masked = advantages <= MASKED
     if advantages.requires_grad and (masked & advantages.isfinite()).any():
         warnings.warn(
             f"{type(model).__name__} masks with a finite number under `dueling=True`. The old "

@@ -12,8 +12,13 @@ from gymnasium import spaces
 from ray.rllib.policy.sample_batch import SampleBatch
 from torch import Tensor
 
-from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
-from rlmodule_rnn.modules.history import HistoryLength
+from rlmodule_rnn._util.nests import Nest, map_leaves
+from rlmodule_rnn._util.spaces import NESTED, leaf_spaces, leaf_values, nest_values
+from rlmodule_rnn.modules.history import HistoryLength, Window, keyed
+
+#: The other arguments of a legacy `forward`.
+State = list[Tensor]
+SeqLens = Tensor | None
 
 
 @dataclass
@@ -77,23 +82,24 @@ def history_needed(views: Mapping[str, View]) -> HistoryLength:
     return HistoryLength(**reach)
 
 
-def history_of(window: Mapping[str, Tensor], column: str, space: spaces.Space) -> Any:
+def history_of(window: Window, column: str, space: spaces.Space) -> Any:
     """The observations or actions in a history window, in the structure of their space."""
-    return nest_values(space, [window[f"{column}_{i}"] for i in range(len(leaf_spaces(space)))])
+    return nest_values(space, [window[key] for key in keyed(column, leaf_spaces(space))])
 
 
-def history_with_present(window: Mapping[str, Tensor], obs: Any, space: spaces.Space) -> Any:
-    """A window's observations followed by the current one, as `[B, T, n + 1, ...]`."""
-    stacks = [
-        torch.cat([window[f"obs_{i}"].to(now.dtype), now[:, :, None]], dim=2)
-        for i, now in enumerate(leaf_values(space, obs))
-    ]
-    return nest_values(space, stacks)
+def viewed(view: View, window: Window, obs: Nest, space: spaces.Space) -> Any:
+    """What `view` asks for, from windows `[B, T, n, ...]`. `space` is that of its column."""
+    if view.column == "obs":
+        present = keyed("obs", leaf_values(space, obs)).items()
+        window = {k: torch.cat([window[k].to(x.dtype), x[:, :, None]], dim=2) for k, x in present}
+    past = window["rewards"] if view.column == "rewards" else history_of(window, view.column, space)
+    index = [shift - (view.column == "obs") for shift in view.shifts]
+    return map_leaves(lambda x: x[:, :, index if len(index) > 1 else index[0]], past)
 
 
-def flatten_actions(actions: Any, space: spaces.Space) -> Tensor:
+def flatten_actions(actions: Nest, space: spaces.Space) -> Nest:
     """Join the leaves of Dict or Tuple actions into one vector, as the old stack stored them."""
-    if not isinstance(space, (spaces.Dict, spaces.Tuple)):
+    if not isinstance(space, NESTED):
         return actions
     pairs = zip(leaf_spaces(space), leaf_values(space, actions), strict=True)
     return torch.cat([x.reshape(*x.shape[: x.ndim - len(s.shape)], -1) for s, x in pairs], dim=-1)

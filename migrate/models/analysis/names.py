@@ -7,19 +7,20 @@ RLMODULE_NAMES = frozenset(
     """
     CLASS_AND_CTOR_ARGS_FILE_NAME METADATA_FILE_NAME STATE_FILE_NAME _boundary _call_forward
     _catalog_ctor_error _check_component _default_input_specs _forward _forward_exploration
-    _forward_inference _forward_train _get_subcomponents _has_time_axis _in_eval_mode _is_direct
-    _is_setup _is_stateful _last_call _own_target _remember _restore_all_subcomponents_from_path
-    _rllib_arguments _rollout_step _target_network action_dist_cls as_multi_rl_module as_state_out
-    catalog check_rollout_batch compute_advantage_distribution compute_q_values compute_values
-    config first_action flat_obs_from fold_time forward_exploration forward_inference forward_target
-    forward_train from_checkpoint get_checkpointable_components get_ctor_args_and_kwargs
+    _forward_inference _forward_train _get_subcomponents _has_direct_forward _has_direct_setup
+    _has_time_axis _in_eval_mode _is_direct _is_setup _is_stateful _last_call _own_target _remember
+    _restore_all_subcomponents_from_path _rllib_arguments _rollout_step _target_network
+    action_dist_cls as_multi_rl_module as_state_out catalog check_rollout_batch
+    compute_advantage_distribution compute_q_values compute_values config first_action flat_obs_from
+    fold_time forward_exploration forward_form forward_inference forward_target forward_train
+    from_checkpoint get_checkpointable_components get_ctor_args_and_kwargs
     get_exploration_action_dist_cls get_inference_action_dist_cls get_metadata get_state
     get_target_network_pairs get_train_action_dist_cls has_own_learner history_length inference_only
     initial_state_list input_specs_exploration input_specs_inference input_specs_train is_stateful
     learner_only learns_q_values make_target_networks obs_from observation_space
     output_specs_exploration output_specs_inference output_specs_train restore_from_path
     restores_observations run_forward run_init run_value_function save_to_path set_state setup
-    state_as_dict unwrapped
+    setup_form state_as_dict unwrapped
     """.split()
 )
 

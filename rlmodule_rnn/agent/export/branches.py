@@ -18,7 +18,7 @@ _INTO_PYTHON = frozenset(
 _PACKAGE = str(Path(__file__).parents[2])
 
 
-def _tensors(value: Any) -> list[Tensor]:
+def _tensors(value: object) -> list[Tensor]:
     return [x for x in tree.flatten(value) if isinstance(x, Tensor)]
 
 
@@ -34,7 +34,7 @@ class _Follower(TorchFunctionMode):
         self.places: list[str] = []
 
     def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+        self, func: Callable[..., Any], types: tuple, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
         if any(id(x) in self.derived for x in _tensors([args, kwargs])):

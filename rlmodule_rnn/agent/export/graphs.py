@@ -7,7 +7,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,13 +15,49 @@ import onnx
 import torch
 from onnx import helper
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from rlmodule_rnn.agent.export.equivalents import Equivalents, register_operators
 from rlmodule_rnn.agent.export.interface import FlatStep
 
 _OPSET = 17
 #: Before the names inside the traced graph.
 _INNER = "step/"
+#: ONNX has these, but the tracer does not know it.
+_UNKNOWN_OPERATORS = ("Asinh", "Acosh", "Atanh", "Sinh", "Cosh")
+
+
+def _index_add_(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    shape = [1] * source.ndim
+    shape[dim] = -1
+    return target.scatter_add_(dim, index.reshape(shape).expand_as(source), source)
+
+
+def _unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """The tracer's own loses the shape, after which sizes are fixed at what they were."""
+    dim %= x.ndim
+    return x.reshape(*x.shape[:dim], *sizes, *x.shape[dim + 1 :])
+
+
+def _with_tensors(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, other: method(x, torch.as_tensor(other))
+
+
+#: Operations that the tracer cannot write, in terms of ones that it can.
+_EQUIVALENTS: dict[Any, Callable[..., Tensor]] = {
+    Tensor.index_add_: _index_add_,
+    Tensor.unflatten: _unflatten,
+    Tensor.__or__: _with_tensors(Tensor.__or__),
+    Tensor.__and__: _with_tensors(Tensor.__and__),
+}
+
+
+class _Equivalents(TorchFunctionMode):
+    """Any such mode also turns off the fused kernel of `nn.MultiheadAttention`."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: tuple, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        return func(*args, **kwargs) if kwargs else _EQUIVALENTS.get(func, func)(*args)
 
 
 class _Traceable(nn.Module):
@@ -30,7 +66,7 @@ class _Traceable(nn.Module):
         self.flat = flat
 
     def forward(self, *inputs: Tensor) -> Any:
-        with Equivalents():
+        with _Equivalents():
             return self.flat(*inputs)
 
 
@@ -42,13 +78,13 @@ def candidates(
     step = onnx.GraphProto()
     step.CopyFrom(model.graph)
 
-    def declared(prefix: str, rows: Any) -> list[list[Any]]:
+    def declared(prefix: str, rows: int | str) -> list[list[Any]]:
         sides = ((flat.input_names, inputs), (flat.output_names, outputs))
         return [
             [_declared(prefix + n, x, rows) for n, x in zip(*side, strict=True)] for side in sides
         ]
 
-    def whole(nodes: list[Any], constants: Any) -> Any:
+    def whole(nodes: list[Any], constants: Sequence[onnx.TensorProto]) -> Any:
         # Declared anew, since the tracer drops inputs that are not read.
         ins, outs = declared("", "batch")
         model.graph.CopyFrom(helper.make_graph(nodes, "step", ins, outs, constants))
@@ -72,7 +108,7 @@ def candidates(
     yield whole(nodes, [helper.make_tensor("rows/axis", onnx.TensorProto.INT64, [1], [1])])
 
 
-def _declared(name: str, x: Tensor, rows: Any) -> Any:
+def _declared(name: str, x: Tensor, rows: int | str) -> Any:
     kind = helper.np_dtype_to_tensor_dtype(x.numpy().dtype)
     return helper.make_tensor_value_info(name, kind, [rows, *x.shape[1:]])
 
@@ -91,6 +127,10 @@ def _stdout_dropped() -> Iterator[None]:
         os.close(kept)
 
 
+def _operator(name: str) -> Callable[[Any, Any], Any]:
+    return lambda graph, x: graph.op(name, x)
+
+
 def _trace(flat: FlatStep, inputs: Sequence[Tensor]) -> Any:
     ins, outs = ([_INNER + name for name in own] for own in (flat.input_names, flat.output_names))
     options: dict[str, Any] = {}
@@ -99,7 +139,8 @@ def _trace(flat: FlatStep, inputs: Sequence[Tensor]) -> Any:
     file: Any = io.BytesIO()
     with warnings.catch_warnings(), _stdout_dropped(), torch.no_grad():
         warnings.simplefilter("ignore")  # They are guesses, whereas the graph is run.
-        register_operators(_OPSET)
+        for name in _UNKNOWN_OPERATORS:
+            torch.onnx.register_custom_op_symbolic(f"aten::{name.lower()}", _operator(name), _OPSET)
         torch.onnx.export(
             _Traceable(flat).eval(),
             tuple(inputs),

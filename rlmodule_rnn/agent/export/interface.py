@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,14 @@ import tree
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlmodule_rnn._util.spaces import leaf_spaces
+from rlmodule_rnn._util.spaces import KeyPath, leaf_spaces, leaves_by_path
 from rlmodule_rnn.agent.step import PolicyStep
 
 _MASK = re.compile(r"mask|avail_?act|legal|valid", re.IGNORECASE)
 
 
-def leaf_names(space: spaces.Space, name: str) -> list[str]:
-    """In the order of `leaf_spaces`."""
-    if not isinstance(space, (spaces.Dict, spaces.Tuple)):
-        return [name]
-    keys: Any = sorted(space.spaces) if isinstance(space, spaces.Dict) else range(len(space))
-    return [leaf for key in keys for leaf in leaf_names(space[key], f"{name}.{key}")]
+def _dotted(name: str, paths: Iterable[KeyPath]) -> list[str]:
+    return [".".join(map(str, (name, *path))) for path in paths]
 
 
 class FlatStep(nn.Module):
@@ -34,20 +30,12 @@ class FlatStep(nn.Module):
         self.step, self.module = step, step.module
         self.memory = step.initial_memory(1)
         paths = [path[path[0] == "state" :] for path, _ in tree.flatten_with_path(self.memory)]
-        states = [".".join(map(str, path)) for path in paths]
-        self.obs_names = leaf_names(step.scaling.space, "obs")
-        self.state_names = [f"state_in.{name}" for name in states]
-        self.input_names = [
-            *self.obs_names,
-            *["reward"] * bool(step.history.rewards),
-            *self.state_names,
-        ]
-        self.action_names = leaf_names(step.action_space, "action")
-        self.output_names = [
-            *self.action_names,
-            "logits",
-            *(f"state_out.{name}" for name in states),
-        ]
+        self.obs_names = _dotted("obs", leaves_by_path(step.scaling.space))
+        self.action_names = _dotted("action", leaves_by_path(step.action_space))
+        self.state_names = _dotted("state_in", paths)
+        rewards = ["reward"] if step.history.rewards else []
+        self.input_names = [*self.obs_names, *rewards, *self.state_names]
+        self.output_names = [*self.action_names, "logits", *_dotted("state_out", paths)]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         step, count = self.step, len(self.obs_names)

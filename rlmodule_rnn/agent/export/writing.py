@@ -76,7 +76,7 @@ def _first_that_agrees(flat: FlatStep, steps: list[Any]) -> Any:
     raise errors[-1]
 
 
-def _compare(model: Any, flat: FlatStep, steps: list[Any]) -> None:
+def _compare(model: onnx.ModelProto, flat: FlatStep, steps: list[Any]) -> None:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(

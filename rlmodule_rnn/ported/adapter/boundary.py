@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import copy
 import random
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import tree
+from numpy.typing import ArrayLike
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from rlmodule_rnn._util.nests import map_leaves
-from rlmodule_rnn._util.spaces import leading_shape, leaf_spaces, nest_values
-from rlmodule_rnn.modules.base import Batch, eval_mode, independent_copy
+from rlmodule_rnn._util.nests import Nest, map_leaves, single_precision
+from rlmodule_rnn._util.spaces import leading_shape, zeros_of
+from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode, independent_copy, missing_state
 from rlmodule_rnn.modules.history import HISTORY
 from rlmodule_rnn.ported import views
 from rlmodule_rnn.ported.adapter import direct
@@ -34,17 +36,17 @@ _AUDIT_EVERY = 16
 _NOT_BY_STEP = {Columns.STATE_IN, Columns.STATE_OUT, Columns.NEXT_STATE_IN, Columns.SEQ_LENS}
 
 
-def state_as_dict(state: Any) -> dict[str, Tensor]:
+def state_as_dict(state: Iterable[ArrayLike] | None) -> dict[str, Tensor]:
     """A legacy state list under numbered keys, which sort in the list's order."""
     tensors = [
         x.detach().clone() if isinstance(x, Tensor) else torch.as_tensor(np.array(x))
         for x in state or []
     ]
     digits = len(str(len(tensors) - 1))
-    return {f"state_{i:0{digits}}": _single_precision(x) for i, x in enumerate(tensors)}
+    return {f"state_{i:0{digits}}": single_precision(x) for i, x in enumerate(tensors)}
 
 
-def fix_random_initial_state(model: Any) -> None:
+def fix_random_initial_state(model: BaseModule) -> None:
     """Draw it once, as the old stack did, and alike in every process.
 
     The new stack asks anew in the learner, which would then start from another state.
@@ -64,7 +66,11 @@ class Boundary:
     """What one ported module needs to know to call its own methods."""
 
     def __init__(
-        self, model: Any, spec: dict[str, Any], config: dict[str, Any], q_heads: QHeads | None
+        self,
+        model: BaseModule,
+        spec: dict[str, Any],
+        config: dict[str, Any],
+        q_heads: QHeads | None,
     ) -> None:
         self.name, self.q_heads = type(model).__name__, q_heads
         self.obs_space, self.action_space = spec["observation_space"], spec["action_space"]
@@ -89,7 +95,7 @@ class Boundary:
         if self._rehearse(model):
             self.views = {k: v for k, v in self.views.items() if k in declared or k in self.read}
 
-    def _rehearse(self, model: Any) -> bool:
+    def _rehearse(self, model: BaseModule) -> bool:
         """Run one step of zeros, as the old stack did, to see what it reads and builds."""
         try:
             with private_randomness(), torch.no_grad():
@@ -105,22 +111,15 @@ class Boundary:
                 at_once(model, inputs, True)
         return True
 
-    def _zero_inputs(self, model: Any) -> Sequences:
-        def zeros(space: Any, *leading: int) -> list[Tensor]:
-            arrays = [np.zeros((1, 1, *leading, *s.shape), s.dtype) for s in leaf_spaces(space)]
-            return [torch.as_tensor(array) for array in arrays]
-
-        length = views.history_needed(self.views)
-        window = {"rewards": torch.zeros(1, 1, length.rewards)}
-        window |= {f"obs_{i}": x for i, x in enumerate(zeros(self.obs_space, length.obs))}
-        actions = zeros(self.action_space, length.actions)
-        window |= {f"actions_{i}": x for i, x in enumerate(actions)}
-        batch = {Columns.OBS: nest_values(self.obs_space, zeros(self.obs_space)), HISTORY: window}
+    def _zero_inputs(self, model: BaseModule) -> Sequences:
+        window = views.history_needed(self.views).zeros(self.obs_space, self.action_space)
+        step = {Columns.OBS: zeros_of(self.obs_space), HISTORY: window}
+        batch = map_leaves(lambda x: torch.as_tensor(x)[None, None], step)
         state = [x[None] for x in self.initial_state.values()]
         lengths = torch.ones(1, dtype=torch.long)
-        return Sequences(self._columns(model, batch), state, lengths, tuple(self.initial_state))
+        return Sequences(self._columns(model, batch), state, lengths)
 
-    def values(self, model: Any, batch: Batch) -> Tensor:
+    def values(self, model: BaseModule, batch: Batch) -> Tensor:
         """The values of `batch`, from a pass of their own."""
         values = self._run(model, batch, with_values=True)[1]
         if values is None:
@@ -131,13 +130,15 @@ class Boundary:
             )
         return values
 
-    def values_from(self, model: Any, batch: Batch, embeddings: Any) -> Tensor:
+    def values_from(self, model: BaseModule, batch: Batch, embeddings: object) -> Tensor:
         """The values that a direct `compute_values` makes of its own embeddings."""
         compute = partial(type(model).compute_values, model, batch, embeddings)
         values = values_of(compute, self.name, leading_shape(self.obs_space, batch[Columns.OBS]))
-        return self.values(model, batch) if values is None else values
+        if values is None or not values.isfinite().all():
+            return self.values(model, batch)  # Which repairs them or raises.
+        return values
 
-    def run(self, model: Any, batch: Batch, with_values: bool) -> dict[str, Any]:
+    def run(self, model: BaseModule, batch: Batch, with_values: bool) -> dict[str, Any]:
         """An RLModule's outputs. Where values had to be computed, they are the embeddings."""
         # DDP takes a layer for unused if no output of this call depends on it.
         is_shared = torch.distributed.is_available() and torch.distributed.is_initialized()
@@ -148,7 +149,7 @@ class Boundary:
         return result
 
     def _run(
-        self, model: Any, batch: Batch, with_values: bool, keep_embeddings: bool = False
+        self, model: BaseModule, batch: Batch, with_values: bool, keep_embeddings: bool = False
     ) -> tuple[dict[str, Any], Tensor | None]:
         leading = leading_shape(self.obs_space, batch[Columns.OBS])
         inputs = self._sequences(model, batch, leading)
@@ -190,7 +191,9 @@ class Boundary:
             result[Columns.EMBEDDINGS] = outputs.embeddings
         return result, None if outputs.values is None else padded(outputs.values)
 
-    def _unroll_for(self, model: Any, inputs: Sequences, steps: int, with_values: bool) -> Unroll:
+    def _unroll_for(
+        self, model: BaseModule, inputs: Sequences, steps: int, with_values: bool
+    ) -> Unroll:
         if not self.initial_state or inputs.shape == (1, 1):
             return at_once
         if steps not in self.unrolls:
@@ -207,7 +210,7 @@ class Boundary:
                 announce(model, step_by_step, "its pass over a batch gave other outputs")
         return self.unrolls[steps]
 
-    def _sequences(self, model: Any, batch: Batch, leading: tuple[int, ...]) -> Sequences:
+    def _sequences(self, model: BaseModule, batch: Batch, leading: tuple[int, ...]) -> Sequences:
         used = {k: batch[k] for k in (Columns.OBS, HISTORY, *views.DEFAULT_VIEWS) if k in batch}
         if model._is_direct:
             used |= {k: batch[k] for k in batch.keys() - used if _is_by_step(k, batch[k], leading)}
@@ -219,10 +222,7 @@ class Boundary:
         state = []
         if self.initial_state:
             if Columns.STATE_IN not in batch:
-                raise ValueError(
-                    f"{self.name} has state, so the batch needs {Columns.STATE_IN!r}: the dict "
-                    "from `get_initial_state()` with a batch axis, then each step's `state_out`."
-                )
+                raise missing_state(self.name)
             for key, initial in self.initial_state.items():
                 x = batch[Columns.STATE_IN][key]
                 # RLlib stores int64 as int32.
@@ -231,18 +231,20 @@ class Boundary:
                 lengths = (
                     torch.as_tensor(batch[Columns.SEQ_LENS], device=device).long().clamp(min=1)
                 )
-        return Sequences(self._columns(model, used), state, lengths, tuple(self.initial_state))
+        return Sequences(self._columns(model, used), state, lengths)
 
-    def _columns(self, model: Any, batch: Batch) -> dict[str, Any]:
+    def _columns(self, model: BaseModule, batch: Batch) -> dict[str, Any]:
         columns = {k: v for k, v in batch.items() if k != HISTORY} if model._is_direct else {}
         for name, view in self.views.items():
             if name == Columns.OBS and model._is_direct:
                 # A direct `_forward` preprocesses its observations itself.
-                columns[name] = map_leaves(_single_precision, batch[name])
+                columns[name] = map_leaves(single_precision, batch[name])
             elif view == views.PRESENT:
                 columns[name] = self._converted("obs", batch[Columns.OBS])
             elif HISTORY in batch:
-                columns[name] = self._converted(view.column, self._past(view, batch))
+                space = self.obs_space if view.column == "obs" else self.action_space
+                past = views.viewed(view, batch[HISTORY], batch[Columns.OBS], space)
+                columns[name] = self._converted(view.column, past)
             elif name in batch and view == views.DEFAULT_VIEWS.get(name):
                 columns[name] = self._converted(view.column, batch[name])
             elif name in self.read:
@@ -252,21 +254,10 @@ class Boundary:
                 )
         return columns
 
-    def _past(self, view: views.View, batch: Batch) -> Any:
-        window = batch[HISTORY]
-        if view.column == "rewards":
-            past = window["rewards"]
-        elif view.column == "actions":
-            past = views.history_of(window, "actions", self.action_space)
-        else:
-            past = views.history_with_present(window, batch[Columns.OBS], self.obs_space)
-        index = [shift - (view.column == "obs") for shift in view.shifts]
-        return map_leaves(lambda x: x[:, :, index if len(index) > 1 else index[0]], past)
-
-    def _converted(self, column: str, value: Any) -> Any:
+    def _converted(self, column: str, value: Nest) -> Any:
         if column == "obs" and not self.raw_obs:
             return preprocess(value, self.obs_space)
-        value = map_leaves(_single_precision, value)
+        value = map_leaves(single_precision, value)
         if column != "obs":
             value = map_leaves(lambda x: x.long() if x.dtype == torch.int32 else x, value)
         if column == "actions" and not self.raw_actions:
@@ -274,11 +265,7 @@ class Boundary:
         return value
 
 
-def _single_precision(x: Tensor) -> Tensor:
-    return x.float() if x.dtype == torch.float64 else x
-
-
-def _is_by_step(key: str, column: Any, leading: tuple[int, ...]) -> bool:
+def _is_by_step(key: str, column: object, leading: tuple[int, ...]) -> bool:
     if key in _NOT_BY_STEP or isinstance(column, list):
         return False
     leaves = [column] if isinstance(column, Tensor) else tree.flatten(column)

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 import tree
 from ray.rllib.core.columns import Columns
+from ray.rllib.policy.sample_batch import SampleBatch
 from torch import Tensor
 
-from rlmodule_rnn.modules.base import Batch, eval_mode
+from rlmodule_rnn._util.nests import Nest
+from rlmodule_rnn.modules.base import BaseModule, Batch
 from rlmodule_rnn.ported.preprocessing import preprocess, restore_original_dimensions
-from rlmodule_rnn.ported.views import missing_column
+from rlmodule_rnn.ported.views import SeqLens, State, missing_column
 
 #: Under this key, finished values travel to `compute_values` in place of the embeddings.
 VALUES = "_values"
@@ -32,7 +34,7 @@ class OwnBatch(dict[str, Any]):
         self.read.add(key)
         return super().__getitem__(key)
 
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: str, default: object = None) -> Any:
         self.read.add(key)
         return super().get(key, default)
 
@@ -40,18 +42,19 @@ class OwnBatch(dict[str, Any]):
         raise missing_column("The batch", key)
 
 
-def old_views(model: Any, obs: Any, leading_axes: int) -> dict[str, Any]:
+def old_views(model: BaseModule, obs: Nest, leading_axes: int) -> dict[str, Any]:
     """Preprocessed observations under the two keys that the old stack had for them."""
     if model.legacy_model_config.get("_disable_preprocessor_api"):
         return {"obs": obs, "obs_flat": obs}
-    is_deep = isinstance(obs, Tensor) and obs.ndim > leading_axes + 1
-    flat = obs.flatten(leading_axes) if is_deep else obs
+    flat = obs
+    if isinstance(obs, Tensor) and obs.ndim > leading_axes + 1:
+        flat = obs.flatten(leading_axes)
     if model.restores_observations:
         obs = restore_original_dimensions(obs, model.obs_space)
     return {"obs": obs, "obs_flat": flat}
 
 
-def preprocessed(model: Any, batch: Batch) -> dict[str, Any]:
+def preprocessed(model: BaseModule, batch: Batch) -> dict[str, Any]:
     if isinstance(batch, OwnBatch) and batch.preprocessed is not None:
         return batch.preprocessed
     obs = batch[Columns.OBS]
@@ -63,7 +66,7 @@ def preprocessed(model: Any, batch: Batch) -> dict[str, Any]:
     return views
 
 
-def state_keys(model: Any) -> list[str]:
+def state_keys(model: BaseModule) -> list[str]:
     state = type(model).get_initial_state(model)
     if not isinstance(state, Mapping) or any(isinstance(x, Mapping) for x in state.values()):
         raise TypeError(
@@ -73,10 +76,10 @@ def state_keys(model: Any) -> list[str]:
 
 
 def call_forward(
-    model: Any,
+    model: BaseModule,
     columns: Mapping[str, Any],
     state: dict[str, Tensor],
-    seq_lens: Any,
+    seq_lens: SeqLens,
     read: set[str],
     is_preprocessed: bool = False,
 ) -> tuple[OwnBatch, dict[str, Any]]:
@@ -84,7 +87,7 @@ def call_forward(
     batch = OwnBatch({**columns, Columns.STATE_IN: state, Columns.SEQ_LENS: seq_lens}, read)
     if is_preprocessed:
         batch.preprocessed = dict(columns)
-    vars(model)["_has_time_axis"] = bool(state)
+    model.__dict__["_has_time_axis"] = bool(state)
     outputs = dict(type(model)._forward(model, batch))
     if state and outputs.get(Columns.STATE_OUT, {}).keys() != state.keys():
         raise ValueError(
@@ -94,58 +97,43 @@ def call_forward(
     return batch, outputs
 
 
-def guard(model: Any) -> None:
-    """Send every call from outside through the boundary, which calls the class's own methods."""
-    _override(model, _forward=_forward, compute_values=_compute_values)
+def guard(model: BaseModule) -> None:
+    """Send every call from outside through the boundary.
+
+    That calls the class's own methods or, under one of the old wrappers, the wrapper's `forward`.
+    """
+    guards: dict[str, Callable[..., object]] = {
+        "_forward": _forward,
+        "compute_values": _compute_values,
+        "get_initial_state": _initial_state,
+    }
+    # Not through `setattr`: a renamed layer may still be registered under one of these names.
+    model.__dict__.update({name: partial(method, model) for name, method in guards.items()})
 
 
-def _forward(model: Any, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+def _forward(model: BaseModule, batch: Batch, **kwargs: object) -> dict[str, Any]:
     if isinstance(batch, OwnBatch):
         return type(model)._forward(model, batch, **kwargs)
     return model._boundary.run(model, batch, torch.is_grad_enabled())
 
 
-def _compute_values(model: Any, batch: Batch, embeddings: Any = None) -> Tensor:
+def _compute_values(model: BaseModule, batch: Batch, embeddings: object = None) -> Tensor:
     if isinstance(batch, OwnBatch):
         return type(model).compute_values(model, batch, embeddings)
     if isinstance(embeddings, dict) and VALUES in embeddings:
         return embeddings[VALUES]
-    if embeddings is not None:
-        values = model._boundary.values_from(model, batch, embeddings)
-        if values.isfinite().all():
-            return values
-        return model._boundary.values(model, batch)  # Which repairs them or raises.
-    # The old stack took the values for its advantages from rollouts, in eval mode.
-    with eval_mode(model):
-        return model._boundary.values(model, batch)
+    if embeddings is None or not model._is_direct:
+        return model.run_value_function(batch, embeddings)
+    return model._boundary.values_from(model, batch, embeddings)
 
 
-def _initial_state(model: Any) -> dict[str, Tensor]:
+def _initial_state(model: BaseModule) -> dict[str, Tensor]:
     tensors = model.state_as_dict(model.initial_state_list()).values()
     return dict(zip(model._boundary.initial_state, tensors, strict=True))
 
 
-def run_through_forward(model: Any) -> None:
-    """For a class under one of the old wrappers, whose `forward` is now the whole model's."""
-    _override(model, _forward=_run_forward, compute_values=_run_value_function)
-
-
-def _override(model: Any, **methods: Callable[..., Any]) -> None:
-    # Not through `setattr`: a renamed layer may still be registered under one of these names.
-    for name, method in {**methods, "get_initial_state": _initial_state}.items():
-        vars(model)[name] = partial(method, model)
-
-
-def _run_forward(model: Any, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-    return model.run_forward(batch)
-
-
-def _run_value_function(model: Any, batch: Batch, embeddings: Any = None) -> Tensor:
-    return model.run_value_function(batch, embeddings)
-
-
 def as_legacy_forward(
-    model: Any, input_dict: Any, state: Any, seq_lens: Any
+    model: BaseModule, input_dict: SampleBatch, state: State, seq_lens: SeqLens
 ) -> tuple[Tensor, list[Any]]:
     """Answer the old call `part(input_dict, state, seq_lens)` with the class's `_forward`."""
     columns = {
@@ -162,7 +150,7 @@ def as_legacy_forward(
     read: set[str] = getattr(input_dict, "accessed_keys", set())
     named = dict(zip(keys, state, strict=True)) if keys else {}
     batch, outputs = call_forward(model, columns, named, seq_lens, read, is_preprocessed=True)
-    vars(model)["_last_call"] = batch, outputs.get(Columns.EMBEDDINGS)
+    model.__dict__["_last_call"] = batch, outputs.get(Columns.EMBEDDINGS)
     logits = outputs[Columns.ACTION_DIST_INPUTS]
     if not keys:
         return logits, []
@@ -170,7 +158,7 @@ def as_legacy_forward(
     return logits.reshape(rows, -1), [outputs[Columns.STATE_OUT][key] for key in keys]
 
 
-def as_legacy_value_function(model: Any) -> Tensor:
+def as_legacy_value_function(model: BaseModule) -> Tensor:
     if "_last_call" not in vars(model):
         raise RuntimeError(f"Call {type(model).__name__} before its `value_function`.")
     batch, embeddings = model._last_call

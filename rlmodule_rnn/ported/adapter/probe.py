@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlmodule_rnn.modules.base import eval_mode, independent_copy
+from rlmodule_rnn.modules.base import BaseModule, eval_mode, independent_copy
 from rlmodule_rnn.ported.adapter.unroll import (
     Outputs,
     Sequences,
@@ -55,14 +55,14 @@ def _testing() -> Iterator[None]:
         yield
 
 
-def agrees_at_once(model: Any, inputs: Sequences) -> bool:
+def agrees_at_once(model: BaseModule, inputs: Sequences) -> bool:
     """Whether one call gives what single steps give, for this very batch and these weights."""
     with _testing(), eval_mode(model):
         stepped = _attempt(step_by_step, model, inputs)
         return not stepped or _agree(_attempt(at_once, model, inputs), stepped, inputs, _LOOSE)
 
 
-def choose_unroll(model: Any, inputs: Sequences, steps: int) -> Unroll:
+def choose_unroll(model: BaseModule, inputs: Sequences, steps: int) -> Unroll:
     """How to run `model` on sequences of up to `steps` steps. `inputs` lends observations."""
     with _testing():
         try:
@@ -75,7 +75,7 @@ def choose_unroll(model: Any, inputs: Sequences, steps: int) -> Unroll:
     return unroll
 
 
-def announce(model: Any, unroll: Unroll, reason: str) -> None:
+def announce(model: BaseModule, unroll: Unroll, reason: str) -> None:
     logger.warning(
         "%s runs %s at a time, because %s. This agrees with its rollouts, but is slower.",
         type(model).__name__,
@@ -84,7 +84,7 @@ def announce(model: Any, unroll: Unroll, reason: str) -> None:
     )
 
 
-def _probe(model: Any, inputs: Sequences, steps: int) -> tuple[Unroll, str]:
+def _probe(model: BaseModule, inputs: Sequences, steps: int) -> tuple[Unroll, str]:
     generator = torch.Generator().manual_seed(0)
     model = _disturbed_copy(model, generator)
 
@@ -93,8 +93,7 @@ def _probe(model: Any, inputs: Sequences, steps: int) -> tuple[Unroll, str]:
         rows = torch.randint(inputs.shape[0], size, generator=generator).to(device)
         time = (torch.rand(size, generator=generator).to(device) * inputs.lengths[rows]).long()
         columns, sizes = inputs.select((rows, time)), torch.tensor(lengths, device=device)
-        drawn = Sequences(columns, state, sizes, inputs.state_keys)
-        return drawn.without_padding()
+        return Sequences(columns, state, sizes).without_padding()
 
     # Unequal lengths leave each row in its own state, even if all observations are equal.
     start = draw([1, 2, 3], [x[:1].expand(_ROWS, *x.shape[1:]) for x in inputs.state])
@@ -119,7 +118,7 @@ def _probe(model: Any, inputs: Sequences, steps: int) -> tuple[Unroll, str]:
     return at_once, ""
 
 
-def _disturbed_copy(model: Any, generator: torch.Generator) -> Any:
+def _disturbed_copy(model: BaseModule, generator: torch.Generator) -> Any:
     """Layers that start at zero would hide a difference until training has moved them."""
     model = independent_copy(model)
     for parameter in model.parameters():
@@ -130,7 +129,7 @@ def _disturbed_copy(model: Any, generator: torch.Generator) -> Any:
     return model
 
 
-def _attempt(unroll: Unroll, model: Any, inputs: Sequences) -> Outputs | None:
+def _attempt(unroll: Unroll, model: BaseModule, inputs: Sequences) -> Outputs | None:
     try:
         return unroll(model, inputs, True)
     except Exception:

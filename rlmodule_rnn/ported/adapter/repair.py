@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import torch
 import tree
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from rlmodule_rnn.modules.base import Batch
+from rlmodule_rnn.modules.base import BaseModule, Batch
 from rlmodule_rnn.ported.adapter.unroll import Outputs, Sequences, Unroll
 
 
 def repair(
-    model: Any, batch: Batch, unroll: Unroll, inputs: Sequences, outputs: Outputs
+    model: BaseModule, batch: Batch, unroll: Unroll, inputs: Sequences, outputs: Outputs
 ) -> Outputs:
     """Deal with steps on which no action is legal, or which gave NaN.
 
@@ -60,7 +59,7 @@ def unusable(outputs: Outputs) -> Tensor:
 
 
 def _rerun_without(
-    model: Any, unroll: Unroll, inputs: Sequences, outputs: Outputs, trained: Tensor
+    model: BaseModule, unroll: Unroll, inputs: Sequences, outputs: Outputs, trained: Tensor
 ) -> Outputs:
     """Run again with a trained step standing in for each unusable one that is not trained on."""
     spoiled = unusable(outputs) & ~trained

@@ -14,7 +14,8 @@ import tree
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from rlmodule_rnn._util.nests import map_leaves
+from rlmodule_rnn._util.nests import Nest, map_leaves, where_rows
+from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.ported.adapter import direct
 from rlmodule_rnn.ported.views import InputDict
 
@@ -24,14 +25,13 @@ class Sequences:
     columns: dict[str, Any]  #: What the model reads, as `[B, T, ...]`.
     state: list[Tensor]  #: Before each row's first step.
     lengths: Tensor  #: `[B]`, without the padding.
-    state_keys: tuple[str, ...]
 
     @cached_property
     def shape(self) -> tuple[int, int]:
         rows, steps = tree.flatten(self.columns[Columns.OBS])[0].shape[:2]
         return rows, steps
 
-    def select(self, index: Any) -> dict[str, Any]:
+    def select(self, index: object) -> dict[str, Any]:
         return map_leaves(lambda column: column[index], self.columns)
 
     def without_padding(self) -> Sequences:
@@ -69,7 +69,11 @@ Unroll = Callable[[Any, Sequences, bool], Outputs]
 
 
 def at_once(
-    model: Any, inputs: Sequences, with_values: bool, read: Any = None, lazily: bool = False
+    model: BaseModule,
+    inputs: Sequences,
+    with_values: bool,
+    read: set[str] | None = None,
+    lazily: bool = False,
 ) -> Outputs:
     """One call on all steps, as the old stack trained.
 
@@ -86,7 +90,9 @@ def at_once(
     return Outputs(q_values, None, own.state, own.extras | extras)
 
 
-def _call(model: Any, inputs: Sequences, with_values: bool, read: Any, lazily: bool) -> Outputs:
+def _call(
+    model: BaseModule, inputs: Sequences, with_values: bool, read: set[str] | None, lazily: bool
+) -> Outputs:
     rows, steps = inputs.shape
     has_time_axis = model._is_direct and inputs.state
 
@@ -103,7 +109,7 @@ def _call(model: Any, inputs: Sequences, with_values: bool, read: Any, lazily: b
     extras: dict[str, Any] = {}
     embeddings, value_function = None, model.value_function
     if model._is_direct:
-        named = dict(zip(inputs.state_keys, state, strict=True))
+        named = dict(zip(model._boundary.initial_state, state, strict=True))
         batch, extras = direct.call_forward(model, columns, named, seq_lens, read)
         logits, new = extras.pop(Columns.ACTION_DIST_INPUTS), extras.pop(Columns.STATE_OUT, {})
         state_out = [new[key] for key in named]
@@ -151,8 +157,8 @@ def values_of(compute: Callable[[], Any], name: str, shape: tuple[int, ...]) -> 
     return values.reshape(shape)
 
 
-def _by_step(output: Any, what: str, rows: int, steps: int) -> Any:
-    def unfolded(x: Any) -> Tensor:
+def _by_step(output: Nest, what: str, rows: int, steps: int) -> Any:
+    def unfolded(x: Tensor) -> Tensor:
         shape = tuple(x.shape) if isinstance(x, Tensor) else ()
         if shape[:2] == (rows, steps):
             return x
@@ -178,29 +184,26 @@ def shaped_like(state_in: list[Tensor], state_out: list[Any], name: str) -> list
     return [x.reshape(old.shape) for x, old in zip(new, state_in, strict=True)]
 
 
-def step_by_step(model: Any, inputs: Sequences, with_values: bool) -> Outputs:
+def step_by_step(model: BaseModule, inputs: Sequences, with_values: bool) -> Outputs:
     """One call for each step, on all rows, as in a rollout with several envs."""
     state, ones, steps = inputs.state, torch.ones_like(inputs.lengths), []
-    keys = inputs.state_keys
     for t in range(inputs.shape[1]):
-        step = Sequences(inputs.select((slice(None), slice(t, t + 1))), state, ones, keys)
+        step = Sequences(inputs.select((slice(None), slice(t, t + 1))), state, ones)
         steps.append(at_once(model, step, with_values))
         # A finished row repeats its last step, so it never reaches a state that no episode had.
         goes_on = inputs.lengths > t + 1
-        state = [
-            torch.where(goes_on.reshape(-1, *[1] * (new.ndim - 1)), new, old)
-            for new, old in zip(steps[-1].state, state, strict=True)
-        ]
+        pairs = zip(steps[-1].state, state, strict=True)
+        state = [where_rows(goes_on, new, old) for new, old in pairs]
     return _joined(steps, 1, steps[-1].state)
 
 
-def row_by_row(model: Any, inputs: Sequences, with_values: bool) -> Outputs:
+def row_by_row(model: BaseModule, inputs: Sequences, with_values: bool) -> Outputs:
     """One call for each step of each row, as in a rollout with one env."""
     rows = []
     for i in range(inputs.shape[0]):
         row = slice(i, i + 1)
         state = [x[row] for x in inputs.state]
-        alone = Sequences(inputs.select(row), state, inputs.lengths[row], inputs.state_keys)
+        alone = Sequences(inputs.select(row), state, inputs.lengths[row])
         rows.append(step_by_step(model, alone, with_values))
     state = [torch.cat(parts) for parts in zip(*(row.state for row in rows), strict=True)]
     return _joined(rows, 0, state)

@@ -16,7 +16,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rlmodule_rnn import configure, recurrent_spec
+from rlmodule_rnn import configure, cores, recurrent_spec
 from tests.support.rl import (
     BOX,
     batch_for,
@@ -28,9 +28,7 @@ from tests.support.rl import (
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 ALGORITHMS = ["PPO", "APPO", "IMPALA"]
-CORES = {name: name for name in ("lstm", "gru", "mingru", "attention", "none")} | {
-    "custom": LeakyIntegrator
-}
+CORES = {name: name for name in cores.CORES} | {"custom": LeakyIntegrator}
 OBSERVATIONS = {
     "Box": Box(-9, 9, (2, 1, 2, 2), np.float64),
     "scalar": Box(0, 1, ()),
