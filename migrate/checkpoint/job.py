@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+from gymnasium import Space
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
-from migrate.checkpoint.reading import read_checkpoint
-from migrate.checkpoint.weights import load_strictly
-from migrate.verify import recording, tagged
-from migrate.verify.child import CannotCheck, is_out_of_memory
-from migrate.verify.legacy import envs
-from migrate.verify.loader import Loader, TrainingBlocked
+from migrate.sandbox.checkpoints import read_checkpoint
+from migrate.sandbox.child.envs import make_env, spaces_of_env
+from migrate.sandbox.child.errors import CannotCheck, TrainingBlocked, is_out_of_memory
+from migrate.sandbox.child.job import Job
+from migrate.sandbox.child.loader import Loader
+from migrate.sandbox.child.serialization import untag
+from migrate.sandbox.child.spaces import decode_spaces, describe_space, encode_space
+from migrate.sandbox.child.weights import load_strictly
 from rlmodule_rnn._util.statistics import Moments
 from rlmodule_rnn.checkpoints.converted import Converted
 from rlmodule_rnn.checkpoints.policies import OldPolicy
@@ -23,22 +26,21 @@ from rlmodule_rnn.ported.filter import filtered_space
 from rlmodule_rnn.ported.preprocessing import warn_about_key_order
 
 
-def run(job: dict[str, Any]) -> dict[str, Any]:
-    old = read_checkpoint(Path(job["old"]), job["given"], job["only"], job["max_size"])
-    loader, results = Loader(job["sources"]), []
-    with loader.active(job["search_paths"]):
-        for name, policy in old.policies.items():
-            try:
-                cls = _class_named(job["modules"][name], loader)
-                spaces = policy.spaces or _spaces_of(job["env"], job["given"])
-                results.append(
-                    {"policy": name, **convert(policy, cls, spaces, Path(job["new"], name))}
-                )
-            except (Exception, TrainingBlocked) as error:
-                cause = loader.explain(error)
-                if is_out_of_memory(error):
-                    cause = "its spaces and config describe a model far larger than its weights"
-                return {"error": f"Policy {name!r}: {cause}"}
+def run(
+    job: Job, loader: Loader, old: str, new: str, modules: dict[str, str | None], **reading: Any
+) -> dict[str, Any]:
+    """`reading` is for `read_checkpoint`."""
+    results = []
+    for name, policy in read_checkpoint(Path(old), **reading).policies.items():
+        try:
+            cls = _class_named(modules[name], loader)
+            spaces = policy.spaces or _spaces_of(**job.settings)
+            results.append({"policy": name, **convert(policy, cls, spaces, Path(new, name))})
+        except (Exception, TrainingBlocked) as error:
+            cause = loader.explain(error)
+            if is_out_of_memory(error):
+                cause = "its spaces and config describe a model far larger than its weights"
+            return {"error": f"Policy {name!r}: {cause}"}
     for result in results if loader.scripts else ():
         result["problems"].append(
             f"Importing {Path(loader.scripts[0]).name} starts training, and loading the checkpoint "
@@ -64,16 +66,15 @@ def _class_named(reference: str | None, loader: Loader) -> type:
     return cls
 
 
-def _spaces_of(env: str, given: dict[str, Any]) -> tuple[Any, Any]:
-    made = envs.make_env(env, given.get("env_config", {}))
-    obs_space, action_space = (
-        recording.decode_space(recording.encode_space(space), gymnasium.spaces)
-        for space in envs.spaces_of(made)
-    )
-    return obs_space, action_space
+def _spaces_of(env: str, env_config: dict[str, Any]) -> tuple[Space, Space]:
+    """Gymnasium's, also where the env has gym's."""
+    spaces = spaces_of_env(make_env(env, env_config))
+    return decode_spaces(map(encode_space, spaces), gymnasium.spaces)
 
 
-def convert(policy: OldPolicy, cls: type, spaces: tuple[Any, Any], folder: Path) -> dict[str, Any]:
+def convert(
+    policy: OldPolicy, cls: type, spaces: tuple[Space, Space], folder: Path
+) -> dict[str, Any]:
     """Write one policy, and say what was carried over."""
     obs_space, action_space = spaces
     statistics = policy.statistics and Moments(**policy.statistics)
@@ -84,7 +85,7 @@ def convert(policy: OldPolicy, cls: type, spaces: tuple[Any, Any], folder: Path)
                 f"its filter's statistics have the shape {statistics.mean.shape}, but its flat "
                 f"observations have {obs_space.shape}"
             )
-    model_config = tagged.untag(policy.model_config, gymnasium.spaces)
+    model_config = untag(policy.model_config, gymnasium.spaces)
     module = RLModuleSpec(cls, obs_space, action_space, model_config=model_config).build()
     load_strictly(module, policy.weights)
     optimizer, problems = policy.optimizer_by_name(module), list(policy.problems)
@@ -107,8 +108,8 @@ def convert(policy: OldPolicy, cls: type, spaces: tuple[Any, Any], folder: Path)
     rest.write(folder)
     return {
         "module": cls.__name__,
-        "observation_space": recording.describe_space(spaces[0]),
-        "action_space": recording.describe_space(action_space),
+        "observation_space": describe_space(spaces[0]),
+        "action_space": describe_space(action_space),
         "weights": len(policy.weights),
         "filter_count": statistics.count if statistics else None,
         "optimizer": bool(optimizer),
@@ -118,7 +119,7 @@ def convert(policy: OldPolicy, cls: type, spaces: tuple[Any, Any], folder: Path)
     }
 
 
-def _doubts_about_key_order(space: Any) -> list[str]:
+def _doubts_about_key_order(space: Space) -> list[str]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warn_about_key_order(space)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from migrate.checkpoint.reading import read_checkpoint
 from migrate.codes.errors import MigrateError
-from migrate.report.printing import Report, relative, shown
-from migrate.verify.isolate import run_job
-from rlmodule_rnn.checkpoints.files import MAX_SIZE
+from migrate.files.output import is_taken, staged
+from migrate.files.paths import relative, shown
+from migrate.sandbox.checkpoints import read_checkpoint
+from migrate.sandbox.child.job import Job
+from migrate.sandbox.process import run_job
 from rlmodule_rnn.checkpoints.policies import OldPolicy
 
 #: What building a module may take beyond ten times its checkpoint, in GB.
@@ -22,70 +21,59 @@ _SPARE_MEMORY = 2
 
 
 @dataclass(frozen=True)
-class Request:
-    old: Path
-    new: Path
-    #: Each is `pkg.mod:Class` or `NAME=pkg.mod:Class`.
-    modules: Sequence[str] = ()
-    only: Sequence[str] = ()
-    env: str | None = None
-    #: What `--model-config` says.
-    given: Mapping[str, Any] = field(default_factory=dict)
-    max_size: float = MAX_SIZE
-    timeout: float = 120
+class Conversion:
+    folder: Path
+    #: For each policy, what was carried over and what is left to do.
+    policies: list[dict[str, Any]]
+    #: The policies that have no weights.
+    skipped: list[str]
 
 
-def convert_checkpoint(request: Request, report: Report) -> bool:
-    """Returns whether nothing is left to do."""
-    old, new = request.old.resolve(), request.new.resolve()
+def convert_checkpoint(
+    old: Path,
+    new: Path,
+    module_options: Sequence[str],
+    only: Sequence[str],
+    env: str | None,
+    given: Mapping[str, Any],
+    max_size: float,
+    timeout: float,
+) -> Conversion:
+    """Each option is `pkg.mod:Class` or `NAME=pkg.mod:Class`. `given` is from `--model-config`."""
+    old, new = old.resolve(), new.resolve()
     _check_destination(old, new)
-    checkpoint = read_checkpoint(old, request.given, request.only, request.max_size)
-    modules = _modules_for(checkpoint.policies, request.modules)
-    env = request.env or request.given.get("env")
+    checkpoint = read_checkpoint(old, given, only, max_size)
+    modules = _modules_for(checkpoint.policies, module_options)
+    env = env or given.get("env")
     if not env and any(policy.spaces is None for policy in checkpoint.policies.values()):
         raise MigrateError(
             "Before Ray 1.5 a checkpoint did not hold its spaces. Name the env with --env."
         )
     here = Path.cwd().resolve()
     files = [here / (m.partition(":")[0].replace(".", "/") + ".py") for m in modules.values() if m]
-    job = {
-        "task": "migrate.checkpoint.job:run",
-        "module": "migrate",
-        "old": str(old),
-        "given": request.given,
-        "only": list(request.only),
-        "max_size": request.max_size,
-        "modules": modules,
-        "env": env,
-        "sources": {str(file.resolve()): str(file) for file in files if file.is_file()},
-        "search_paths": [str(here)],
-        "folders": [str(here)],
-        "memory_limit": _SPARE_MEMORY + 10 * checkpoint.size / 2**30,
-    }
-    sources = {name: policy.config_file for name, policy in checkpoint.policies.items()}
-    skipped = checkpoint.skipped
+    config_files = {name: policy.config_file for name, policy in checkpoint.policies.items()}
+    skipped, size = checkpoint.skipped, checkpoint.size
     del checkpoint  # The child reads its own.
 
-    new.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=new.parent, prefix=".migrate-") as scratch:
-        (staged := Path(scratch, "new")).mkdir()
-        result = run_job({**job, "new": str(staged)}, request.timeout)
-        if "error" in result:
+    with staged(new) as folder:
+        folder.mkdir()
+        reading = {"given": given, "only": only, "max_size": max_size}
+        job = Job(
+            "migrate.checkpoint.job:run",
+            timeout,
+            memory_limit=_SPARE_MEMORY + 10 * size / 2**30,
+            arguments={"old": str(old), "new": str(folder), "modules": modules, **reading},
+            sources={str(file.resolve()): str(file) for file in files if file.is_file()},
+            search_paths=[str(here)],
+            folders=[str(here)],
+            settings={"env": env, "env_config": given.get("env_config", {})},
+        )
+        if "error" in (result := run_job(job)):
             raise MigrateError(f"{result['error'].rstrip('.')}. Nothing was written.")
-        os.replace(staged, new)
-
     for entry in result["policies"]:
-        source = sources[entry["policy"]]
+        source = config_files[entry["policy"]]
         entry.update(path=relative(new / entry["policy"]), config_from=source and relative(source))
-        _describe(entry, report)
-    for name in skipped:
-        report.line(f"{name}  has no weights", "skipped")
-    report.document |= {"converted": result["policies"], "skipped": skipped}
-    report.line(
-        f"Next: rlmodule_rnn.Agent.from_checkpoint({relative(new)!r}) to act, or "
-        f"rlmodule_rnn.resume(config, {relative(new)!r}) to train."
-    )
-    return not any(entry["problems"] for entry in result["policies"])
+    return Conversion(new, result["policies"], skipped)
 
 
 def _check_destination(old: Path, new: Path) -> None:
@@ -93,7 +81,7 @@ def _check_destination(old: Path, new: Path) -> None:
         raise MigrateError(
             f"{shown(new)} is inside the old checkpoint. Choose a folder outside it."
         )
-    if new.exists() and (not new.is_dir() or any(new.iterdir())):
+    if is_taken(new):
         raise MigrateError(f"{shown(new)} already exists. Remove it or choose another folder.")
 
 
@@ -136,18 +124,3 @@ def _modules_for(
             "PATH`, then name the class with --module pkg.mod:Class."
         )
     return result
-
-
-def _describe(entry: dict[str, Any], report: Report) -> None:
-    report.line(f"{entry['policy']}  {entry['module']}  {entry['path']}", "converted")
-    report.detail(f"{entry['observation_space']} -> {entry['action_space']}")
-    carried = [f"{entry['weights']} weights"]
-    carried += [f"filter of {entry['filter_count']} observations"] * bool(entry["filter_count"])
-    carried += ["optimizer" if entry["optimizer"] else "no optimizer state"]
-    carried += [f"iteration {entry['iteration']}"] * bool(entry["iteration"])
-    carried += [f"config from {entry['config_from']}"] * bool(entry["config_from"])
-    report.detail(", ".join(carried))
-    for note in entry["notes"]:
-        report.detail(note)
-    for problem in entry["problems"]:
-        report.line(problem, "manual")

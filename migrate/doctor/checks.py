@@ -1,4 +1,4 @@
-"""Runs every check on one subject."""
+"""Runs every check on one harness."""
 
 from __future__ import annotations
 
@@ -8,32 +8,32 @@ import tree
 from migrate import codes
 from migrate.codes import Finding
 from migrate.doctor import learning, saturation, sequences
-from migrate.doctor.subject import Subject
-from migrate.verify.passes import disturb
+from migrate.doctor.harness import Harness
+from migrate.sandbox.child.weights import copy_of_weights, perturb
 
 
-def examine(subject: Subject) -> list[Finding]:
-    """Changes the subject's weights, so give it a model of its own."""
-    model = subject.model
+def examine(harness: Harness) -> list[Finding]:
+    """Changes the harness's weights, so give it a model of its own."""
+    model = harness.model
     model.eval()
-    weights = {key: value.clone() for key, value in model.state_dict().items()}
-    sure, constant = saturation.sure_action(subject), saturation.is_constant(subject)
-    findings = list(saturation.check_saturation(subject))
+    weights = copy_of_weights(model)
+    sure, constant = saturation.sure_action(harness), saturation.is_constant(harness)
+    findings = list(saturation.check_saturation(harness))
 
     # Small or zero initial weights would hide faults of structure.
     model.load_state_dict(weights)
-    disturb(model, 0.5)
+    perturb(model, 0.5)
     with torch.no_grad():
-        findings += [*sequences.check_state(subject), *sequences.check_sequences(subject)]
-    if _observations_vary(subject):
-        if constant and saturation.is_constant(subject):
+        findings += [*sequences.check_state(harness), *sequences.check_sequences(harness)]
+    if _observations_vary(harness):
+        if constant and saturation.is_constant(harness):
             sure = "its logits are the same for every observation"
-        findings += [subject.finding(codes.CONSTANT_ACTION, sure)] if sure else []
-    findings += [*learning.check_mask(subject), *learning.check_gradients(subject)]
-    findings += [*learning.check_modes(subject), *subject.findings_of_its_kind()]
+        findings += [harness.finding(codes.CONSTANT_ACTION, sure)] if sure else []
+    findings += [*learning.check_mask(harness), *learning.check_gradients(harness)]
+    findings += [*learning.check_modes(harness), *harness.findings_of_its_kind()]
     return sorted(findings, key=lambda finding: finding.code)
 
 
-def _observations_vary(subject: Subject) -> bool:
-    first, *rest = (tree.flatten(step["obs"]) for step in subject.steps)
+def _observations_vary(harness: Harness) -> bool:
+    first, *rest = (tree.flatten(step["obs"]) for step in harness.steps)
     return any(not all(map(torch.equal, first, other)) for other in rest)

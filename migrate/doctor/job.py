@@ -1,98 +1,101 @@
-"""The job that examines one class."""
+"""The doctor's jobs: to tell which classes are RLModules, and to examine one."""
 
 from __future__ import annotations
 
 import linecache
+import pkgutil
 import re
 import traceback
+from contextlib import suppress
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+from gymnasium import Env
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
 from migrate import codes
-from migrate.checkpoint.weights import load_strictly
 from migrate.codes import Finding
 from migrate.doctor.checks import examine
-from migrate.doctor.legacy_subject import LegacySubject
-from migrate.doctor.module_subject import ModuleSubject
-from migrate.doctor.subject import LENGTHS, Subject, one_line, place_of_error
-from migrate.verify import recording, tagged
-from migrate.verify.child import is_out_of_memory
-from migrate.verify.legacy import old_names
-from migrate.verify.legacy.spaces import NoSpaces, choose_spaces
-from migrate.verify.loader import Loader, TrainingBlocked
-from migrate.verify.made_up import MadeUpEnv
-from migrate.verify.passes import seed_everything
+from migrate.doctor.harness import LENGTHS, Harness, one_line, place_of_error
+from migrate.doctor.legacy_harness import LegacyHarness
+from migrate.doctor.module_harness import ModuleHarness
+from migrate.sandbox.child import serialization
+from migrate.sandbox.child.choosing import choose_spaces
+from migrate.sandbox.child.errors import NoSpaces, first_success, is_out_of_memory
+from migrate.sandbox.child.job import Job
+from migrate.sandbox.child.loader import Loader
+from migrate.sandbox.child.random_env import RandomEnv
+from migrate.sandbox.child.serialization import untag
+from migrate.sandbox.child.spaces import describe_space
+from migrate.sandbox.child.tensors import seed_everything
+from migrate.sandbox.child.weights import load_strictly
 
 _LACKS_STATE = re.compile(r"'NoneType' object|list index out of range|not enough values|'state_in'")
 _USES_STATE = re.compile(r"state|seq_lens|hidden|STATE_IN|add_time")
 
 
-def run(job: dict[str, Any]) -> dict[str, Any]:
-    if job["is_legacy"]:
-        old_names.install()
-    loader = Loader(job["sources"], old_names.supply_moved_names if job["is_legacy"] else None)
-    with loader.active(job["search_paths"]):
-        try:
-            seed_everything(0)
-            findings, notes = _examine(loader.load(job["module"], job["qualname"]), job, loader)
-        except (Exception, TrainingBlocked) as error:
-            return NoSpaces.as_result(error, loader)
+def run(job: Job, loader: Loader, path: str) -> dict[str, Any]:
+    cls = loader.load(job.module, job.qualname)
+    findings, notes = _examine(cls, job.settings, loader, Path(path))
     return {"findings": [{**asdict(f), "path": str(f.path)} for f in findings], "notes": notes}
 
 
-def _examine(cls: type, job: dict[str, Any], loader: Loader) -> tuple[list[Finding], list[str]]:
-    settings = job["settings"]
-    settings["model_config"] = tagged.untag(settings["model_config"], gymnasium.spaces)
+def modules_among(job: Job, loader: Loader, names: list[str]) -> dict[str, Any]:
+    """For each dotted name that can be imported, whether it is the class of a single RLModule."""
+    found = {}
+    for name in names:
+        with suppress(Exception):
+            cls = pkgutil.resolve_name(name)
+            found[name] = issubclass(cls, RLModule) and not issubclass(cls, MultiRLModule)
+    return {"is_module": found}
 
-    def subject_in(env: Any, lengths: list[int] = LENGTHS) -> Subject:
-        subject = fresh_subject_in(env, lengths)
-        if "checkpoint" in settings:
-            load_strictly(subject.model, recording.load(settings["checkpoint"])["weights"])
-        return subject
 
-    def fresh_subject_in(env: Any, lengths: list[int]) -> Subject:
-        seed_everything(0)
-        if not issubclass(cls, RLModule):
-            return LegacySubject(old_names.as_nn_module(cls), env, settings, lengths)
-        model_config = {"max_seq_len": 20, **settings["model_config"]}
-        return ModuleSubject(RLModuleSpec(cls, model_config=model_config), env, settings, lengths)
+def _harness(cls: type, settings: dict[str, Any], env: Env, lengths: list[int]) -> Harness:
+    seed_everything(0)
+    harness: Harness
+    if issubclass(cls, RLModule):
+        model_config = {"max_seq_len": 20, **untag(settings["model_config"], gymnasium.spaces)}
+        spec = RLModuleSpec(cls, model_config=model_config)
+        harness = ModuleHarness(spec, env, settings.get("observation_filter", "NoFilter"), lengths)
+    else:
+        harness = LegacyHarness(cls, env, settings, lengths)
+    if "checkpoint" in settings:
+        load_strictly(harness.model, serialization.load(settings["checkpoint"])["weights"])
+    return harness
 
+
+def _examine(
+    cls: type, settings: dict[str, Any], loader: Loader, path: Path
+) -> tuple[list[Finding], list[str]]:
     try:
-        chosen = choose_spaces(cls, settings, loader, lambda env: subject_in(env, [2]))
+        chosen = choose_spaces(cls, settings, loader, lambda env: _harness(cls, settings, env, [2]))
     except NoSpaces as error:
         if error.__cause__ and _is_about_state(error.__cause__):
-            return [_failure(cls, error.__cause__, job)], []
+            return [_failure(cls, error.__cause__, path)], []
         raise
-    spaces = chosen.observation_space, chosen.action_space
     # Generic observations are positive, since uncentred ones are what saturates a core.
-    made_up = MadeUpEnv(*spaces, tame=chosen.origin == "generic")
-    plays = [
-        (env, lengths)
-        for env in filter(None, (chosen.env, made_up))
-        for lengths in (LENGTHS, [12, 12])
-    ]
-    errors: list[Exception] = []
-    for env, lengths in plays:
-        try:
-            subject = subject_in(env, lengths)
-        except Exception as error:
-            if is_out_of_memory(error) or isinstance(error, NotImplementedError):
-                raise
-            errors.append(error)
-            continue
-        obs, actions = map(recording.describe_space, spaces)
-        source = "generic spaces" if chosen.origin == "generic" else f"spaces of {chosen.origin}"
-        kind = "real" if env is chosen.env else "made-up"
-        notes = [f"{source}: {obs} -> {actions}; {len(subject.steps)} {kind} steps", *chosen.notes]
-        notes += [f"The first attempt raised {loader.explain(error)}." for error in errors[:1]]
-        return examine(subject), notes
-    if "checkpoint" in settings:
-        raise errors[0]  # It may be the checkpoint of another class.
-    return [_failure(cls, errors[0], job)], []
+    made_up = RandomEnv(*chosen.spaces, tame=chosen.origin == "generic")
+    plays = product(filter(None, (chosen.env, made_up)), (LENGTHS, [12, 12]))
+    try:
+        (env, _), harness, first_error = first_success(
+            lambda play: _harness(cls, settings, *play), plays, fatal=(NotImplementedError,)
+        )
+    except Exception as error:
+        is_fatal = is_out_of_memory(error) or isinstance(error, NotImplementedError)
+        if is_fatal or "checkpoint" in settings:  # It may be the checkpoint of another class.
+            raise
+        return [_failure(cls, error, path)], []
+    obs, actions = map(describe_space, chosen.spaces)
+    source = "generic spaces" if chosen.origin == "generic" else f"spaces of {chosen.origin}"
+    kind = "real" if env is chosen.env else "made-up"
+    notes = [f"{source}: {obs} -> {actions}; {len(harness.steps)} {kind} steps", *chosen.notes]
+    if first_error:
+        notes.append(f"The first attempt raised {loader.explain(first_error)}.")
+    return examine(harness), notes
 
 
 def _is_about_state(error: BaseException) -> bool:
@@ -103,12 +106,8 @@ def _is_about_state(error: BaseException) -> bool:
     return bool(_LACKS_STATE.search(str(error)) and _USES_STATE.search(line))
 
 
-def _failure(cls: type, error: BaseException, job: dict[str, Any]) -> Finding:
-    place = place_of_error(error) or (Path(job["path"]), 1)
+def _failure(cls: type, error: BaseException, path: Path) -> Finding:
+    code, cause = codes.CANNOT_RUN, one_line(error)
     if _is_about_state(error):
-        return Finding(
-            *place,
-            codes.NO_STATE,
-            f"{cls.__name__}: it gets no state, and raises {one_line(error)}",
-        )
-    return Finding(*place, codes.CANNOT_RUN, f"{cls.__name__}: {one_line(error)}")
+        code, cause = codes.NO_STATE, f"it gets no state, and raises {cause}"
+    return Finding(*(place_of_error(error) or (path, 1)), code, f"{cls.__name__}: {cause}")

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from migrate import codes
-from migrate.checkpoint.for_checks import Attempt, Job, run_with_policy
 from migrate.codes import Finding, Level
 from migrate.codes.errors import MigrateError
 from migrate.edit.todos import is_accepted
@@ -19,14 +17,15 @@ from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Models, Status
 from migrate.models.checks import training, undefined, unported
 from migrate.pipeline import Progress
+from migrate.sandbox.child.job import Job
+from migrate.sandbox.found import with_found_settings
+from migrate.sandbox.process import run_job
+from migrate.sandbox.runner import NOT_CHECKED, Attempt, Runner, running
+from migrate.sandbox.settings import Settings
+from migrate.sandbox.targets import Target, contents_of, select, surroundings, target_for
 from migrate.source.classes import Class
 from migrate.source.reach import Reach
 from migrate.source.scopes import spans
-from migrate.verify.found import first_that_runs, with_found_settings
-from migrate.verify.isolate import run_job
-from migrate.verify.run import NOT_CHECKED, job_for, select
-from migrate.verify.settings import Settings
-from migrate.verify.targets import Target, contents_of, surroundings, target_for
 
 HEALTHY, FAULTY, ABSTRACT = "healthy", "faulty", "abstract"
 
@@ -38,6 +37,8 @@ _BY_READING = (
     codes.UNDEFINED,
 )
 
+_FORWARD_METHODS = ("_forward", "_forward_train", "_forward_inference", "_forward_exploration")
+
 
 @dataclass(frozen=True)
 class Examination:
@@ -48,15 +49,31 @@ class Examination:
     notes: list[str]
 
 
-def _is_patient(models: Models, cls: Class) -> bool:
-    if model := models.by_class.get(cls):
-        return model.refusal is None or model.refusal.code != codes.TENSORFLOW
-    return any(
-        name.startswith(("ray.rllib.", "rlmodule_rnn.modules."))
-        and name.endswith(("RLModule", "ActorCritic"))
-        and "Multi" not in name
-        for name in cls.externals
-    )
+def _package(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _modules_and_models(models: Models, files: set[Path]) -> list[Class]:
+    """Only importing a base that the project does not define shows whether it is an RLModule."""
+    classes = [cls for cls in models.graph if cls.source.path in files]
+    bases = {name for cls in classes if cls not in models.by_class for name in cls.externals}
+    asked = sorted(b for b in bases if "." in b and _package(b) not in sys.stdlib_module_names)
+    is_module: dict[str, bool] = {}
+    # A job for each package, since importing one may hang or crash.
+    for _, names in groupby(asked, _package):
+        job = Job("migrate.doctor.job:modules_among", arguments={"names": list(names)})
+        is_module |= run_job(job).get("is_module", {})
+
+    def is_examined(cls: Class) -> bool:
+        if model := models.by_class.get(cls):
+            return model.refusal is None or model.refusal.code != codes.TENSORFLOW
+        # A module whose base is gone must be reported, and not passed over.
+        lost = [name for name in cls.externals if name in asked and name not in is_module]
+        has_forward = any(map(cls.find_method, _FORWARD_METHODS))
+        looks_like_one = any(has_forward or "rl_module" in name for name in lost)
+        return any(map(is_module.get, cls.externals)) or looks_like_one
+
+    return list(filter(is_examined, classes))
 
 
 def _by_reading(models: Models, cls: Class) -> Iterator[Finding]:
@@ -72,59 +89,37 @@ def _by_reading(models: Models, cls: Class) -> Iterator[Finding]:
     for source in reach.statements:
         for reference in source.references:
             call = reference.call
-            if (
-                call
-                and any(k.arg == "max_seq_len" for k in call.keywords)
-                and reach.covers(source, reference.line)
-            ):
+            has_keyword = call and any(k.arg == "max_seq_len" for k in call.keywords)
+            if has_keyword and reach.covers(source, reference.line):
                 name = project.resolve_reference(source, reference).external
                 if old_stack.replacement(name) == "add_time_dimension":
                     message = f"{cls.name}: it calls add_time_dimension(max_seq_len=...)"
                     yield Finding(source.path, reference.line, codes.REMOVED_KEYWORD, message)
 
 
-def _patients(
-    models: Models, path: Path, wanted: set[Path], names: Sequence[str]
-) -> list[tuple[Target, Class | None]]:
-    """The classes under `path`, and those named as `pkg.mod:Class` from elsewhere."""
+def _targets(models: Models, path: Path, files: set[Path], names: Sequence[str]) -> list[Target]:
+    """The classes in `files`, and those named as `pkg.mod:Class` from elsewhere."""
     contents = contents_of(models.project)
-    patients: list[tuple[Target, Class | None]] = [
-        (target_for(cls, models, contents, cls.source.path), cls)
-        for cls in models.graph
-        if cls.source.path in wanted and _is_patient(models, cls)
-    ]
+    classes = _modules_and_models(models, files)
+    targets = [target_for(cls, models, contents, cls.source.path) for cls in classes]
     folder = path if path.is_dir() else path.parent
     for module, _, qualname in (name.partition(":") for name in names):
-        if qualname and not any(target.module == module for target, _ in patients):
-            patients.append(
-                (Target(path, qualname, None, module, [str(folder)], contents, contents), None)
-            )
-    chosen = select([target for target, _ in patients], names)
-    return [patient for patient in patients if patient[0] in chosen]
+        if qualname and not any(target.module == module for target in targets):
+            targets.append(Target(path, qualname, None, module, [str(folder)], contents, contents))
+    return select(targets, names)
 
 
 def _examine_one(
-    models: Models,
-    target: Target,
-    cls: Class | None,
-    job_of: Callable[[Target], Job],
-    policies: dict[str, Job],
-) -> tuple[Examination, list[Finding], Attempt | None]:
-    is_legacy = cls is not None and models.status(cls) in (Status.PORTABLE, Status.REFUSED)
-    task = {"task": "migrate.doctor.job:run", "is_legacy": is_legacy, "path": str(target.path)}
-
-    def run(target: Target) -> Attempt:
-        job = job_of(target)
-        return run_with_policy(job | task, policies, partial(run_job, timeout=job["timeout"]))
-
-    attempt, remarks = (
-        (None, [])
-        if target.obstacle
-        else first_that_runs(target, run, lambda a: a.result.get("error"))
-    )
-    result: dict[str, Any] = attempt.result if attempt else {"error": target.obstacle}
+    models: Models, target: Target, runner: Runner
+) -> tuple[Examination, list[Finding]]:
+    cls, attempt = target.cls, Attempt({"error": target.skip_reason}, {"model_config": {}})
+    if not target.skip_reason:
+        job = runner.job("migrate.doctor.job:run", target, target.ported, path=str(target.path))
+        is_legacy = cls is not None and models.status(cls) in (Status.PORTABLE, Status.REFUSED)
+        attempt = runner.attempt(replace(job, is_legacy=is_legacy), target)
+    result = attempt.result
     findings = list(_by_reading(models, cls)) if cls else []
-    if attempt and "q_heads" in attempt.settings["model_config"]:
+    if "q_heads" in attempt.settings["model_config"]:
         findings = [finding for finding in findings if finding.code != codes.NO_VALUE_FUNCTION]
     findings += [Finding(**f | {"path": Path(f["path"])}) for f in result.get("findings", [])]
     findings = [finding for finding in findings if not is_accepted(models.project, finding)]
@@ -132,14 +127,13 @@ def _examine_one(
     notes = [f"It did not run: {result['error']}"] if "error" in result else result["notes"]
     if any(finding.rule.level is Level.MANUAL for finding in findings):
         status = FAULTY
-    elif result.get("abstract") and target.heirs:
+    elif result.get("abstract") and target.subclasses:
         status, notes = ABSTRACT, ["Its code is examined in its subclasses."]
     else:
         status = NOT_CHECKED if "error" in result else HEALTHY
-    notes = [attempt.note, *notes] if attempt and attempt.note else notes
-    notes += remarks
+    notes = [*attempt.checkpoint_notes, *notes, *attempt.config_notes]
     found = sorted({finding.code for finding in findings})
-    return Examination(target.path, target.qualname, status, found, notes), findings, attempt
+    return Examination(target.path, target.qualname, status, found, notes), findings
 
 
 def examine(
@@ -147,25 +141,18 @@ def examine(
 ) -> tuple[list[Examination], list[Finding]]:
     project, wanted = surroundings(path, exclude), set(discover([path], exclude).code)
     models = Models(project)
-    patients = _patients(models, path, wanted, names)
+    targets = _targets(models, path, wanted, names)
     findings = {finding for file, finding in project.problems.items() if file in wanted}
-    if not patients and not findings:
+    if not targets and not findings:
         raise MigrateError(
             f"There is no model or RLModule in {path}. Name one with --class pkg.mod:Class."
         )
-    examined, is_checkpoint_used = [], False
-    with tempfile.TemporaryDirectory(prefix="migrate-") as scratch:
-        policies = settings.policies(Path(scratch))
-        targets = with_found_settings([target for target, _ in patients], path, exclude)
-        patients = [(target, cls) for target, (_, cls) in zip(targets, patients, strict=True)]
-        for target, cls in progress(patients, "Examining"):
-            job_of = partial(
-                job_for, contents=target.ported, settings=settings, scratch=Path(scratch)
-            )
-            examination, own, attempt = _examine_one(models, target, cls, job_of, policies)
-            is_checkpoint_used |= attempt is not None and not attempt.misfit
+    examined = []
+    with running(settings) as runner:
+        for target in progress(with_found_settings(targets, path, exclude), "Examining"):
+            examination, own = _examine_one(models, target, runner)
             examined.append(examination)
             findings.update(own)
-    if policies and not is_checkpoint_used:
+    if runner.is_checkpoint_unused:
         examined = [replace(e, status=NOT_CHECKED) if e.status == HEALTHY else e for e in examined]
     return examined, sorted(findings)

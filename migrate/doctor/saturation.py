@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from migrate import codes
 from migrate.codes import Finding
-from migrate.doctor.subject import Subject
-from migrate.verify.passes import MASKED
+from migrate.doctor.harness import Harness
+from migrate.sandbox.child.tensors import MASKED
 from rlmodule_rnn.layers.masks import choice_sizes
 
 _STEPS = 45
@@ -24,17 +24,19 @@ _UPDATES, _RATE, _RETURN = 12, 5e-4, 20.0
 
 
 @dataclass
-class _Watch:
+class _GateMonitor:
     """What one recurrent layer did at each step."""
 
     name: str
     stuck: list[float] = field(default_factory=list)
     cell: list[float] = field(default_factory=list)
 
-    def __call__(self, layer: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    def __call__(
+        self, layer: nn.Module, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]
+    ) -> None:
         if not inputs or not torch.is_tensor(inputs[0]):
             return
-        weight = layer.weight_ih if isinstance(layer, nn.RNNCellBase) else layer.weight_ih_l0
+        weight: Any = layer.weight_ih if isinstance(layer, nn.RNNCellBase) else layer.weight_ih_l0
         self.stuck.append(float(((inputs[0] @ weight.T).abs() > _FLAT).float().mean()))
         if isinstance(layer, (nn.LSTM, nn.LSTMCell)):
             cell = output[1] if isinstance(layer, nn.LSTMCell) else output[1][1]
@@ -51,51 +53,42 @@ class _Watch:
         return self.share >= (0.25 if counts else 0.5)
 
 
-def _play(subject: Subject) -> tuple[Tensor, list[_Watch]]:
+def _play(harness: Harness) -> tuple[Tensor, list[_GateMonitor]]:
     """The logits of one long episode, and what the recurrent layers did in it."""
     layers = {
         name: layer
-        for name, layer in subject.model.named_modules()
-        if isinstance(layer, (nn.RNNBase, nn.RNNCellBase))
-        and getattr(layer, "nonlinearity", "") != "relu"
+        for name, layer in harness.recurrent_layers().items()
+        if getattr(layer, "nonlinearity", "") != "relu"
     }
-    watches = [_Watch(name) for name in layers]
-    logits, state = [], subject.first_state(1)
+    monitors = [_GateMonitor(name) for name in layers]
+    logits = []
     with contextlib.ExitStack() as stack, torch.no_grad():
-        for layer, watch in zip(layers.values(), watches, strict=True):
-            stack.enter_context(layer.register_forward_hook(watch))
+        for layer, monitor in zip(layers.values(), monitors, strict=True):
+            stack.enter_context(layer.register_forward_hook(monitor))
         # The model may not allow episodes this long.
         with contextlib.suppress(IndexError):
-            for step in subject.rows(1, _STEPS)[0]:
-                outputs = subject.step(step, state)
-                state = outputs.state
+            for outputs in harness.step_through(harness.rows(1, _STEPS)[0], harness.first_state(1)):
                 logits.append(outputs.logits.flatten())
-    return torch.stack(logits), watches
+    return torch.stack(logits), monitors
 
 
-def _greedy(subject: Subject, logits: Tensor) -> Tensor | None:
-    if not subject.is_discrete:
+def _greedy(harness: Harness, logits: Tensor) -> Tensor | None:
+    if not harness.is_discrete:
         return None
     return torch.stack(
-        [part.argmax(-1) for part in logits.split(choice_sizes(subject.action_space), -1)], -1
+        [part.argmax(-1) for part in logits.split(choice_sizes(harness.action_space), -1)], -1
     )
 
 
-def _train_briefly(subject: Subject) -> None:
+def _train_briefly(harness: Harness) -> None:
     """Fit the value to a positive return, which is what the first updates of most runs do."""
-    optimizer = torch.optim.Adam([p for p in subject.model.parameters() if p.requires_grad], _RATE)
-    for (row,) in (subject.rows(1, 4) for _ in range(_UPDATES)):
+    optimizer = torch.optim.Adam([p for p in harness.model.parameters() if p.requires_grad], _RATE)
+    for (row,) in (harness.rows(1, 4) for _ in range(_UPDATES)):
         loss = torch.zeros(())
         for step in row:
-            outputs = subject.call([[step]], subject.first_state(1))
-            loss = (
-                loss
-                + outputs.logits.clamp(min=MASKED)
-                .log_softmax(-1)[..., 0]
-                .clamp(min=-20)
-                .neg()
-                .sum()
-            )
+            outputs = harness.call([[step]], harness.first_state(1))
+            log_p = outputs.logits.clamp(min=MASKED).log_softmax(-1)[..., 0]
+            loss = loss - log_p.clamp(min=-20).sum()
             if outputs.values is not None:
                 loss = loss + (outputs.values - _RETURN).square().sum()
         optimizer.zero_grad()
@@ -103,44 +96,44 @@ def _train_briefly(subject: Subject) -> None:
         optimizer.step()
 
 
-def check_saturation(subject: Subject) -> Iterator[Finding]:
+def check_saturation(harness: Harness) -> Iterator[Finding]:
     when = "as built"
-    logits, watches = _play(subject)
-    if watches and not any(watch.is_saturated for watch in watches):
+    logits, monitors = _play(harness)
+    if monitors and not any(monitor.is_saturated for monitor in monitors):
         when = f"after {_UPDATES} Adam steps of {_RATE:g}"
         with contextlib.suppress(RuntimeError):  # Without a backward pass, "as built" stands.
-            _train_briefly(subject)
-        logits, watches = _play(subject)
-    worst = max((w for w in watches if w.is_saturated), key=lambda watch: watch.share, default=None)
+            _train_briefly(harness)
+        logits, monitors = _play(harness)
+    worst = max((m for m in monitors if m.is_saturated), key=lambda m: m.share, default=None)
     if worst is None:
         return
     evidence = f"{when}, {worst.share:.0%} of the gates of `{worst.name}` are saturated"
     if len(worst.cell) == _STEPS:
         cells = ", ".join(f"{round(cell, 1):g}" for cell in worst.cell[39:42])
         evidence += f"; its largest cell state at steps 40 to 42 is {cells}"
-    if (greedy := _greedy(subject, logits)) is not None:
+    if (greedy := _greedy(harness, logits)) is not None:
         evidence += f"; {len(greedy.unique(dim=0))} distinct greedy actions in {len(greedy)} steps"
     attribute = worst.name.rpartition(".")[2]
-    yield subject.finding(
+    yield harness.finding(
         codes.SATURATED, evidence, rf"self\.{attribute}\(", rf"self\.{attribute}\s*="
     )
 
 
-def is_constant(subject: Subject) -> bool:
+def is_constant(harness: Harness) -> bool:
     """Whether the logits stay the same although the observations do not."""
-    logits, _ = _play(subject)
+    logits, _ = _play(harness)
     legal = logits.masked_fill(logits < MASKED, torch.nan)
     spread = (legal - legal.nanmean(0)).abs().nan_to_num().max()
     return bool(spread <= 1e-5 * legal.abs().nanmean())
 
 
-def sure_action(subject: Subject) -> str | None:
+def sure_action(harness: Harness) -> str | None:
     """The evidence, if the policy is all but certain of one action at every step."""
-    logits, _ = _play(subject)
-    greedy = _greedy(subject, logits)
+    logits, _ = _play(harness)
+    greedy = _greedy(harness, logits)
     if greedy is None or len(greedy.unique(dim=0)) > 1:
         return None
-    sizes = choice_sizes(subject.action_space)
+    sizes = choice_sizes(harness.action_space)
     least = min(float(part.softmax(-1).max(-1).values.min()) for part in logits.split(sizes, -1))
     if least < 0.99 or (logits > MASKED).sum(-1).max() <= len(sizes):
         return None

@@ -6,26 +6,26 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
-from migrate.verify import recording
-from migrate.verify.replay import is_for_dqn, spaces_of
+from migrate.verify.replay import is_for_dqn
+from rlmodule_rnn._util.spaces import children, leaves_by_path, place_name
 
 
-def _unsorted_keys(space: Any) -> Iterator[list[str]]:
-    keys = [key for key, _ in recording.children(space)]
+def _unsorted_keys(space: Space) -> Iterator[list[str]]:
+    keys = [key for key, _ in children(space, sort=False)]
     if keys != sorted(keys):
         yield keys
-    for _, child in recording.children(space):
+    for _, child in children(space, sort=False):
         yield from _unsorted_keys(child)
 
 
-def quirks(recorded: dict[str, Any]) -> list[str]:
-    obs_space, _ = spaces_of(recorded)
+def quirks(recorded: dict[str, Any], obs_space: Space) -> list[str]:
     settings, notes = recorded["settings"], []
     if not settings["model_config"].get("_disable_preprocessor_api"):
-        for path, leaf in recording.leaves(obs_space):
+        for path, leaf in leaves_by_path(obs_space, sort=False).items():
             if leaf.shape == (128,):
-                name = "obs" + "".join(f"[{key!r}]" for key in path)
+                name = place_name("obs", path)
                 notes.append(
                     f"{name} has shape (128,), which the old stack took for Atari memory and "
                     "rescaled to (x - 128) / 128. So does the port."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import compress
@@ -12,16 +12,26 @@ from unittest import mock
 import numpy as np
 import torch
 import tree
+from numpy.typing import ArrayLike
 from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS, QF_TARGET_NEXT_PREDS
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule
 
-from migrate.verify.child import describe_error, is_out_of_memory
-from migrate.verify.differences import compare, compare_gradients
-from migrate.verify.passes import gradient_summary, seed_everything, to_numpy
-from migrate.verify.replay import Replay, copy_batch, is_for_dqn
+from migrate.sandbox.child.errors import describe_error, is_out_of_memory
+from migrate.sandbox.child.tensors import (
+    concatenate,
+    copy_batch,
+    gradient_summary,
+    seed_everything,
+    to_numpy,
+)
+from migrate.sandbox.differences import compare, compare_gradients
+from migrate.verify.replay import Replay, is_for_dqn
 from rlmodule_rnn.ported.adapter import unroll
 
-Outputs = dict[str, Any]
+Arrays = dict[str, Any]
+#: Each is an episode and a step in it.
+Steps = list[tuple[int, int]]
 
 
 @dataclass
@@ -29,7 +39,7 @@ class Outcome:
     differences: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     largest_error: float = 0.0
-    obstacle: str | None = None  #: Why the comparison could not be finished.
+    why_unfinished: str | None = None
 
 
 class _Stop(Exception):
@@ -39,7 +49,7 @@ class _Stop(Exception):
 def compare_with_recording(
     cls: type,
     recorded: dict[str, Any],
-    connectors: Any = None,
+    connectors: Callable[..., object] | None = None,
     explain: Callable[[BaseException], str] = lambda error: describe_error(error, [""]),
 ) -> Outcome:
     checker = _Checker(recorded, explain)
@@ -64,6 +74,7 @@ class _Checker:
     def __init__(self, recorded: dict[str, Any], explain: Callable[[BaseException], str]) -> None:
         self.recorded, self.explain = recorded, explain
         self.outcome = Outcome()
+        self.differences, self.notes = self.outcome.differences, self.outcome.notes
         self.episodes = recorded["episodes"]
         self.steps = [
             (e, t)
@@ -82,12 +93,12 @@ class _Checker:
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            self.outcome.differences.append(f"the port fails in {name}: {self.explain(error)}")
-        if self.outcome.differences or self.outcome.obstacle:
+            self.differences.append(f"the port fails in {name}: {self.explain(error)}")
+        if self.differences or self.outcome.why_unfinished:
             raise _Stop
 
     def expect(
-        self, what: str, found: Any, expected: Any, steps: list[tuple[int, int]] | None = None
+        self, what: str, found: ArrayLike, expected: ArrayLike, steps: Steps | None = None
     ) -> None:
         def where(row: int) -> str:
             return f" in episode {steps[row][0] + 1} at step {steps[row][1]}" if steps else ""
@@ -95,17 +106,25 @@ class _Checker:
         what = what.replace("logits", "Q values") if self.is_for_dqn else what
         result = compare(found, expected, where)
         if result.problem:
-            self.outcome.differences.append(f"{what}: {result.problem}")
+            self.differences.append(f"{what}: {result.problem}")
         else:
             self.outcome.largest_error = max(self.outcome.largest_error, result.largest)
 
-    def rollout_outputs(self, steps: list[tuple[int, int]]) -> Outputs:
+    def rollout_outputs(self, steps: Steps) -> Arrays:
         def column(name: str) -> np.ndarray:
             return np.stack([self.episodes[e][name][t] for e, t in steps])
 
         return {"logits": column("logits"), "values": column("values") if self.has_values else None}
 
-    def build(self, cls: type, connectors: Any) -> None:
+    def expect_rollout(self, key: str, place: str, found: np.ndarray, steps: Steps) -> None:
+        self.expect(f"{key} {place}", found, self.rollout_outputs(steps)[key], steps)
+
+    def expect_state(self, place: str, state: Iterable[np.ndarray], steps: Steps) -> None:
+        for i, found in enumerate(state):
+            expected = np.stack([self.episodes[e]["state"][i][t] for e, t in steps])
+            self.expect(f"state {i} {place}", found.reshape(len(found), -1), expected, steps)
+
+    def build(self, cls: type, connectors: object) -> None:
         self.replay = Replay(cls, self.recorded, connectors)
         self.module = self.replay.module
         self.replay.load(self.recorded["weights"])
@@ -120,9 +139,7 @@ class _Checker:
         first = replay.batches[0].get(Columns.STATE_IN, {})
         initial, expected = [x[0] for x in self.state_list(first)], self.recorded["initial_state"]
         if len(initial) != len(expected):
-            self.outcome.differences.append(
-                f"state: {len(initial)} tensors instead of {len(expected)}"
-            )
+            self.differences.append(f"state: {len(initial)} tensors instead of {len(expected)}")
             return
         for i, pair in enumerate(zip(initial, expected, strict=True)):
             self.expect(f"initial state {i}", *(x.reshape(-1) for x in pair))
@@ -130,16 +147,11 @@ class _Checker:
         def stored(name: str) -> list[Any]:
             return [episode.get_extra_model_outputs(name) for episode in replay.episodes]
 
-        rollouts = self.rollout_outputs(self.steps)
         logits = np.concatenate(stored(Columns.ACTION_DIST_INPUTS))
-        self.expect("logits in rollouts", logits, rollouts["logits"], self.steps)
+        self.expect_rollout("logits", "in rollouts", logits, self.steps)
         if self.is_stateful:
-            for i, parts in enumerate(
-                zip(*map(self.state_list, stored(Columns.STATE_OUT)), strict=True)
-            ):
-                state = np.concatenate([episode["state"][i] for episode in self.episodes])
-                found = np.concatenate(parts).reshape(len(self.steps), -1)
-                self.expect(f"state {i} in rollouts", found, state, self.steps)
+            states = zip(*map(self.state_list, stored(Columns.STATE_OUT)), strict=True)
+            self.expect_state("in rollouts", map(np.concatenate, states), self.steps)
         for i, parts in enumerate(zip(*replay.env.received, strict=True)):
             actions = np.concatenate([episode["env_actions"][i] for episode in self.episodes])
             self.expect("actions that the env gets", np.stack(parts), actions, self.steps)
@@ -152,22 +164,18 @@ class _Checker:
                 outputs = self.module.forward_inference(copy_batch(batch))
                 greedy.append(to_numpy(outputs[Columns.ACTION_DIST_INPUTS]).reshape(-1))
             # Backwards, so that the call before was never on the same step.
-            for number, batch in reversed(
-                list(enumerate(replay.batches)) if self.has_values else []
-            ):
+            for number, batch in [*enumerate(replay.batches)][::-1] if self.has_values else ():
                 seed_everything(number)
                 values.append(to_numpy(self.module.compute_values(copy_batch(batch))).reshape(-1))
-        if not self.outcome.differences:
-            self.expect("logits in inference", np.stack(greedy), rollouts["logits"], self.steps)
+        if not self.differences:
+            self.expect_rollout("logits", "in inference", np.stack(greedy), self.steps)
         if self.has_values:
-            self.expect(
-                "values in rollouts", np.concatenate(values[::-1]), rollouts["values"], self.steps
-            )
+            self.expect_rollout("values", "in rollouts", np.concatenate(values[::-1]), self.steps)
 
     def real_steps(self, outputs: torch.Tensor) -> torch.Tensor:
         return outputs[self.batch[Columns.LOSS_MASK].bool()] if self.is_stateful else outputs
 
-    def run_batch(self, training: bool) -> Outputs:
+    def run_batch(self, training: bool) -> Arrays:
         batch = copy_batch(self.batch)
         self.replay.load(self.recorded["weights"])
         seed_everything(0)
@@ -182,13 +190,13 @@ class _Checker:
                 values = self.module.compute_values(batch, outputs.get(Columns.EMBEDDINGS))
         before, after = tree.flatten(self.batch), tree.flatten(batch)
         if len(before) != len(after) or not all(map(_is_same, before, after)):
-            self.outcome.differences.append("the port changes the batch that it is given")
+            self.differences.append("the port changes the batch that it is given")
         logits = self.real_steps(
             outputs[QF_PREDS if self.is_for_dqn else Columns.ACTION_DIST_INPUTS]
         )
         return {"logits": logits, "values": None if values is None else self.real_steps(values)}
 
-    def expect_one_of(self, place: str, found: Outputs, candidates: list[Outputs]) -> Outputs:
+    def expect_one_of(self, place: str, found: Arrays, candidates: list[Arrays]) -> Arrays:
         found = {key: None if x is None else to_numpy(x) for key, x in found.items()}
         expected = next((c for c in candidates if _agree(found, c)), candidates[0])
         for key in ("logits", "values"):
@@ -213,14 +221,14 @@ class _Checker:
             candidates = [rollouts]
             if "at_once" not in ways:
                 fault = "disagrees with its own rollouts" if "at_once" in passes else "fails"
-                self.outcome.notes.append(
+                self.notes.append(
                     f"On whole sequences the legacy model {fault}. "
                     "The port trains as it rolled out."
                 )
         else:
             candidates = [passes[way] for way in ways] or [rollouts]
             if not is_random and not _agree(candidates[0], rollouts):
-                self.outcome.notes.append(
+                self.notes.append(
                     "On both sides a row's outputs depend on the other rows of the batch."
                 )
         try:
@@ -228,36 +236,27 @@ class _Checker:
         except Exception as error:
             if passes or is_out_of_memory(error):
                 raise
-            self.outcome.obstacle = (
+            self.outcome.why_unfinished = (
                 f"it fails on a batch of several rows, as the legacy model does: "
                 f"{self.explain(error)}"
             )
             return
         self.expect_one_of("on a padded batch", found, candidates)
-        if self.is_stateful and not is_random and not self.outcome.differences:
+        if self.is_stateful and not is_random and not self.differences:
             self.check_several_envs()
             if "at_once" in ways:
                 with _never_unrolled(self.module):
-                    self.expect_one_of(
-                        "on whole sequences", self.run_batch(training=False), candidates
-                    )
+                    found = self.run_batch(training=False)
+                self.expect_one_of("on whole sequences", found, candidates)
 
     def check_several_envs(self) -> None:
         numbers = [self.steps.index((e, end - 1)) for e, _, end in self.recorded["rows"]]
-        batch = tree.map_structure(
-            lambda *rows: torch.cat(rows), *(self.replay.batches[n] for n in numbers)
-        )
+        batch = concatenate(self.replay.batches[n] for n in numbers)
         outputs = self.module.forward_inference(batch)
         steps = [self.steps[n] for n in numbers]
         logits = to_numpy(outputs[Columns.ACTION_DIST_INPUTS])[:, 0]
-        self.expect(
-            "logits with several envs", logits, self.rollout_outputs(steps)["logits"], steps
-        )
-        for i, found in enumerate(self.state_list(outputs[Columns.STATE_OUT])):
-            expected = np.stack([self.episodes[e]["state"][i][t] for e, t in steps])
-            self.expect(
-                f"state {i} with several envs", found.reshape(len(found), -1), expected, steps
-            )
+        self.expect_rollout("logits", "with several envs", logits, steps)
+        self.expect_state("with several envs", self.state_list(outputs[Columns.STATE_OUT]), steps)
 
     def check_target(self) -> None:
         """Freshly loaded, it must give each step the Q values that the next had in its rollout."""
@@ -271,45 +270,44 @@ class _Checker:
         found = to_numpy(self.real_steps(outputs[QF_TARGET_NEXT_PREDS]))
         goes_on = [t + 1 < len(self.episodes[e]["rewards"]) for e, t in self.batch_steps]
         if steps := [(e, t + 1) for e, t in compress(self.batch_steps, goes_on)]:
-            expected = self.rollout_outputs(steps)["logits"]
-            self.expect("logits of the target network", found[goes_on], expected, steps)
+            self.expect_rollout("logits", "of the target network", found[goes_on], steps)
 
     def check_training(self) -> None:
         passes = self.recorded["passes"]["train"]
         candidates = [passes[way] for way in self.faithful_ways() if way in passes]
         if not candidates:
-            self.outcome.notes.append(
+            self.notes.append(
                 "The legacy model fails in training mode, so that mode was not compared."
             )
             return
         found = self.run_batch(training=True)
         expected = self.expect_one_of("in training mode", found, candidates)
-        if self.outcome.differences:
+        if self.differences:
             return
         references = [
             c["gradients"] for c in candidates if "gradients" in c and _agree(c, expected)
         ]
         if not references:
-            self.outcome.notes.append(
+            self.notes.append(
                 "The legacy model's backward pass fails, so gradients were not compared."
             )
             return
         gradients = gradient_summary(self.module, found["logits"], found["values"])
         problems = [compare_gradients(gradients, reference) for reference in references]
         if all(problems):
-            self.outcome.differences.append(f"gradients: {problems[0]}")
+            self.differences.append(f"gradients: {problems[0]}")
 
 
-def _agree(found: Outputs, expected: Outputs) -> bool:
+def _agree(found: Arrays, expected: Arrays) -> bool:
     return not any(compare(found[key], expected[key]).problem for key in ("logits", "values"))
 
 
-def _is_same(before: Any, after: Any) -> bool:
+def _is_same(before: object, after: object) -> bool:
     return not torch.is_tensor(before) or compare(to_numpy(after), to_numpy(before)).problem is None
 
 
 @contextmanager
-def _never_unrolled(module: Any) -> Iterator[None]:
+def _never_unrolled(module: RLModule) -> Iterator[None]:
     """A port falls back to single steps, which would hide a fault in its sequence pass."""
     boundary = getattr(module, "_boundary", None)
     if boundary is None:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import ast
-import os
 import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-_MOST = 8
+from migrate.sandbox.child.errors import listed
+from migrate.sandbox.child.loader import Loader, file_of
+
 #: `PortedModule` makes this pass itself, before it calls `compute_values`.
 _DONE_BY_THE_BASE = "embeddings = self._forward(batch)[Columns.EMBEDDINGS]"
 
 
 class Coverage:
-    def __init__(self, sources: dict[str, str]) -> None:
-        self.sources = sources
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
         self.ran: dict[str, set[int]] = {}
 
     def __enter__(self) -> Coverage:
@@ -28,26 +29,18 @@ class Coverage:
     def __exit__(self, *error: object) -> None:
         sys.settrace(self._earlier)
 
-    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        return self._on_line if frame.f_code.co_filename in self.sources else None
+    def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
+        return self._on_line if frame.f_code.co_filename in self.loader.sources else None
 
-    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
         self.ran.setdefault(frame.f_code.co_filename, set()).add(frame.f_lineno)
         return self._on_line
 
     def notes(self, cls: type, unneeded: Collection[str] = ()) -> list[str]:
         branches, methods = [], []
-        names = {
-            (
-                os.path.realpath(getattr(sys.modules[c.__module__], "__file__", None) or ""),
-                c.__name__,
-            ): c
-            for c in cls.__mro__
-            if c.__module__ in sys.modules
-        }
+        names = {(file_of(base), base.__name__): base for base in cls.__mro__}
         for file, ran in sorted(self.ran.items()):
-            tree = ast.parse(Path(self.sources[file]).read_bytes())
-            for node in ast.walk(tree):
+            for node in ast.walk(self.loader.parse(file)):
                 if isinstance(node, ast.FunctionDef) and _has_run(node.body, ran):
                     branches += [f"{Path(file).name}:{span}" for span in _skipped(node.body, ran)]
                 elif isinstance(node, ast.ClassDef) and (file, node.name) in names:
@@ -62,12 +55,7 @@ class Coverage:
                         and _does_something(method.body)
                     ]
         found = {"Branches that never ran": branches, "Methods that never ran": methods}
-        return [f"{label}: {_listed(items)}." for label, items in found.items() if items]
-
-
-def _listed(items: list[str]) -> str:
-    more = f" and {len(items) - _MOST} more" if len(items) > _MOST else ""
-    return ", ".join(items[:_MOST]) + more
+        return [f"{label}: {listed(items, most=8)}." for label, items in found.items() if items]
 
 
 def _has_run(block: list[ast.stmt], ran: set[int]) -> bool:
@@ -93,10 +81,7 @@ def _skipped(block: list[ast.stmt], ran: set[int]) -> Iterator[str]:
                 yield str(first) if first == last else f"{first}-{last}"
             return
         if not isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
-            for holder in (
-                statement,
-                *getattr(statement, "handlers", ()),
-                *getattr(statement, "cases", ()),
-            ):
+            clauses = (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))
+            for holder in (statement, *clauses):
                 for name in ("body", "orelse", "finalbody"):
                     yield from _skipped(getattr(holder, name, []), ran)

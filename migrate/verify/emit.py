@@ -10,7 +10,8 @@ from typing import Any
 
 from migrate.codes.errors import MigrateError
 from migrate.files.store import write_atomically
-from migrate.verify.targets import Target
+from migrate.models.analysis.old_stack import RUNTIME
+from migrate.sandbox.targets import BUILT_IN_MODULE, Target, import_location, surroundings
 
 _TEMPLATE = '''\
 """{qualname} must keep giving what its legacy class gave. Written by `migrate verify`."""
@@ -32,7 +33,7 @@ def test_{name}_matches_its_recording():
 
 
 def emit_test(folder: Path, target: Target, recording: Path, ran_with: dict[str, Any]) -> Path:
-    module, search_paths = target.port_location()
+    module, search_paths = _port_location(target)
     name = re.sub(r"\W+", "_", f"{module}_{target.qualname}{target.suffix}").lower()
     factory = ran_with["connectors"]
     text = _TEMPLATE.format(
@@ -51,6 +52,16 @@ def emit_test(folder: Path, target: Target, recording: Path, ran_with: dict[str,
     write_atomically(folder / f"{name}.npz", recording.read_bytes())
     write_atomically(test, text.encode())
     return test
+
+
+def _port_location(target: Target) -> tuple[str, list[str]]:
+    """How to import the port from where it lies, which for a copy is not where it ran."""
+    if target.module == BUILT_IN_MODULE:
+        return RUNTIME, []
+    project = surroundings(target.path.parent, [])
+    source = project.source(target.path)
+    assert source is not None
+    return import_location(project, source)
 
 
 def _relative(path: str, folder: Path) -> str:

@@ -10,7 +10,7 @@ import yaml
 import rlmodule_rnn
 from migrate import cli, testing
 from migrate.codes import RULES
-from migrate.verify.settings import _KEYS
+from migrate.sandbox.settings import _KEYS
 from rlmodule_rnn import ported, upgrade
 from tests.support.cli import ROOT
 from tests.support.docs import PAGES, blocks, commands

@@ -9,7 +9,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from recipes.central_critic import Signs
 
-from migrate.verify.settings import load_settings
+from migrate.sandbox.settings import load_settings
 from rlmodule_rnn import Agent
 from tests.support.cli import ROOT, run, write
 from tests.support.docs import PAGES, blocks, commands, copy_example, run_migrate, tiny

@@ -13,7 +13,7 @@ from pathlib import Path
 from gymnasium import spaces
 
 from migrate.checkpoint import job
-from migrate.checkpoint.reading import read_checkpoint
+from migrate.sandbox.checkpoints import read_checkpoint
 from rlmodule_rnn.ported import BuiltInModel
 from tests.support.cli import FIXTURES, migrate, write
 

@@ -12,9 +12,9 @@ import torch
 from gymnasium import spaces
 from ray.rllib.core.rl_module.rl_module import RLModule
 
-from migrate.checkpoint.reading import read_checkpoint
 from migrate.codes.errors import MigrateError
-from migrate.verify import recording, tagged
+from migrate.sandbox.checkpoints import read_checkpoint
+from migrate.sandbox.child import serialization
 from rlmodule_rnn import Agent
 from rlmodule_rnn.agent.step import PolicyStep
 from rlmodule_rnn.checkpoints.converted import Converted
@@ -254,8 +254,8 @@ def test_options_keep_their_spaces_arrays_and_activations(tmp_path):
 
     (policy,) = read_checkpoint(altered(tmp_path, change)).policies.values()
     stored = policy.model_config["custom_model_config"]
-    for form in (stored, json.loads(json.dumps(tagged.tag(stored)))):
-        found = tagged.untag(form, spaces)
+    for form in (stored, json.loads(json.dumps(serialization.tag(stored)))):
+        found = serialization.untag(form, spaces)
         np.testing.assert_array_equal(found.pop("table"), options["table"])
         assert found == {key: value for key, value in options.items() if key != "table"}
         assert list(found["space"]) == ["z", "a"]
@@ -324,7 +324,7 @@ def test_verify_uses_the_checkpoints_spaces_config_and_weights(in_project, tmp_p
     assert (result.status, ran_with["spaces_from"]) == (0, "the checkpoint")
     assert ran_with["model_config"]["custom_model_config"] == {"width": 6}
     (policy,) = read_checkpoint(old("1.13.0", "custom")).policies.values()
-    recorded = recording.load(next(tmp_path.glob("*.npz")))
+    recorded = serialization.load(next(tmp_path.glob("*.npz")))
     np.testing.assert_equal(recorded["weights"], policy.weights)
 
     write(tmp_path, {"wide.json": '{"custom_model_config": {"width": 7}}'})

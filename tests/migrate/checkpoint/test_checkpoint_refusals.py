@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from migrate.checkpoint.reading import read_checkpoint
 from migrate.codes.errors import MigrateError
+from migrate.sandbox.checkpoints import read_checkpoint
 from rlmodule_rnn.checkpoints.pickles import read_pickle
 from rlmodule_rnn.checkpoints.values import Decoder
 from tests.support.cli import run, write

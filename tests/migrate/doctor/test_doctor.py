@@ -130,6 +130,33 @@ def test_class_from_elsewhere_with_an_env(project):
     assert run("doctor", ".").status == 2
 
 
+def test_modules_are_told_by_their_ancestry_and_not_by_their_names(project):
+    source = """
+    from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
+    from ray.rllib.examples.rl_modules.classes.autoregressive_actions_rlm import (
+        AutoregressiveActionsRLM,
+    )
+    from ray.rllib.gone import Base, CallbacksOfRLModule
+    from torch import nn
+    from rlmodule_rnn.modules.q_network import RecurrentQNetwork
+
+    class Picker(RecurrentQNetwork): ...
+    class Chooser(AutoregressiveActionsRLM): ...
+    class Orphan(Base):
+        def _forward(self, batch): ...
+
+    class NoRLModule(nn.Module): ...
+    class MyActorCritic(NoRLModule): ...
+    class Hooks(CallbacksOfRLModule): ...
+    class Team(MultiRLModule): ...
+    """
+    write(project, {"nets.py": source})
+    examined = migrate("doctor", ".", "--env", "CartPole-v1").json["examined"]
+    statuses = {one["name"]: one["status"] for one in examined}
+    assert list(statuses) == ["Picker", "Chooser", "Orphan"]
+    assert (statuses["Picker"], statuses["Orphan"]) == ("healthy", "not checked")
+
+
 @pytest.mark.parametrize("core", ["lstm", "gru", "mingru", "attention", "none"])
 def test_nothing_in_the_librarys_modules(core):
     torch.manual_seed(0)

@@ -11,9 +11,9 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 
 from migrate.checkpoint import job
-from migrate.checkpoint.reading import read_checkpoint
+from migrate.sandbox.checkpoints import read_checkpoint
+from migrate.sandbox.settings import load_settings
 from migrate.testing import assert_matches_recording
-from migrate.verify.settings import load_settings
 from rlmodule_rnn import resume
 from rlmodule_rnn.ported import q_heads
 from tests.migrate.checkpoint.test_checkpoint import assert_plays_as_recorded

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+from migrate.sandbox.child import serialization
 from migrate.testing import assert_matches_recording, load
-from migrate.verify import recording
 from tests.support.cli import FIXTURES, MODEL, edit, migrate, run, write
 
 ENVS = """
@@ -227,13 +227,13 @@ def test_emitting_never_overwrites_an_edited_test(ported):
 @pytest.mark.parametrize("ray", ["1.13.0", "2.9.3"])
 def test_recording_of_format_1_from_an_old_ray(zoo, ray):
     path = FIXTURES / "recordings" / f"recaller_ray_{ray}.npz"
-    assert recording.load(path)["ray"] == ray
+    assert serialization.load(path)["ray"] == ray
     assert_matches_recording(load("views:Recaller", [zoo]), path)
 
 
 def test_recording_holds_no_pickles_and_has_a_version(tmp_path):
     with pytest.raises(TypeError, match="cannot hold"):
-        recording.save(tmp_path / "r.npz", {"x": np.array([object()])})
-    recording.save(tmp_path / "r.npz", {"format": 2})
+        serialization.save(tmp_path / "r.npz", {"x": np.array([object()])})
+    serialization.save(tmp_path / "r.npz", {"format": 2})
     with pytest.raises(ValueError, match="newer"):
-        recording.load(tmp_path / "r.npz")
+        serialization.load(tmp_path / "r.npz")

@@ -17,8 +17,8 @@ from ray.rllib.models.preprocessors import get_preprocessor
 from ray.rllib.utils.spaces.space_utils import batch as stacked
 from ray.tune.search.variant_generator import generate_variants
 
-from migrate.verify.legacy import sampler
-from migrate.verify.passes import disturb
+from migrate.sandbox.child import sampler
+from migrate.sandbox.child.weights import perturb
 from rlmodule_rnn import Agent, configure
 from rlmodule_rnn.ported import BuiltInModel, PortedModule
 from tests.support.q_learning import HEADLESS, Shop, dqn_config, module_of, q_legacy, q_port
@@ -42,7 +42,8 @@ def assert_same_q_values(name, model, heads):
         legacy, PREPROCESSOR.observation_space, Shop.action_space, model | {"q_heads": heads}
     )
     new = module_of(dqn_config(name, model, **heads))
-    new.load_state_dict(disturb(old, 0.5), strict=True)
+    perturb(old, 0.5)
+    new.load_state_dict(old.state_dict(), strict=True)
     obs = observations(4)
     state = {key: x.expand(4, *x.shape) for key, x in new.get_initial_state().items()}
     batch = {"obs": {k: x[:, None] if state else x for k, x in tensors(obs).items()}}

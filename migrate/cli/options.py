@@ -1,0 +1,63 @@
+"""The options and the ending that commands share."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from migrate.codes.errors import MigrateError
+from migrate.files.paths import printable
+from migrate.report.printing import Report
+
+DONE, WORK_LEFT, FAILED = 0, 1, 2
+
+
+class OutputFormat(str, Enum):
+    TEXT = "text"
+    JSON = "json"
+
+
+FormatOption = Annotated[OutputFormat, Option("--format", help="How to print the results.")]
+Exclude = Annotated[
+    list[str] | None,
+    Option(metavar="GLOB", help="Leave out files, by a .gitignore pattern. May be repeated."),
+]
+Env = Annotated[
+    str | None,
+    Option(metavar="ID|pkg.mod:Class", help="The env to run the models in, if not your config's."),
+]
+ModelConfig = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="The old `model` dict to build them with, as JSON, YAML or TOML."),
+]
+Classes = Annotated[
+    list[str] | None, Option("--class", metavar="NAME", help="Only this class. May be repeated.")
+]
+Checkpoint = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="An old checkpoint, whose spaces, config and weights to use."),
+]
+Timeout = Annotated[
+    float | None,
+    Option(metavar="SECONDS", min=0.1, help="For each run of a class; 120 if not set."),
+]
+
+
+@contextmanager
+def reporting(output: OutputFormat, stderr: bool = False) -> Iterator[Report]:
+    """Ends the command, with its exit status."""
+    report = Report(output is OutputFormat.JSON, stderr)
+    try:
+        yield report
+    except (MigrateError, OSError) as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+        report.document["error"] = str(error)
+        raise typer.Exit(report.close(FAILED)) from None
+    raise typer.Exit(report.close(WORK_LEFT if report.is_work_left else DONE))

@@ -1,0 +1,100 @@
+"""The entry point of a process that runs the user's code: a JSON job in, a JSON result out."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import sys
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from migrate.sandbox.child.errors import NoSpaces, TrainingBlocked, describe_error
+from migrate.sandbox.child.loader import Loader
+
+#: The files in a job's folder.
+JOB, RESULT, LOG = "job", "result", "log"
+
+
+@dataclass(frozen=True)
+class Job:
+    #: `pkg.mod:function`, which is called with the job, a `Loader` and the `arguments`.
+    task: str
+    #: In seconds, and in GB.
+    timeout: float = 120
+    memory_limit: float = 8
+    arguments: dict[str, Any] = field(default_factory=dict)
+    #: The real path of each project file -> the file to read in its place.
+    sources: dict[str, str] = field(default_factory=dict)
+    search_paths: list[str] = field(default_factory=list)
+    #: Those of the user's code, in which an error is located.
+    folders: list[str] = field(default_factory=list)
+    #: Whether the code may import what an earlier Ray, gym or NumPy had.
+    is_legacy: bool = False
+    #: The program to run it with, if not this Python.
+    python: str | None = None
+    #: The class that it is about, if any, and the env, spaces and config to run that with.
+    module: str = "migrate"
+    qualname: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def _confine(job: Job, log_file: Path) -> None:
+    log = os.open(log_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.environ.update(CUDA_VISIBLE_DEVICES="", MPLBACKEND="Agg")
+    sys.argv = [job.module]
+    sys.dont_write_bytecode = True
+    warnings.simplefilter("ignore")
+    with contextlib.suppress(AttributeError, OSError):
+        os.setsid()  # So that a time limit also ends the processes that the code starts.
+    import torch
+
+    torch.set_num_threads(1)
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        pages = int(Path("/proc/self/statm").read_text().split()[5])
+        limit = pages * resource.getpagesize() + int(job.memory_limit * 2**30)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+
+def _run(job: Job) -> dict[str, Any]:
+    # Not at the top, since the parent process does without torch and Ray.
+    from migrate.sandbox.child.tensors import seed_everything
+
+    module, _, function = job.task.partition(":")
+    task = getattr(importlib.import_module(module), function)
+    loader = Loader(job.sources)
+    if job.is_legacy:
+        from migrate.sandbox.child import old_names
+
+        old_names.install()
+        loader.prepare = old_names.supply_moved_names
+    with loader.active(job.search_paths):
+        try:
+            seed_everything(0)
+            return task(job, loader, **job.arguments)
+        except (Exception, TrainingBlocked) as error:
+            cause = (isinstance(error, NoSpaces) and error.__cause__) or error
+            advice = ". No generic spaces fit: give --env, and --model-config if it has options"
+            return {
+                "error": loader.explain(cause) + ("" if cause is error else advice),
+                "abstract": isinstance(cause, NotImplementedError) or "abstract" in str(cause),
+            }
+
+
+def main(folder: str) -> None:
+    job = Job(**json.loads(Path(folder, JOB).read_text()))
+    try:
+        _confine(job, Path(folder, LOG))
+        result = _run(job)
+    except BaseException as error:
+        result = {"error": describe_error(error, job.folders)}
+    Path(folder, RESULT).write_text(json.dumps(result))
+    os._exit(0)  # Threads that the code started must not keep the process alive.

@@ -1,0 +1,294 @@
+"""Plays episodes through the old stack's own worker, preprocessors, filters and policy."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from unittest import mock
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.evaluation.rollout_worker import RolloutWorker
+from ray.rllib.models.catalog import MODEL_DEFAULTS, ModelCatalog
+from ray.rllib.models.modelv2 import ModelV2
+from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.policy.torch_policy import TorchPolicy
+
+from migrate.sandbox.child.envs import RecordingEnv, gym
+from migrate.sandbox.child.old_names import as_nn_module
+from migrate.sandbox.child.q_values import build_q_model
+from migrate.sandbox.child.serialization import untag
+from migrate.sandbox.child.spaces import kind_of, leaves
+from migrate.sandbox.child.tensors import copy_batch, seed_everything, to_numpy
+
+if TYPE_CHECKING:
+    from gymnasium import Env, Space
+
+
+_WORKER_SETTINGS = ("observation_filter", "normalize_actions", "clip_actions")
+_PREVIOUS = ("prev_actions", "prev_rewards")
+_MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
+
+
+@dataclass
+class RolloutStep:
+    inputs: dict[str, Any]
+    state_in: list[torch.Tensor]
+    logits: np.ndarray
+    value: np.ndarray | None
+    state_out: list[np.ndarray]
+    action: Any = None
+
+
+def legacy_config(given: dict[str, Any]) -> dict[str, Any]:
+    config = copy.deepcopy({**MODEL_DEFAULTS, **given})
+    if "lstm_use_prev_action_reward" not in given:
+        config["lstm_use_prev_action_reward"] = False  # Its value for as long as it was read.
+    options = config.get("custom_model_config") or config.get("custom_options") or {}
+    config["custom_model_config"] = options
+    config.setdefault("custom_options", options)
+    config["custom_action_dist"] = None
+    return config
+
+
+def build_model(cls: type, obs_space: Space, action_space: Space, given: dict[str, Any]) -> Any:
+    config = legacy_config(given)
+    _, width = ModelCatalog.get_action_dist(action_space, config, framework="torch")
+    seed_everything(0)
+    is_for_dqn = "q_heads" in given
+    if "." in str(given.get("custom_model") or "") and not is_for_dqn:
+        # The catalog's way with an import path, which here may not be importable.
+        return cls(obs_space, action_space, width, config["custom_model_config"], "default_model")
+    if "." not in str(given.get("custom_model") or ""):
+        config["custom_model"] = None if getattr(cls, "is_built_in", False) else cls
+    build_lstm = torch.nn.LSTM.__init__
+
+    def with_int_size(self: torch.nn.LSTM, input_size: int, *args: Any, **kwargs: Any) -> None:
+        # `lstm_use_prev_action` makes it a NumPy integer, which only older torch takes.
+        build_lstm(self, int(input_size), *args, **kwargs)
+
+    with mock.patch.object(torch.nn.LSTM, "__init__", with_int_size):
+        if is_for_dqn:
+            return build_q_model(obs_space, action_space, config)
+        return ModelCatalog.get_model_v2(obs_space, action_space, width, config, framework="torch")
+
+
+def call(
+    model: ModelV2, inputs: dict[str, Any], state: list[torch.Tensor], seq_lens: torch.Tensor | None
+) -> Any:
+    """Logits, values or None, and the new state."""
+    batch = SampleBatch(copy_batch(inputs))
+    copies = [x.clone() for x in state]
+    for window in copies if _attends(model) else ():
+        # Old training passes let gradients reach earlier steps of a sequence. A loop of single
+        # steps does the same only if the attention layer cannot detach its memory.
+        window.detach = window.clone  # type: ignore[method-assign]
+    logits, state_out = model(batch, copies, seq_lens)
+    return logits, _values(model), _next_state(model, state, state_out) if state else []
+
+
+def _attends(model: ModelV2) -> bool:
+    return any(base.__name__ == "AttentionWrapper" for base in type(model).__mro__)
+
+
+def _next_state(model: ModelV2, state_in: list[torch.Tensor], state_out: list[Any]) -> list[Any]:
+    """With `use_attention`, the old sampler built each window from the steps before."""
+    if not _attends(model):
+        return state_out
+    latest = [torch.as_tensor(x).reshape(len(state_in[0]), -1, x.shape[-1]) for x in state_out]
+    return [torch.cat([old, new], 1)[:, new.shape[1] :] for old, new in zip(state_in, latest)]
+
+
+def _values(model: ModelV2) -> Any:
+    if getattr(model, "learns_q_values", False):
+        return None  # DQN never asked.
+    try:
+        values = model.value_function()
+    except NotImplementedError:
+        return None
+    return None if values is None else torch.as_tensor(values).reshape(-1)
+
+
+class _RecordingPolicy(TorchPolicy):
+    """A policy without a loss, so that models whose training pass is broken can still act."""
+
+    sampler: Sampler
+
+    def __init__(self, obs_space: Space, action_space: Space, config: dict[str, Any]) -> None:
+        sampler = self.sampler
+        if sampler.model is None:
+            sampler.model = build_model(sampler.cls, obs_space, action_space, sampler.config)
+        distribution, width = ModelCatalog.get_action_dist(action_space, {}, framework="torch")
+        continuous = "Box" in map(kind_of, leaves(action_space).values())
+
+        def checked_distribution(logits: torch.Tensor, model: ModelV2) -> Any:
+            if logits.numel() != width:
+                raise ValueError(
+                    f"the model returns {logits.numel()} numbers; the action space takes {width}"
+                )
+            if torch.isnan(logits).any():
+                raise FloatingPointError("the model returns NaN")
+            if continuous:  # Perturbed weights give standard deviations that overflow.
+                logits = torch.where(
+                    logits < -1e3, torch.full_like(logits, -20), logits.clamp(-2, 1)
+                )
+            return distribution(logits.reshape(1, width), model)
+
+        super().__init__(
+            obs_space,
+            action_space,
+            config,
+            model=sampler.model,
+            loss=lambda *args: None,
+            action_distribution_class=functools.partial(checked_distribution),
+        )
+        # Models for Ray 1.0 declare this without a space, from which later ones make their padding.
+        self.view_requirements["actions"].space = action_space
+        sampled = self._get_default_view_requirements()
+        for name, requirement in self.view_requirements.items():
+            if torch.is_tensor(requirement.space):  # An initial state, which Ray 1 fails on.
+                requirement.space = to_numpy(requirement.space)
+            # What the old stack's dummy batch would have settled.
+            column = requirement.data_col or name
+            is_future = isinstance(requirement.shift, int) and requirement.shift > 0
+            if is_future or not (column in sampled or column.startswith("state_")):
+                requirement.used_for_compute_actions = False
+        # Beside a longer window, these two names make Ray 2's sampler give all past actions and
+        # rewards one step late, unlike its training batches. Under other names it is right.
+        self._aliased = _has_long_window(self.view_requirements)
+        for name in _PREVIOUS if self._aliased else ():
+            self.view_requirements[name + "_alias"] = self.view_requirements.pop(name)
+
+    def get_initial_state(self) -> list[np.ndarray]:
+        seed_everything(0)  # It may be random, and may hold arrays.
+        return [to_numpy(x) for x in self.model.get_initial_state()]
+
+    def optimizer(self) -> list[Any]:
+        return []
+
+    def compute_actions_from_input_dict(
+        self, input_dict: SampleBatch, *args: object, **kwargs: object
+    ) -> Any:
+        for name in _PREVIOUS if self._aliased else ():
+            input_dict[name] = input_dict[name + "_alias"]
+        before = {
+            key: tree.map_structure(_as_tensor, value)
+            for key, value in dict.items(input_dict)
+            if all(np.asarray(leaf).dtype != object for leaf in tree.flatten(value))
+        }
+        steps = self.sampler.steps
+        seed_everything(len(steps))
+        actions, state_out, extra = super().compute_actions_from_input_dict(
+            input_dict, *args, **kwargs
+        )
+        if self._aliased and not input_dict.accessed_keys.isdisjoint(_PREVIOUS):
+            self.sampler.met_late_views = True
+        inputs = {k: v for k, v in before.items() if not k.startswith("state_") and k != "seq_lens"}
+        count = len(state_out) if self.is_recurrent() else 0
+        state_in = [before[f"state_in_{i}"] for i in range(count)]
+        logits = np.array(extra["action_dist_inputs"]).reshape(-1)
+        action = tree.map_structure(lambda x: np.array(x[0]), actions)
+        if _attends(self.model):  # A window of one step arrives without its axis.
+            state_in = [x.reshape(1, -1, x.shape[-1]) for x in state_in]
+        new = _next_state(self.model, state_in, state_out) if state_in else []
+        new_state = [to_numpy(x[0]) for x in new]
+        steps.append(RolloutStep(inputs, state_in, logits, self._value, new_state, action))
+        return actions, state_out, extra
+
+    def extra_action_out(self, *args: object) -> dict[str, Any]:
+        values = _values(self.model)
+        self._value = None if values is None else to_numpy(values)
+        return {}
+
+
+def _has_long_window(requirements: dict[str, Any]) -> bool:
+    for name, requirement in requirements.items():
+        shifts = getattr(requirement, "shift_arr", None)  # New in Ray 2.
+        if shifts is not None and min(shifts) - ((requirement.data_col or name) == "obs") < -1:
+            return True
+    return False
+
+
+def _as_tensor(value: object) -> torch.Tensor:
+    tensor = value.clone() if isinstance(value, torch.Tensor) else torch.as_tensor(np.array(value))
+    return tensor.float() if tensor.dtype == torch.float64 else tensor
+
+
+class Sampler:
+    """Builds the model once and keeps it; each `play` has a fresh worker."""
+
+    def __init__(self, cls: type, settings: dict[str, Any]) -> None:
+        self.cls, self.settings = as_nn_module(cls), settings
+        self.config = untag(settings["model_config"], gym.spaces)
+        self.model: Any = None
+        self.steps: list[RolloutStep] = []
+        self.met_late_views = False
+
+    def build(self, env: Env) -> None:
+        self._worker(RecordingEnv(env, [1]))
+
+    def play(self, env: Env, lengths: list[int]) -> RecordingEnv:
+        recorder = RecordingEnv(env, lengths)
+        self.steps = []
+        worker = self._worker(recorder)
+        while not recorder.is_finished:
+            worker.sample()
+        del recorder.episodes[len(lengths) :]
+        del self.steps[sum(len(episode["rewards"]) for episode in recorder.episodes) :]
+        return recorder
+
+    def _worker(self, recorder: RecordingEnv) -> Any:
+        policy = type("Policy", (_RecordingPolicy,), {"sampler": self})
+        known = {k: v for k, v in legacy_config(self.config).items() if k in MODEL_DEFAULTS}
+        known.update(custom_model=None, custom_model_config={}, use_lstm=False, use_attention=False)
+        settings = {
+            "framework": "torch",
+            "num_gpus": 0,
+            "model": known,
+            "batch_mode": "complete_episodes",
+            "rollout_fragment_length": 1,
+            "disable_env_checking": True,
+            "normalize_actions": True,
+            **{key: self.settings[key] for key in _WORKER_SETTINGS if key in self.settings},
+            **{key: True for key in _MODEL_SWITCHES if self.config.get(key)},
+        }
+        parameters = inspect.signature(RolloutWorker.__init__).parameters
+        if "default_policy_class" in parameters:
+            return RolloutWorker(
+                env_creator=lambda _: recorder,
+                default_policy_class=policy,
+                config=_config_object(settings),
+            )
+        # Before Ray 2.2 the worker took each setting as an argument of its own.
+        from ray.rllib.agents.trainer import COMMON_CONFIG
+
+        arguments = {key: value for key, value in settings.items() if key in parameters}
+        if self.config.get("_disable_preprocessor_api"):
+            arguments["preprocessor_pref"] = None
+        return RolloutWorker(
+            env_creator=lambda _: recorder,
+            policy_spec=policy,
+            policy_config={**copy.deepcopy(COMMON_CONFIG), **settings},
+            model_config=known,
+            **arguments,
+        )
+
+
+def _config_object(settings: dict[str, Any]) -> Any:
+    from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
+    config = AlgorithmConfig()
+    if hasattr(config, "api_stack"):
+        config.api_stack(
+            enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False
+        )
+    config.framework(settings["framework"])
+    config.exploration_config = {"type": "StochasticSampling"}
+    for key, value in settings.items():
+        if key != "framework":
+            setattr(config, key, value)
+    return config
