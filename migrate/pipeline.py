@@ -25,11 +25,12 @@ from migrate.files.store import Change
 from migrate.files.text import decode
 from migrate.models.analysis.models import Models
 from migrate.models.checks import check_models
-from migrate.models.port import ClassResult, FaultyOutput, Progress, loaded, port_classes
+from migrate.models.port import ClassResult, FaultyOutput, Progress, port_classes
 from migrate.scripts.checks import check_scripts
 from migrate.scripts.dependencies.files import Dependencies
 from migrate.scripts.old_version import OldVersion, old_version, stated_version
 from migrate.scripts.rewrite import rewrite_scripts
+from migrate.source.collect import grouped
 from migrate.source.concrete import why_not_rewritable
 from migrate.source.file import Source, read_source
 from migrate.source.index import Project
@@ -113,7 +114,7 @@ class _Files:
         )
 
     def before(self, path: Path) -> bytes:
-        return self.data_before.get(path) or loaded(self.original, path).data
+        return self.data_before.get(path) or self.original[path].data
 
     def key_finder(self) -> Callable[[str], bool]:
         return key_finder([source.text for source in self.project.sources(neighbours=True)])
@@ -156,10 +157,8 @@ class _Files:
         )
 
     def with_todos(self, findings: list[Finding]) -> dict[Path, bytes]:
-        by_path: dict[Path, list[Finding]] = {}
-        for finding in findings:
-            if finding.rule.level is Level.MANUAL and not finding.code.startswith("M4"):
-                by_path.setdefault(finding.path, []).append(finding)
+        manual = (f for f in findings if f.rule.level is Level.MANUAL)
+        by_path = grouped((f.path, f) for f in manual if not f.code.startswith("M4"))
         files = filter(None, map(self.file, by_path))
         marked = ((file, with_todos(file, by_path[file.path])) for file in files)
         return {file.path: data for file, data in marked if data != file.data}

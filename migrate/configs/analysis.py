@@ -81,7 +81,7 @@ class Analysis:
     @cached_property
     def has_new_configs(self) -> bool:
         """Whether some config was written for the new stack, and not by `migrate`."""
-        return any(group.is_for_new_stack and group.finishers == {""} for group in self.groups)
+        return any(group.is_for_new_stack and not group.is_finished for group in self.groups)
 
     def without_old_configs(self, upgrading: set[Source]) -> set[Source]:
         """Beside configs for the new stack, an algorithm in any other file may be for those."""

@@ -9,7 +9,6 @@ from enum import Enum, auto
 from functools import cached_property
 
 from migrate.configs.trace.record import Call, Sink, Trace
-from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import (
     Entry,
     Form,
@@ -19,10 +18,13 @@ from migrate.configs.trace.values import (
     Values,
     choices,
     join,
+    lineages,
     literal,
     only,
 )
+from migrate.source.collect import grouped, reachable
 from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn.algorithms import ANY, TRAIN_PORTS
 
 #: Their content is the user's own, whatever its keys are called.
 _USERS_OWN = ("env_config", "custom_model_config", "custom_options")
@@ -61,10 +63,7 @@ class ConfigGroup:
 
     @cached_property
     def _by_key(self) -> dict[str, list[Entry]]:
-        found: dict[str, list[Entry]] = {}
-        for entry in self.entries:
-            found.setdefault(entry.key, []).append(entry)
-        return found
+        return grouped((entry.key, entry) for entry in self.entries)
 
     def uses(self, key: str) -> list[Entry]:
         return self._by_key.get(key, [])
@@ -81,10 +80,8 @@ class ConfigGroup:
 
     @cached_property
     def _values(self) -> dict[tuple[ast.AST, str], list[Values]]:
-        found: dict[tuple[ast.AST, str], list[Values]] = {}
-        for entry in (entry for table in self.sections for entry in table.entries):
-            found.setdefault((entry.holder, entry.key), []).append(entry.values)
-        return found
+        entries = (entry for table in self.sections for entry in table.entries)
+        return grouped(((entry.holder, entry.key), entry.values) for entry in entries)
 
     def model_writes(self, key: str) -> list[Entry]:
         return [entry for model in self.models for entry in model.writes.get(key, ())]
@@ -117,6 +114,15 @@ class ConfigGroup:
         """What each sink's config last went through: "" for nothing."""
         found = {finisher(c) for sink in self.sinks for c in sink.configs}
         return found or {table.finished_by for table in self.sections if table.finished_by} or {""}
+
+    @property
+    def is_finished(self) -> bool:
+        """It goes through `configure` or `upgrade_config`."""
+        return self.finishers != {""}
+
+    @property
+    def can_train_ports(self) -> bool:
+        return not self.algorithms.isdisjoint({ANY, *TRAIN_PORTS})
 
     @property
     def is_upgraded(self) -> bool:
@@ -190,13 +196,7 @@ def find_groups(trace: Trace) -> list[ConfigGroup]:
 
 
 def _with_copies(tables: Iterable[Table]) -> list[Table]:
-    found = list(dict.fromkeys(table for start in tables for table in start.lineage()))
-    seen = set(found)
-    for table in found:
-        fresh = [copy for copy in table.copies if copy not in seen]
-        found += fresh
-        seen.update(fresh)
-    return found
+    return reachable(lineages(tables), lambda table: table.copies)
 
 
 def _under(tables: Iterable[Table], *keys: str) -> Values:
@@ -236,21 +236,14 @@ def _marks(group: ConfigGroup) -> Iterator[object]:
 
 
 def _merged(seeds: list[ConfigGroup]) -> list[ConfigGroup]:
-    leaders = list(range(len(seeds)))
-
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            leaders[index] = leaders[leaders[index]]
-            index = leaders[index]
-        return index
-
-    owners: dict[object, int] = {}
-    for index, group in enumerate(seeds):
-        for mark in _marks(group):
-            first, second = sorted((leader(owners.setdefault(mark, index)), leader(index)))
-            leaders[second] = first
-    for index, group in enumerate(seeds):
-        if (whole := seeds[leader(index)]) is not group:
+    marks = {group: list(_marks(group)) for group in seeds}
+    owners = grouped((mark, group) for group in seeds for mark in marks[group])
+    order = {group: index for index, group in enumerate(seeds)}
+    absorbed: set[ConfigGroup] = set()
+    for whole in (group for group in seeds if group not in absorbed):
+        joined = reachable([whole], lambda x: (g for m in marks[x] for g in owners.pop(m, ())))
+        for group in sorted(joined[1:], key=order.__getitem__):
+            absorbed.add(group)
             whole.sinks += group.sinks
             whole.policies += [p for p in group.policies if p not in whole.policies]
             for mine, theirs in ((whole.sections, group.sections), (whole.models, group.models)):
@@ -258,4 +251,4 @@ def _merged(seeds: list[ConfigGroup]) -> list[ConfigGroup]:
                     mine.setdefault(table, section)
             whole.is_open |= group.is_open
             whole.is_pinned |= group.is_pinned
-    return [group for index, group in enumerate(seeds) if leader(index) == index]
+    return [group for group in seeds if group not in absorbed]

@@ -8,10 +8,18 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.configs.groups import ConfigGroup
 from migrate.configs.trace.record import Call, Trace
-from migrate.configs.trace.rllib import ANY
-from migrate.configs.trace.values import Constant, TracedClass, Values, choices, join, only, strings
+from migrate.configs.trace.values import (
+    Constant,
+    TracedClass,
+    Values,
+    choices,
+    is_unset,
+    join,
+    only,
+    strings,
+)
 from migrate.models.analysis.models import Models, Status
-from rlmodule_rnn.algorithms import REMOVED, TRAIN_PORTS, no_ports_message, removal_message
+from rlmodule_rnn.algorithms import ANY, REMOVED, TRAIN_PORTS, no_ports_message, removal_message
 
 
 @dataclass(frozen=True)
@@ -68,24 +76,22 @@ class ModelClasses:
 
     def refusals(self, group: ConfigGroup) -> list[Finding]:
         """Why the config is left as it is, if it is."""
-        found = []
         if group.algorithms <= REMOVED.keys():
             message = removal_message(min(group.algorithms))
-            places = [(h.source, h.place.lineno) for h in group.sinks]
-            places = places or [(entry.source, entry.line) for entry in group.entries[:1]]
-            return [Finding(s.path, line, codes.REMOVED_ALGORITHM, message) for s, line in places]
-        can_train = not group.algorithms.isdisjoint({ANY, *TRAIN_PORTS})
-        has_usable_model = False
-        for entry in group.model_writes("custom_model"):
-            if all(isinstance(value, Constant) and not value.value for value in entry.values):
-                continue
-            classes = self.named_by(entry.values).classes
-            if not can_train:
-                message = no_ports_message(min(group.algorithms))
-            elif classes and all(map(self.is_legacy, classes)):
-                message = f"{classes[0].node.name} is not ported, so this config is left as it is"
-            else:
-                has_usable_model = True
-                continue
-            found.append(Finding(entry.source.path, entry.line, codes.CUSTOM_MODEL_CONFIG, message))
-        return [] if has_usable_model else found
+            code = codes.REMOVED_ALGORITHM
+            at_sinks = [sink.source.finding(sink.place, code, message) for sink in group.sinks]
+            return at_sinks or [entry.finding(code, message) for entry in group.entries[:1]]
+        writes = [
+            entry for entry in group.model_writes("custom_model") if not is_unset(entry.values)
+        ]
+        reasons = [self.why_unusable(entry.values, group.algorithms) for entry in writes]
+        pairs = zip(writes, reasons, strict=True) if all(reasons) else ()
+        return [entry.finding(codes.CUSTOM_MODEL_CONFIG, reason) for entry, reason in pairs]
+
+    def why_unusable(self, custom_model: Values, algorithms: frozenset[str]) -> str:
+        if algorithms.isdisjoint({ANY, *TRAIN_PORTS}):
+            return no_ports_message(min(algorithms))
+        classes = self.named_by(custom_model).classes
+        if classes and all(map(self.is_legacy, classes)):
+            return f"{classes[0].node.name} is not ported, so this config is left as it is"
+        return ""

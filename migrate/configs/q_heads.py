@@ -10,6 +10,8 @@ from rlmodule_rnn.algorithms import Q_LEARNING
 
 #: A config that has one of these is DQN's, whatever its algorithm is called.
 DQN_SETTINGS = ("hiddens", "dueling", "double_q")
+#: All that `q_heads_in` reads.
+Q_SETTINGS = (*HEAD_SETTINGS, *DQN_SETTINGS, "exploration_config")
 
 
 def q_heads_in(config: Mapping[str, Any], algorithm: str | None) -> dict[str, Any] | None:

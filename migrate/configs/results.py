@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from migrate.configs.trace.record import Call, ResultRead, Trace
-from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import (
     Constant,
     Form,
@@ -19,7 +18,9 @@ from migrate.configs.trace.values import (
     only,
 )
 from migrate.source.file import Source
+from migrate.source.scopes import last_part
 from rlmodule_rnn._old_stack.results import is_gone_result, is_old_result, new_result_key
+from rlmodule_rnn.algorithms import ANY
 
 #: Keywords of Tune's and of its results' methods that take a key, or a list or dict of them.
 _KEYWORDS = set(
@@ -50,7 +51,7 @@ def _all_named_keys(trace: Trace) -> list[tuple[Source, NamedKey]]:
     """Each with the file that passes it to Tune."""
     found = [
         (call.source, key)
-        for call in (*trace.calls, *trace.method_calls)
+        for call in trace.all_calls
         for values in _key_arguments(call)
         for key in _keys_in(values)
     ]
@@ -109,7 +110,7 @@ def named_keys(trace: Trace) -> list[NamedKey]:
 
 
 def _key_arguments(call: Call) -> Iterator[Values]:
-    name = call.name.rpartition(".")[2]
+    name = last_part(call.name)
     if call.name.startswith("ray.") or name in _KEY_METHODS:
         yield from (values for keyword, values in call.keywords.items() if keyword in _KEYWORDS)
         yield from (table.known(k) for table in only(Table, call.spread) for k in sorted(_KEYWORDS))

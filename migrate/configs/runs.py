@@ -11,9 +11,8 @@ from typing import Any
 from migrate.configs.analysis import Analysis
 from migrate.configs.files.read import DataFile, child, pairs, plain
 from migrate.configs.groups import ConfigGroup
-from migrate.configs.q_heads import DQN_SETTINGS, HEAD_SETTINGS, first_choice, q_heads_in
+from migrate.configs.q_heads import Q_SETTINGS, first_choice, q_heads_in
 from migrate.configs.trace.record import Sink
-from migrate.configs.trace.rllib import ANY
 from migrate.configs.trace.values import (
     Constant,
     External,
@@ -29,9 +28,10 @@ from migrate.configs.trace.values import (
 )
 from migrate.models.analysis.models import is_dqn_model
 from migrate.source.classes import Class
+from migrate.source.collect import grouped
 from migrate.source.file import Source
 from rlmodule_rnn._old_stack import table as known
-from rlmodule_rnn.algorithms import Q_LEARNING, TRAIN_PORTS, record_named
+from rlmodule_rnn.algorithms import ANY, Q_LEARNING, TRAIN_PORTS, record_named
 
 #: Beside `env` and `model`, the settings that decide what a model is given.
 _SETTINGS = {"observation_filter": str, "normalize_actions": bool, "clip_actions": bool}
@@ -64,10 +64,7 @@ def find_runs(
     found.sort(
         key=lambda pair: (pair[1].env is None, len(pair[1].unknown), -len(pair[1].model_config))
     )
-    runs: dict[ast.ClassDef | None, list[Run]] = {}
-    for cls, run in found:
-        runs.setdefault(cls.node if cls else None, []).append(run)
-    return runs
+    return grouped((cls.node if cls else None, run) for cls, run in found)
 
 
 def is_only_under_dqn(cls: Class, runs: Mapping[ast.ClassDef | None, list[Run]]) -> bool:
@@ -154,14 +151,7 @@ def _run(analysis: Analysis, algorithm: str, sink: Sink, config: Table, models: 
         run.model_config |= _dict(model, "", run.unknown, 0)
     for table in _tables(config, "env_config"):
         run.env_config |= _dict(table, "env_config.", run.unknown, 0)
-    keys = (
-        *_SETTINGS,
-        *known.MODEL_SWITCHES,
-        "vf_share_layers",
-        *HEAD_SETTINGS,
-        *DQN_SETTINGS,
-        "exploration_config",
-    )
+    keys = (*_SETTINGS, *known.MODEL_SWITCHES, "vf_share_layers", *Q_SETTINGS)
     given = {key: plain_data(_latest(config, key)) for key in keys}
     _complete(run, given, algorithm)
     _set_env(analysis, run, sink.env or _latest(config, "env"))
@@ -174,9 +164,7 @@ def _in_file(analysis: Analysis, file: DataFile) -> Iterator[tuple[TracedClass |
         env = given.get("env") or plain(child(config.experiment, "env"))
         items = pairs(child(config.node, "model")).items()
         model = {key: plain(value) for key, (_, value) in items}
-        for cls in _classes(
-            analysis, (Constant(model.get("custom_model")),), {config.algorithm or ANY}
-        ):
+        for cls in _classes(analysis, (Constant(model.get("custom_model")),), config.algorithms):
             run = Run(file.path, file.line_of(config.node), {}, {})
             run.unknown = [key for key, value in model.items() if value is ...]
             run.model_config = {k: first_choice(v) for k, v in model.items() if v is not ...}
@@ -189,10 +177,8 @@ def _in_file(analysis: Analysis, file: DataFile) -> Iterator[tuple[TracedClass |
 
 def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
     run.settings = {k: given[k] for k, kind in _SETTINGS.items() if isinstance(given.get(k), kind)}
-    run.algorithm, run.q_heads = (
-        algorithm,
-        q_heads_in(given, None if algorithm == ANY else algorithm),
-    )
+    run.algorithm = algorithm
+    run.q_heads = q_heads_in(given, None if algorithm == ANY else algorithm)
     run.model_config.pop("custom_model", None)
     run.model_config |= {key: True for key in known.MODEL_SWITCHES if given.get(key) is True}
     if isinstance(given.get("vf_share_layers"), bool):
@@ -219,8 +205,8 @@ def _set_env(analysis: Analysis, run: Run, values: Values) -> None:
     if isinstance(env, Constant) and isinstance(env.value, str):
         run.env = None if env.value in analysis.trace.envs else env.value
         env = next(iter(analysis.trace.envs.get(env.value, ())), None)
-    if isinstance(env, (TracedClass, TracedFunction)) and env.node in env.frame.source.tree.body:
-        run.env = env.frame.source, getattr(env.node, "name", "")
+    if isinstance(env, (TracedClass, TracedFunction)) and env.node in env.source.tree.body:
+        run.env = env.source, getattr(env.node, "name", "")
     elif isinstance(env, TracedFunction) and (made := analysis.trace.made_by.get(env.node)):
         run.env_config = run.env_config if made[1] else {}
         _set_env(analysis, run, made[:1])

@@ -130,25 +130,7 @@ class Editor(TextEditor):
         """With its comma. A comment after it stays."""
         start, end = self.item_span(holder, first, last)
         after = self.comma_after(holder, end)
-        self._remove(start, after or end, eats_comma=not after)
-
-    def _remove(self, start: int, end: int, eats_comma: bool = False) -> None:
-        tail = re.compile(r"[ \t]*(\r?\n|\Z|#)?").match(self.text, end)
-        assert tail is not None
-        line = self.line_start(start)
-        if tail[1] == "#":
-            end = tail.start(1) if self.starts_line(start) else end
-            start = start if self.starts_line(start) else len(self.text[:start].rstrip(" \t"))
-        elif tail[1] is not None and self.starts_line(start):
-            start, end = line, tail.end()
-        elif tail[1] is not None:
-            start = line + len(self.text[line:start].rstrip())
-        elif eats_comma and (before := re.search(r",\s*\Z", self.text[:start])):
-            has_comment = "#" in self.text[self.line_start(before.start()) : before.start()]
-            start = start if has_comment else before.start()
-        else:
-            end = tail.end()
-        self.replace((start, end))
+        self.remove(start, after or end, eats_comma=not after)
 
     def remove_statement(self, statement: ast.AST) -> None:
         if statement in self._removed_statements:
@@ -159,7 +141,7 @@ class Editor(TextEditor):
         if shares_line or self._removed_statements.issuperset(self.block_of(statement)):
             self.replace((start, end), "pass")
             return
-        self._remove(start, end)
+        self.remove(start, end)
         # Where it stood between blank lines, those before it go too.
         line = self.line_start(start)
         after = re.compile(r"[ \t]*\r?\n([ \t]*\r?\n|\Z)").match(self.text, end)

@@ -95,6 +95,25 @@ class TextEditor:
         earlier = self._edits.pop((offset, offset, False), None)
         self.replace((offset, offset), *(earlier.pieces if earlier else ()), text)
 
+    def remove(self, start: int, end: int, eats_comma: bool = False) -> None:
+        """With its line, if that has nothing else. A comment after it stays."""
+        tail = re.compile(r"[ \t]*(\r?\n|\Z|#)?").match(self.text, end)
+        assert tail is not None
+        line = self.line_start(start)
+        if tail[1] == "#":
+            end = tail.start(1) if self.starts_line(start) else end
+            start = start if self.starts_line(start) else len(self.text[:start].rstrip(" \t"))
+        elif tail[1] is not None and self.starts_line(start):
+            start, end = line, tail.end()
+        elif tail[1] is not None:
+            start = line + len(self.text[line:start].rstrip())
+        elif eats_comma and (before := re.search(r",\s*\Z", self.text[:start])):
+            has_comment = "#" in self.text[self.line_start(before.start()) : before.start()]
+            start = start if has_comment else before.start()
+        else:
+            end = tail.end()
+        self.replace((start, end))
+
     def render(self) -> str:
         edits = sorted(self._edits.values(), key=_Edit.order)
         return self._render((0, len(self.text)), edits)

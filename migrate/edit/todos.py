@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import tokenize
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -11,24 +10,22 @@ from functools import cached_property, lru_cache
 import yaml
 
 from migrate.codes import Finding
-from migrate.configs.files.read import DataFile
-from migrate.source.file import Source
+from migrate.edit.editor import Editor
+from migrate.edit.text import TextEditor
+from migrate.source.file import Source, TextFile
 from migrate.source.index import Project
 
 
 class _Lines:
-    def __init__(self, file: Source | DataFile) -> None:
-        self.file = file
-        self.lines = io.StringIO(file.text, newline="").readlines()
+    def __init__(self, file: TextFile) -> None:
+        self.file, self.lines = file, TextEditor(file.text).lines
 
     @cached_property
     def _ends(self) -> dict[int, bool]:
         """The lines that can take a comment, and whether each ends its statement."""
-        if isinstance(self.file, DataFile):
+        if not isinstance(self.file, Source):
             return dict.fromkeys(self._yaml_lines(), True)
-        ended = (line.rstrip("\r\n") + "\n" for line in self.lines)
-        tokens = tokenize.generate_tokens(ended.__next__)
-        kinds = (tokenize.NEWLINE, tokenize.NL)
+        tokens, kinds = Editor(self.file).tokens, (tokenize.NEWLINE, tokenize.NL)
         return {t.start[0]: t.type == tokenize.NEWLINE for t in tokens if t.type in kinds}
 
     def _yaml_lines(self) -> list[int]:
@@ -62,18 +59,17 @@ class _Lines:
 _lines_of = lru_cache(maxsize=4)(_Lines)
 
 
-def with_todos(file: Source | DataFile, findings: Iterable[Finding]) -> bytes:
+def with_todos(file: TextFile, findings: Iterable[Finding]) -> bytes:
     """Adds no lines, so the findings' line numbers hold."""
-    before = _lines_of(file)
-    lines = list(before.lines)
+    lines, editor, marked = _lines_of(file), TextEditor(file.text), set()
     for finding in findings:
         marker = f"TODO(migrate {finding.code})"
-        for index in before.places(finding.line)[:1]:
-            if marker not in lines[index] and marker not in before.statement(finding.line):
-                code = lines[index].rstrip("\r\n")
-                comment = f"  # {marker}: {finding.rule.title}"
-                lines[index] = code + comment + lines[index][len(code) :]
-    return file.data if lines == before.lines else file.encode("".join(lines))
+        for index in lines.places(finding.line)[:1]:
+            there = lines.lines[index] + lines.statement(finding.line)
+            if marker not in there and (index, marker) not in marked:
+                marked.add((index, marker))
+                editor.insert(editor.end_of(index + 1), f"  # {marker}: {finding.rule.title}")
+    return file.encode(editor.render()) if marked else file.data
 
 
 def is_accepted(project: Project, finding: Finding) -> bool:
@@ -81,7 +77,7 @@ def is_accepted(project: Project, finding: Finding) -> bool:
     return is_accepted_in(file, finding)
 
 
-def is_accepted_in(file: Source | DataFile | None, finding: Finding) -> bool:
+def is_accepted_in(file: TextFile | None, finding: Finding) -> bool:
     """Whether the line carries `# migrate: ignore[CODE]`."""
     if file is None or "migrate: ignore[" not in file.text or getattr(file, "problem", None):
         return False

@@ -19,7 +19,6 @@ from migrate.models.general.classes import classes_to_rewrite
 from migrate.models.general.files import lower_files
 from migrate.source.classes import Class
 from migrate.source.concrete import why_not_rewritable
-from migrate.source.file import Source
 from migrate.source.index import Project
 from migrate.source.reach import imported_sources
 
@@ -103,12 +102,6 @@ def _key(cls: Class) -> tuple[Path, str]:
     return cls.source.path, cls.qualname
 
 
-def loaded(project: Project, path: Path) -> Source:
-    source = project.source(path)
-    assert source is not None
-    return source
-
-
 class FaultyOutput(Exception):
     def __init__(self, findings: list[Finding]) -> None:
         self.findings = findings
@@ -124,6 +117,6 @@ def check_output(before: Project, after: Project, paths: Iterable[Path]) -> None
 def _problem(before: Project, after: Project, path: Path) -> str | None:
     if (source := after.source(path)) is None:
         return after.problems[path].message
-    known = {ref.parts[0] for ref in undefined_references(before, loaded(before, path))}
-    new = {ref.parts[0] for ref in undefined_references(after, source)} - known
+    known = {ref.parts[0] for ref in undefined_references(before[path])}
+    new = {ref.parts[0] for ref in undefined_references(source)} - known
     return f"{min(new)} would be undefined" if new else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from migrate.configs.rewrite.script import Scripts
 from migrate.models.analysis.models import Models
 from migrate.source.classes import Class, attributes_of_self
-from migrate.source.scopes import dotted, statements
+from migrate.source.scopes import last_name, statements
 
 _SPACES = ("observation_space", "action_space")
 _ONE_AGENTS = {"Box", "Discrete", "MultiBinary", "MultiDiscrete", "Tuple"}
@@ -44,13 +44,11 @@ def find_gaps(models: Models) -> Iterator[Gaps]:
 def _is_one_agents(cls: Class, space: str) -> bool | None:
     """None if the code does not show whether it maps agents to their spaces."""
     assignments = (n for c in cls.ancestry for n in ast.walk(c.node) if isinstance(n, ast.Assign))
-    values = (
-        n.value for n in assignments if any((dotted(t) or ("",))[-1] == space for t in n.targets)
-    )
+    values = (n.value for n in assignments if any(last_name(t) == space for t in n.targets))
     made = next(values, None)
     if not isinstance(made, ast.Call):
         return None
-    name, content = (dotted(made.func) or ("",))[-1], next(iter(made.args), None)
+    name, content = last_name(made.func), next(iter(made.args), None)
     keys = {getattr(key, "value", None) for key in getattr(content, "keys", ())}
     if name in _ONE_AGENTS or (name == "Dict" and keys & _PARTS_OF_AN_OBSERVATION):
         return True

@@ -6,11 +6,11 @@ import ast
 import re
 
 from migrate.configs.analysis import Analysis
-from migrate.configs.rewrite.script import Script, Scripts
-from migrate.configs.rewrite.sinks import UPGRADE
+from migrate.configs.rewrite.script import Script, Scripts, update_from_dict
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import TracedFunction, only
 from migrate.edit.text import Bracketed
+from migrate.models.analysis.old_stack import UPGRADE
 from migrate.source.file import Source
 from migrate.source.scopes import dotted
 from rlmodule_rnn._old_stack.tune import TRAINABLE_ARGUMENTS
@@ -24,7 +24,7 @@ def adapt_calls(analysis: Analysis, scripts: Scripts, plain: set[Source], versio
         for sink in trace.sinks
         if sink.algorithm_node is not getattr(sink.place, "func", None)
     ]
-    for call in {call.node: call for call in (*trace.calls, *trace.method_calls)}.values():
+    for call in {call.node: call for call in trace.all_calls}.values():
         if call.source in plain:
             continue
         if function := old_trainable(call):
@@ -96,4 +96,4 @@ def _move_logger(script: Script, call: Call) -> None:
     script.remove_item(call.node, item, item)
     dot = script.text.rindex(".", 0, script.span(call.node.func)[1])
     settings = Bracketed("{", [['"logger_creator": ', script.code(node)]], "}")
-    script.replace((dot, dot + 1), Bracketed(".update_from_dict(", [[settings]], ")"), ".")
+    script.replace((dot, dot + 1), update_from_dict(settings), ".")

@@ -8,7 +8,7 @@ from migrate import codes
 from migrate.configs.analysis import Analysis
 from migrate.configs.results import named_keys, old_path, result_reads
 from migrate.configs.trace.record import Call
-from migrate.configs.trace.values import External, Kind, Table, TracedClass, TracedFunction, only
+from migrate.configs.trace.values import External, Table, TracedClass, TracedFunction, only
 from migrate.models.analysis.upgraded import is_about_algorithms, upgraded_name
 from migrate.scripts.calls import has_hidden_options, old_trainable
 from migrate.scripts.checks import api, envs
@@ -66,7 +66,7 @@ def needs_adapter(analysis: Analysis, data_texts: list[str], version: str) -> bo
         or any(only(TracedClass, p.slots[0]) for group in analysis.groups for p in group.policies)
         or any(is_gone_result(key) or "policy_reward" in key for key in keys)
         or any(has_hidden_options(call) or old_trainable(call) for call in trace.calls)
-        or any(_saves_or_logs(call) for call in (*trace.calls, *trace.method_calls))
+        or any(_saves_or_logs(call) for call in trace.all_calls)
         or any(_OTHER_ENVS.search(source.text) or imports_gym(source) for source in used)
         or not all(_is_plain_env(analysis, made) for made in trace.envs.values())
         or not all(map(is_about_algorithms, filter(None, upgraded)))
@@ -75,11 +75,9 @@ def needs_adapter(analysis: Analysis, data_texts: list[str], version: str) -> bo
 
 
 def _saves_or_logs(call: Call) -> bool:
-    is_algorithm = any(table.kind is Kind.ALGORITHM for table in only(Table, call.receiver))
-    may_be = is_algorithm or (bool(only(Table, call.receiver)) and "rllib" in call.source.text)
-    return "logger_creator" in call.keywords or (
-        may_be and call.name in ("save", "save_checkpoint")
-    )
+    may_be = call.is_on_an_algorithm or (only(Table, call.receiver) and "rllib" in call.source.text)
+    is_saving = bool(may_be) and call.name in ("save", "save_checkpoint")
+    return is_saving or "logger_creator" in call.keywords
 
 
 def _is_plain_env(analysis: Analysis, creators: tuple[object, ...]) -> bool:

@@ -22,7 +22,7 @@ from migrate.edit.imports import ImportPlan
 from migrate.models.analysis.models import Models
 from migrate.models.analysis.swaps import Adapter, Swaps
 from migrate.models.general.files import Rewritten, lower_files
-from migrate.models.port import check_output, loaded
+from migrate.models.port import check_output
 from migrate.scripts.agents import fill_gaps
 from migrate.scripts.calls import adapt_calls
 from migrate.scripts.imports import follow_edits, needs_mending
@@ -56,8 +56,7 @@ def rewrite_scripts(
 
         def count_name(name: str) -> int:
             quoted = re.compile(rf"""["']{re.escape(name)}["']""")
-            paths = project.mentions.of(max(re.findall(r"\w+", name), key=len, default=""))
-            sources = filter(None, map(project.source, paths))
+            sources = project.mentioning(max(re.findall(r"\w+", name), key=len, default=""))
             in_code = sum(len(quoted.findall(source.text)) for source in sources)
             return in_code + sum(name in text for text in others)
 
@@ -107,5 +106,5 @@ def _with_imports(
         path: data for path, data in (contents | result.contents).items() if path not in left
     }
     check_output(project, project.with_contents(contents), contents)
-    result.contents = {p: data for p, data in contents.items() if data != loaded(project, p).data}
+    result.contents = {p: data for p, data in contents.items() if data != project[p].data}
     return result

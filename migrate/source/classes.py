@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from migrate.codes import Finding
+from migrate.source.collect import reachable
 from migrate.source.file import Source
 from migrate.source.index import Project, Symbol
 from migrate.source.scopes import Definition, Function, Scope, dotted
@@ -61,21 +63,19 @@ class Class:
         return [entry for entry in self.lineage if isinstance(entry, str)]
 
     def descendants(self) -> list[Class]:
-        found = dict.fromkeys(self.children)
-        queue = list(found)
-        for cls in queue:
-            queue += [child for child in cls.children if child not in found]
-            found |= dict.fromkeys(cls.children)
-        return list(found)
+        return reachable(self.children, lambda cls: cls.children)
 
     def relatives(self, is_followed: Callable[[Class, Class], bool]) -> list[Class]:
         """Itself and all that it reaches by steps from a class to a base or a child of it."""
-        members = [self]
-        for member in members:
-            for other in (*member.bases, *member.children):
-                if isinstance(other, Class) and other not in members and is_followed(member, other):
-                    members.append(other)
-        return members
+
+        def step(cls: Class) -> Iterator[Class]:
+            others = (other for other in (*cls.bases, *cls.children) if isinstance(other, Class))
+            return (other for other in others if is_followed(cls, other))
+
+        return reachable([self], step)
+
+    def finding(self, code: str, message: str, at: ast.AST | None = None) -> Finding:
+        return self.source.finding(at or self.node, code, message)
 
     @cached_property
     def methods(self) -> dict[str, Function]:
@@ -107,9 +107,12 @@ def receiver_of(method: Function) -> str | None:
 
 
 def attributes_of_self(method: Function) -> Iterator[ast.Attribute]:
-    receiver = receiver_of(method)
-    for node in ast.walk(method):
-        if isinstance(node, ast.Attribute) and dotted(node.value) == (receiver,):
+    return attributes_of(method, receiver_of(method))
+
+
+def attributes_of(function: Function, name: str | None) -> Iterator[ast.Attribute]:
+    for node in ast.walk(function):
+        if isinstance(node, ast.Attribute) and dotted(node.value) == (name,):
             yield node
 
 

@@ -26,11 +26,18 @@ class UnreadableSource(Exception):
 
 
 @dataclass(eq=False)
-class Source:
+class TextFile:
     path: Path
     data: bytes
     encoding: Encoding
     text: str
+
+    def encode(self, text: str) -> bytes:
+        return self.encoding.encode(text)
+
+
+@dataclass(eq=False)
+class Source(TextFile):
     tree: ast.Module
     #: For a notebook, whose `text` is its code cells as one script.
     notebook: Notebook | None = None
@@ -55,12 +62,15 @@ class Source:
         nodes = [node for root in roots if root for node in ast.walk(root)]
         return frozenset(nodes) - {node.value for node in nodes if isinstance(node, ast.Subscript)}
 
+    def finding(self, node: ast.AST | None, code: str, message: str) -> Finding:
+        return Finding(self.path, getattr(node, "lineno", 1), code, message)
+
     def bindings_of(self, name: str) -> list[Binding]:
         """In every scope."""
         return [binding for scope in self.scope.walk() for binding in scope.bindings.get(name, ())]
 
     def encode(self, text: str) -> bytes:
-        return self.encoding.encode(self.notebook.with_script(text) if self.notebook else text)
+        return super().encode(self.notebook.with_script(text) if self.notebook else text)
 
     def check_depth(self) -> None:
         """libcst recurses for each level, partly in native code that cannot recover."""

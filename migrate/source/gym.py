@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections import Counter
-from collections.abc import Iterator
-from weakref import WeakKeyDictionary
+from functools import lru_cache
 
 from migrate.source.file import Source
 from migrate.source.index import Project
@@ -19,7 +17,6 @@ _DIFFERS = re.compile(
     r"\bgym\.(make|core|Env|\w*Wrapper|wrappers|utils|envs\.(classic|toy)_\w+)\b"
     r"|from gym import [^#\n]*\b(make|core|Env|\w*Wrapper|wrappers|utils)\b|import gym as "
 )
-_widths: WeakKeyDictionary[Source, Counter[int]] = WeakKeyDictionary()
 
 
 def imports_gym(source: Source) -> bool:
@@ -27,23 +24,23 @@ def imports_gym(source: Source) -> bool:
     return any(binding.module.partition(".")[0] == "gym" for binding in imports)
 
 
-def _step_widths(source: Source) -> Iterator[int]:
+@lru_cache(maxsize=4096)
+def _step_widths(source: Source) -> list[int]:
+    widths: list[int] = []
     for node in ast.walk(source.tree) if "step(" in source.text else ():
         if isinstance(node, Function) and node.name == "step":
             returned = (n.value for n, _ in statements(node) if isinstance(n, ast.Return))
-            yield from (len(value.elts) for value in returned if isinstance(value, ast.Tuple))
+            widths += (len(value.elts) for value in returned if isinstance(value, ast.Tuple))
         elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
             is_step = getattr(getattr(node.value, "func", None), "attr", "") == "step"
             if is_step and not any(isinstance(x, ast.Starred) for x in node.targets[0].elts):
-                yield len(node.targets[0].elts)
+                widths.append(len(node.targets[0].elts))
+    return widths
 
 
 def _has_four_values(sources: list[Source]) -> bool | None:
     """None if the code does not show it."""
-    for source in sources:
-        if source not in _widths:
-            _widths[source] = Counter(_step_widths(source))
-    four, five = (sum(_widths[source][width] for source in sources) for width in (4, 5))
+    four, five = (sum(_step_widths(source).count(width) for source in sources) for width in (4, 5))
     return four > five if four or five else None
 
 

@@ -13,9 +13,10 @@ from pathlib import Path
 
 from migrate.codes import Finding
 from migrate.source import installed
+from migrate.source.collect import grouped
 from migrate.source.file import Source, UnreadableSource, read_source
 from migrate.source.mentions import Mentions
-from migrate.source.scopes import Binding, Reference, Scope, dotted
+from migrate.source.scopes import Binding, Reference, Scope, dotted, spans
 
 # A folder of the project may well be called `torch`; `import torch` does not mean it.
 _NEVER_LOCAL = {"gym", "gymnasium", "numpy", "ray", "rlmodule_rnn", "tensorflow", "torch"}
@@ -72,6 +73,12 @@ class Project:
                 self.problems[path] = error.finding
         return self._sources[path]
 
+    def __getitem__(self, path: Path) -> Source:
+        """For a file that is known to be readable."""
+        source = self.source(path)
+        assert source is not None
+        return source
+
     def sources(self, neighbours: bool = False) -> Iterator[Source]:
         paths = [*self.files, *self.neighbours] if neighbours else self.files
         return filter(None, map(self.source, paths))
@@ -80,6 +87,15 @@ class Project:
     def mentions(self) -> Mentions:
         self._mentions.add(self.sources(neighbours=True))
         return self._mentions
+
+    def mentioning(self, *words: str) -> list[Source]:
+        paths = dict.fromkeys(path for word in words for path in self.mentions.of(word))
+        return list(filter(None, map(self.source, paths)))
+
+    def symbols_in(self, source: Source, node: ast.AST) -> Iterator[tuple[Reference, Symbol]]:
+        """What each name in a statement stands for."""
+        inside = (reference for reference in source.references if spans(node, reference.line))
+        return ((reference, self.resolve_reference(source, reference)) for reference in inside)
 
     def importers(self, source: Source, name: str) -> list[Source]:
         """The other files that may import `name` from `source`."""
@@ -233,21 +249,16 @@ class Project:
     def _by_name(self) -> dict[str, list[Path]]:
         modules = {path.with_suffix("") for path in self.files}
         modules |= {folder for path in self.files for folder in path.parents}
-        found: dict[str, list[Path]] = {}
-        for module in modules:
-            found.setdefault(module.name, []).append(module)
-        return found
+        return grouped((module.name, module) for module in modules)
 
     def imported_files(self, source: Source) -> set[Path]:
         """The user's files, in PATH or not, that run when `source` runs its imports."""
         modules = [source.path.parent]
         for binding in source.imports:
-            statement, alias = binding.statement, binding.alias
-            assert alias is not None
-            if isinstance(statement, ast.ImportFrom):
-                module = self.find_module(source.path, statement.module or "", statement.level)
-                modules += [module, module / alias.name] if module else []
-            elif module := self.find_module(source.path, alias.name):
+            if isinstance(node := binding.statement, ast.ImportFrom):
+                module = self.find_module(source.path, node.module or "", node.level)
+                modules += [module, module / binding.imported] if module else []
+            elif module := self.find_module(source.path, binding.imported):
                 modules.append(module)
         files = {module_file(module) for module in modules}
         files |= {folder / "__init__.py" for module in modules for folder in module.parents}

@@ -7,6 +7,7 @@ import string
 from collections.abc import Iterable
 from pathlib import Path
 
+from migrate.source.collect import reachable
 from migrate.source.file import Source
 
 STAR = "*"
@@ -39,15 +40,12 @@ class Mentions:
     def importers(self, path: Path, name: str) -> list[Path]:
         """The other files that could get `name` from this one, also through further files."""
         named, starred = self.of(name), self.of(STAR)
-        found = {path: None}
-        queue = [path]
-        for file in queue:
+
+        def step(file: Path) -> list[Path]:
             is_package = file.name == "__init__.py"
             near = list(self.of(file.parent.name if is_package else file.stem))
             if is_package:  # `from . import name` does not say the package's name.
                 near += (other for other in (*named, *starred) if other.is_relative_to(file.parent))
-            for other in near:
-                if other not in found and (other in named or other in starred or name == STAR):
-                    found[other] = None
-                    queue.append(other)
-        return queue[1:]
+            return [other for other in near if other in named or other in starred or name == STAR]
+
+        return reachable([path], step)[1:]

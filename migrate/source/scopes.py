@@ -77,6 +77,15 @@ def dotted(node: ast.AST) -> tuple[str, ...] | None:
     return None
 
 
+def last_part(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def argument(call: ast.Call, keyword: str, position: int | None = None) -> ast.expr | None:
+    given = [k.value for k in call.keywords if k.arg == keyword]
+    return next(iter(given or (() if position is None else call.args[position:])), None)
+
+
 def last_name(node: ast.AST | None) -> str:
     """`c` in `a.b.c`, or "" for any other expression."""
     return ((node and dotted(node)) or ("",))[-1]

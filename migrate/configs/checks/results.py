@@ -61,7 +61,7 @@ def _check(analysis: Analysis) -> Iterator[Finding | None]:
 
 
 def _summed_returns(analysis: Analysis) -> Iterator[Finding]:
-    groups = (group for group in analysis.groups if group.finishers != {""})
+    groups = (group for group in analysis.groups if group.is_finished)
     if all(_is_identity(function) for group in groups for function in mapping_functions(group)):
         return
     for source in analysis.trace.sources:
@@ -73,6 +73,5 @@ def _summed_returns(analysis: Analysis) -> Iterator[Finding]:
 
 
 def _is_identity(function: TracedFunction) -> bool:
-    body = function.node.body
-    returned = getattr(body[-1], "value", None) if isinstance(body, list) else body
-    return [getattr(returned, "id", None)] == [one.arg for one in parameters_of(function)[:1]]
+    returned = getattr(function.last_value, "id", None)
+    return [returned] == [one.arg for one in parameters_of(function)[:1]]

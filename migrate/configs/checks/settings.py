@@ -22,7 +22,9 @@ from migrate.configs.trace.values import (
     TracedClass,
     TracedFunction,
     choices,
+    is_unset,
     join,
+    lineages,
     literal,
     only,
     strings,
@@ -80,12 +82,7 @@ def check(analysis: Analysis) -> Iterator[Finding]:
     for named in searched_settings(analysis.trace):
         if named.source and named.value in (*known.TRANSLATED, *known.NEED_CONFIGURE):
             message = f"{named.value}: a scheduler changes it after the config has been upgraded"
-            line = getattr(named.node, "lineno", 1)
-            yield Finding(named.source.path, line, codes.IGNORED_SETTING, message)
-
-
-def _at(entry: Entry, code: str, message: str) -> Finding:
-    return Finding(entry.source.path, entry.line, code, message)
+            yield named.source.finding(named.node, codes.IGNORED_SETTING, message)
 
 
 def _unsupported(group: ConfigGroup, is_adapted: bool) -> Iterator[Finding]:
@@ -102,18 +99,18 @@ def _unsupported(group: ConfigGroup, is_adapted: bool) -> Iterator[Finding]:
         is_deferred = group.is_upgraded and is_optional and all(value is ... for value in asked)
         is_rejected = write.form is Form.BUILDER and write.key in known.REJECTED_KEYWORDS
         if is_rejected or (asked and not is_deferred):
-            yield _at(write, *problem_with(write.key, worst))
+            yield write.finding(*problem_with(write.key, worst))
     if is_adapted:
         return
     for write in group.writes("custom_evaluation_function"):
         bodies = (ast.walk(function.node) for function in only(TracedFunction, write.values))
         returned = [node.value for body in bodies for node in only(ast.Return, body)]
-        if returned and group.finishers != {""} and not only(ast.Tuple, returned):
+        if returned and group.is_finished and not only(ast.Tuple, returned):
             message = "custom_evaluation_function must return `(results, env_steps, agent_steps)`"
-            yield _at(write, codes.CALLBACK_SIGNATURE, message)
+            yield write.finding(codes.CALLBACK_SIGNATURE, message)
     for write in group.writes("callbacks"):
         if any(table.kind is Kind.DICT for table in only(Table, write.values)):
-            yield _at(write, codes.CALLBACK_SIGNATURE, "callbacks must be a class, not a dict")
+            yield write.finding(codes.CALLBACK_SIGNATURE, "callbacks must be a class, not a dict")
 
 
 def _never_called(group: ConfigGroup) -> Iterator[Finding]:
@@ -121,10 +118,12 @@ def _never_called(group: ConfigGroup) -> Iterator[Finding]:
     for write in group.writes("observation_filter"):
         if any(isinstance(value, (TracedFunction, TracedClass)) for value in write.values):
             message = "observation_filter: make your filter an `env_to_module_connector`"
-            yield _at(write, codes.IGNORED_SETTING, message)
+            yield write.finding(codes.IGNORED_SETTING, message)
     for hooks in (t for write in group.writes("callbacks") for t in only(Table, write.values)):
-        for hook in filter(_is_set, hooks.written("on_postprocess_traj")):
-            yield _at(hook, codes.HOOK_NEVER_CALLED, f"{hook.key} belongs in a learner connector")
+        for hook in (h for h in hooks.written("on_postprocess_traj") if not is_unset(h.values)):
+            yield hook.finding(
+                codes.HOOK_NEVER_CALLED, f"{hook.key} belongs in a learner connector"
+            )
 
 
 def _translated(group: ConfigGroup) -> Iterator[Finding]:
@@ -138,25 +137,26 @@ def _translated(group: ConfigGroup) -> Iterator[Finding]:
         for write, value in given:
             decision = decide(key, value, algorithms)
             if decision.fate is Fate.REFUSE or (decision.matters and not group.is_upgraded):
-                yield _at(write, *problem_with(key, decision))
+                yield write.finding(*problem_with(key, decision))
 
 
 def _r2d2(group: ConfigGroup) -> Iterator[Finding]:
     lost = [
         key
         for key in ("use_h_function", "zero_init_states")
-        if not group.writes(key) or any(map(_is_set, group.writes(key)))
+        if not group.writes(key) or not all(is_unset(w.values) for w in group.writes(key))
     ]
     for sink in group.sinks:
         if lost and "R2D2" in sink.algorithms:
-            path, line = sink.source.path, sink.place.lineno
-            yield Finding(path, line, codes.R2D2_AS_DQN, f"not applied: {', '.join(lost)}")
+            yield sink.source.finding(
+                sink.place, codes.R2D2_AS_DQN, f"not applied: {', '.join(lost)}"
+            )
 
 
 def _not_upgraded(group: ConfigGroup) -> Iterator[Finding]:
     for write in group.writes(*known.RENAMED):
         if write.form is Form.BUILDER:
-            yield _at(write, codes.REJECTED_ARGUMENT, _what_became_of(write.key))
+            yield write.finding(codes.REJECTED_ARGUMENT, _what_became_of(write.key))
     if group.is_upgraded:
         return
     left = []
@@ -167,9 +167,9 @@ def _not_upgraded(group: ConfigGroup) -> Iterator[Finding]:
         if decision.matters and not (decision.fate is Fate.KEEP or is_done or is_reported):
             left.append(write)
     if left and not (group.sinks or group.is_for_new_stack):
-        yield _at(left[0], codes.UNTRACED_CONFIG, _lists(left))
+        yield left[0].finding(codes.UNTRACED_CONFIG, _lists(left))
     else:
-        yield from (_at(w, codes.IGNORED_SETTING, _what_became_of(w.key)) for w in left)
+        yield from (w.finding(codes.IGNORED_SETTING, _what_became_of(w.key)) for w in left)
 
 
 def _what_became_of(key: str) -> str:
@@ -186,7 +186,7 @@ def _read_too_late(group: ConfigGroup) -> Iterator[Finding]:
             moved = "it is now at the config's top level" if key == "multiagent" else ""
             moved = "read `algo.get_module().model_config`" if key == "model" else moved
             message = f"{key}: {moved}" if moved else _what_became_of(key)
-            yield _at(read, codes.IGNORED_SETTING, message)
+            yield read.finding(codes.IGNORED_SETTING, message)
 
 
 def _policies(analysis: Analysis, group: ConfigGroup, is_adapted: bool) -> Iterator[Finding]:
@@ -200,7 +200,7 @@ def _policies(analysis: Analysis, group: ConfigGroup, is_adapted: bool) -> Itera
             # `upgrade_config` tells RLlib's own classes from others.
             if not (group.is_upgraded and only(Table, policy.slots[0]) == list(policy.slots[0])):
                 message = f"this policy has the class {ast.unparse(node)}"
-                yield Finding(policy.source.path, node.lineno, codes.CUSTOM_POLICY, message)
+                yield policy.source.finding(node, codes.CUSTOM_POLICY, message)
     discounts = [record_named(name).discounts_per_module for name in group.algorithms]
     for key in sorted(known.SHARED_BY_MODULES):
         if group.is_upgraded and all(key in own for own in discounts):
@@ -214,16 +214,17 @@ def _policies(analysis: Analysis, group: ConfigGroup, is_adapted: bool) -> Itera
             shared |= set(map(_spelled, own)) if len(set(map(_spelled, own))) == 1 else set()
         message = f"{key}: all modules share one value now, so set it on the config itself"
         yield from (
-            _at(w, codes.IGNORED_SETTING, message) for w in own if _spelled(w) not in shared
+            w.finding(codes.IGNORED_SETTING, message) for w in own if _spelled(w) not in shared
         )
     for function in () if is_adapted else mapping_functions(group):
         reads = {node.attr for node in ast.walk(function.node) if isinstance(node, ast.Attribute)}
-        path, line = function.frame.source.path, function.node.lineno
         if any(is_used(function, parameter) for parameter in parameters_of(function)[2:3]):
-            yield Finding(path, line, codes.CALLBACK_SIGNATURE, "policy_mapping_fn gets no worker")
+            message = "policy_mapping_fn gets no worker"
         elif "episode_id" in reads:
             message = "policy_mapping_fn reads `episode_id`; it is now the string `episode.id_`"
-            yield Finding(path, line, codes.CALLBACK_SIGNATURE, message)
+        else:
+            continue
+        yield function.source.finding(function.node, codes.CALLBACK_SIGNATURE, message)
 
 
 def _spelled(write: Entry) -> str:
@@ -233,11 +234,11 @@ def _spelled(write: Entry) -> str:
 def _sinks(group: ConfigGroup) -> Iterator[Finding]:
     for sink in group.sinks:
         path, line = sink.source.path, (sink.node or sink.place).lineno
-        lineage = [table for config in sink.configs for table in config.lineage()]
+        lineage = lineages(sink.configs)
         if group.is_upgraded and any(table.kind is Kind.UNKNOWN for table in lineage):
             yield Finding(path, line, codes.RUN_TIME_CONFIG, "its settings are not all in the code")
         envs = join(sink.env, *(write.values for write in group.writes("env")))
-        if group.finishers != {""} and any(map(ATARI.search, strings(choices(envs)))):
+        if group.is_finished and any(map(ATARI.search, strings(choices(envs)))):
             yield Finding(path, line, codes.IGNORED_SETTING, f"env: {ATARI_MESSAGE}")
         if removed := sorted(sink.algorithms & REMOVED.keys()):
             message = removal_message(removed[0])
@@ -246,7 +247,9 @@ def _sinks(group: ConfigGroup) -> Iterator[Finding]:
 
 def _models(analysis: Analysis, group: ConfigGroup) -> Iterator[Finding]:
     for key, (code, message) in MODEL_KEYS.items():
-        yield from (_at(w, code, message) for w in group.model_writes(key) if _is_set(w))
+        yield from (
+            w.finding(code, message) for w in group.model_writes(key) if not is_unset(w.values)
+        )
     for write in group.model_writes("custom_model"):
         choice = analysis.classes.named_by(write.values)
         problems = [f"no model is registered as {name!r}" for name in choice.missing]
@@ -255,23 +258,19 @@ def _models(analysis: Analysis, group: ConfigGroup) -> Iterator[Finding]:
             # The choice is by framework, and TensorFlow's class has a finding of its own.
             legacy = [cls for cls in legacy if not analysis.classes.is_for_tensorflow(cls)]
         problems += [f"{cls.node.name} is not ported" for cls in legacy]
-        yield from (_at(write, codes.CUSTOM_MODEL_CONFIG, problem) for problem in problems[:1])
+        yield from (write.finding(codes.CUSTOM_MODEL_CONFIG, problem) for problem in problems[:1])
     for write in group.writes("model") if group.is_upgraded else ():
         decision = decide("model", literal(write.value_node), group.algorithms)
         if decision.fate is Fate.REFUSE:
-            yield _at(write, *problem_with("model", decision))
-
-
-def _is_set(write: Entry) -> bool:
-    return not all(isinstance(value, Constant) and not value.value for value in write.values)
+            yield write.finding(*problem_with("model", decision))
 
 
 def _loose_entries(analysis: Analysis) -> Iterator[Finding]:
     """Old settings in dicts that no traced config is made of."""
     traced = {table for group in analysis.groups for table in (*group.sections, *group.models)}
-    traced.update(t for spec in analysis.trace.specs for t in _model_configs(spec))
+    traced.update(*(lineages(spec.known("model_config")) for spec in analysis.trace.specs))
     buffers = (table.known("replay_buffer_config") for table in traced)
-    traced.update([t for buffer in only(Table, choices(join(*buffers))) for t in buffer.lineage()])
+    traced.update(lineages(choices(join(*buffers))))
     entries = [entry for entry in analysis.trace.old_entries if entry.table not in traced]
     # A model may pass settings to the models inside it.
     ports = [model.cls for model in analysis.models.inside(Status.PORTED)]
@@ -285,19 +284,19 @@ def _loose_entries(analysis: Analysis) -> Iterator[Finding]:
             continue
         if entry.form is Form.READ:
             if entry.key in known.RENAMED.keys() - known.COMMON_WORDS and _is_of_a_trial(entry):
-                yield _at(entry, codes.IGNORED_SETTING, _what_became_of(entry.key))
-        elif entry.key in MODEL_KEYS and _is_set(entry):
-            yield _at(entry, *MODEL_KEYS[entry.key])
+                yield entry.finding(codes.IGNORED_SETTING, _what_became_of(entry.key))
+        elif entry.key in MODEL_KEYS and not is_unset(entry.values):
+            yield entry.finding(*MODEL_KEYS[entry.key])
         elif analysis.upgrades_at_run_time or entry.key in read or entry.key_node is None:
             continue
-        elif entry.key == "custom_model" and _is_set(entry):
-            yield _at(entry, codes.CUSTOM_MODEL_CONFIG, "this config sets custom_model")
+        elif entry.key == "custom_model" and not is_unset(entry.values):
+            yield entry.finding(codes.CUSTOM_MODEL_CONFIG, "this config sets custom_model")
         elif entry.key in known.OLD_KEYS - known.COMMON_WORDS - known.OBSOLETE:
             if entry.table.kind is Kind.DICT or isinstance(entry.key_node, ast.Constant):
                 configs.setdefault(entry.table, []).append(entry)
     for found in configs.values():
         if not (analysis.is_adapted and _is_unused(analysis, found[0])):
-            yield _at(found[0], codes.UNTRACED_CONFIG, _lists(found))
+            yield found[0].finding(codes.UNTRACED_CONFIG, _lists(found))
 
 
 def _is_unused(analysis: Analysis, entry: Entry) -> bool:
@@ -306,10 +305,6 @@ def _is_unused(analysis: Analysis, entry: Entry) -> bool:
     names = [ast.unparse(node.targets[0]) for node in assignments if node.value is entry.holder]
     texts = [source.text for source in analysis.models.project.sources(neighbours=True)]
     return any(name.isidentifier() and sum(t.count(name) for t in texts) == 1 for name in names)
-
-
-def _model_configs(spec: Table) -> list[Table]:
-    return [table for one in only(Table, spec.known("model_config")) for table in one.lineage()]
 
 
 def _is_of_a_trial(read: Entry) -> bool:

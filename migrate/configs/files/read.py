@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import mmap
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +15,8 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from migrate.files.data import YamlLoader, yaml_problem
 from migrate.files.text import Encoding, decode, line_at
-from migrate.source.file import MAX_BYTES
+from migrate.source.collect import reachable
+from migrate.source.file import MAX_BYTES, TextFile
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.results import is_old_result
 from rlmodule_rnn.algorithms import ANY, algorithm_named
@@ -97,11 +97,7 @@ class FileConfig:
 
 
 @dataclass(eq=False)
-class DataFile:
-    path: Path
-    data: bytes
-    encoding: Encoding
-    text: str
+class DataFile(TextFile):
     roots: list[Node] = field(default_factory=list)
     #: The line and the reason, if it speaks of RLlib and cannot be parsed.
     problem: tuple[int, str] | None = None
@@ -119,23 +115,16 @@ class DataFile:
     def telling_keys(self) -> set[str]:
         return {key for config in self.configs for key in pairs(config.node) if key in _TELLING}
 
-    def encode(self, text: str) -> bytes:
-        return self.encoding.encode(text)
-
     def line_of(self, node: Node) -> int:
         return line_at(self.text, node.start_mark.index)
 
-    def walk(self, skip: set[str]) -> Iterator[MappingNode]:
-        queue, seen = list(self.roots), set()
-        for node in queue:
-            if node in seen:
-                continue
-            seen.add(node)
+    def walk(self, skip: set[str]) -> list[MappingNode]:
+        def inside(node: Node) -> list[Node]:
             if isinstance(node, MappingNode):
-                yield node
-                queue += [value for key, value in node.value if str(key.value) not in skip]
-            elif isinstance(node, SequenceNode):
-                queue += node.value
+                return [value for key, value in node.value if str(key.value) not in skip]
+            return node.value if isinstance(node, SequenceNode) else []
+
+        return [node for node in reachable(self.roots, inside) if isinstance(node, MappingNode)]
 
     @cached_property
     def configs(self) -> list[FileConfig]:

@@ -13,12 +13,11 @@ from migrate import codes
 from migrate.configs.files.read import DataFile, FileConfig, child, pairs, plain
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.trace.values import Constant
+from migrate.edit.text import TextEditor
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.decisions import Fate, decide
 from rlmodule_rnn._old_stack.results import is_gone_result, new_result_key
-from rlmodule_rnn.algorithms import REMOVED, TRAIN_PORTS, no_ports_message, removal_message
-
-Edit = tuple[int, int, str]
+from rlmodule_rnn.algorithms import REMOVED, removal_message
 
 
 def key_finder(texts: Sequence[str]) -> Callable[[str], bool]:
@@ -41,13 +40,8 @@ def refusal(config: FileConfig, classes: ModelClasses) -> tuple[Node, str, str] 
     key, value = pairs(child(config.node, "model")).get("custom_model", (None, None))
     if key is None or not plain(value):
         return None
-    if config.algorithm and config.algorithm not in TRAIN_PORTS:
-        return key, codes.CUSTOM_MODEL_CONFIG, no_ports_message(config.algorithm)
-    named = classes.named_by((Constant(plain(value)),)).classes
-    if named and all(map(classes.is_legacy, named)):
-        message = f"{named[0].node.name} is not ported, so this config is left as it is"
-        return key, codes.CUSTOM_MODEL_CONFIG, message
-    return None
+    reason = classes.why_unusable((Constant(plain(value)),), config.algorithms)
+    return (key, codes.CUSTOM_MODEL_CONFIG, reason) if reason else None
 
 
 def rewrite_data_files(
@@ -63,18 +57,15 @@ def rewrite_data_files(
         return key not in held and not is_named(key)
 
     for file in files:
-        edits: set[Edit] = set()
+        editor = TextEditor(file.text)
         configs = [config for config in file.configs if not refusal(config, classes)]
         for config in configs if enabled(codes.CONFIG) else ():
-            edits.update(_edits(file, config, is_free))
+            _rewrite(editor, config, is_free)
         for key, _ in file.stop_conditions if configs and enabled(codes.RESULT_KEYS) else ():
             if is_free(key.value) and not is_gone_result(key.value):
-                edits.add(_renamed(file, key, new_result_key(key.value)))
-        text = file.text
-        for start, end, new in sorted(edits, reverse=True):
-            text = text[:start] + new + text[end:]
-        if edits:
-            yield file.path, file.encode(text)
+                _rename(editor, key, new_result_key(key.value))
+        if editor.has_edits:
+            yield file.path, file.encode(editor.render())
 
 
 def _held_keys(file: DataFile) -> Iterator[str]:
@@ -93,41 +84,39 @@ def _held_keys(file: DataFile) -> Iterator[str]:
             yield from (name for name, (key, _) in shared if key in spelled)
 
 
-def _edits(file: DataFile, config: FileConfig, is_free: Callable[[str], bool]) -> Iterator[Edit]:
+def _rewrite(editor: TextEditor, config: FileConfig, is_free: Callable[[str], bool]) -> None:
     for mapping in config.mappings:
         items = pairs(mapping)
         # Elsewhere, another file's settings may be merged in.
-        is_whole = config.experiment and mapping is config.node and "<<" not in file.text
+        is_whole = config.experiment and mapping is config.node and "<<" not in editor.text
         for name in filter(is_free, items):
             key, value = items[name]
             decision = decide(name, plain(value), config.algorithms, items)
             new = decision.new_name
             if name in known.SWITCHES and plain(value) is False and value.end_mark:
-                yield from _removed(file, mapping, key, value)
+                _remove(editor, mapping, key, value)
             elif decision.fate is not Fate.RENAME or not (name in known.RENAMED or is_whole):
                 continue
-            elif name not in known.SCHEDULES:
-                yield _renamed(file, key, new)
-            elif is_free(new):
-                # The schedule overrode the fixed value, and now takes its place.
-                removal = list(_removed(file, mapping, *items[new])) if new in items else []
-                if removal or new not in items:
-                    yield from (*removal, _renamed(file, key, new))
+            elif name not in known.SCHEDULES or (
+                is_free(new) and (new not in items or _remove(editor, mapping, *items[new]))
+            ):
+                _rename(editor, key, new)
 
 
-def _renamed(file: DataFile, key: ScalarNode, name: str) -> Edit:
+def _rename(editor: TextEditor, key: ScalarNode, name: str) -> None:
     end = key.end_mark.index - bool(key.style)
-    return end - len(key.value), end, name
+    editor.replace((end - len(key.value), end), name)
 
 
-def _removed(file: DataFile, mapping: MappingNode, key: Node, value: Node) -> Iterator[Edit]:
+def _remove(editor: TextEditor, mapping: MappingNode, key: Node, value: Node) -> bool:
     """If the item has a line of its own in a block that keeps others. Its comment stays."""
     start, end = key.start_mark.index, value.end_mark.index
-    line = file.text.rfind("\n", 0, start) + 1
-    rest = re.compile(r"[ \t]*(#|\r?\n|\Z)").match(file.text, end)
+    rest = re.compile(r"[ \t]*(#|\r?\n|\Z)").match(editor.text, end)
     keeps_others = any(other.value not in known.SWITCHES for other, _ in mapping.value)
-    is_simple = isinstance(value, ScalarNode) and start < end and "&" not in file.text[start:end]
+    is_simple = isinstance(value, ScalarNode) and start < end and "&" not in editor.text[start:end]
     is_own = any(other is key for other, _ in mapping.value)
     if rest and is_simple and is_own and keeps_others and not mapping.flow_style:
-        if not file.text[line:start].strip() and "\n" not in file.text[start:end]:
-            yield (start, rest.start(1), "") if rest[1] == "#" else (line, rest.end(), "")
+        if editor.starts_line(start) and "\n" not in editor.text[start:end]:
+            editor.remove(start, end)
+            return True
+    return False

@@ -13,8 +13,7 @@ from migrate.configs.rewrite.policies import rewrite_policies
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.rewrite.settings import SettingsRewriter
 from migrate.configs.rewrite.specs import SpecRewriter
-from migrate.configs.trace.record import Call, Sink, Trace
-from migrate.configs.trace.rllib import ANY
+from migrate.configs.trace.record import Sink, Trace
 from migrate.configs.trace.values import (
     Constant,
     Entry,
@@ -28,11 +27,12 @@ from migrate.configs.trace.values import (
     strings,
 )
 from migrate.models.analysis import old_stack
+from migrate.source.collect import grouped
 from migrate.source.file import Source
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.decisions import Fate, decide
 from rlmodule_rnn._old_stack.table import old_defaults
-from rlmodule_rnn.algorithms import REMOVED, TRAIN_PORTS, UPGRADED
+from rlmodule_rnn.algorithms import REMOVED, UPGRADED
 
 
 class ConfigRewriter:
@@ -104,9 +104,8 @@ class ConfigRewriter:
         upgrade = has_specs = False
         if is_to_port:
             has_specs = self.specs.run(group)
-            can_train = not group.algorithms.isdisjoint({ANY, *TRAIN_PORTS})
             upgrade = (
-                (can_train and not has_specs)
+                (group.can_train_ports and not has_specs)
                 or group.is_open
                 or keeps_old_names
                 or has_other_defaults
@@ -172,9 +171,7 @@ class ConfigRewriter:
                 script.set(whole, f"{before}{cls}(){after}.to_dict()")
 
     def rewrite_registrations(self, count_name: Callable[[str], int]) -> None:
-        calls: dict[ast.Call, list[Call]] = {}
-        for call in self.trace.registrations:
-            calls.setdefault(call.node, []).append(call)
+        calls = grouped((call.node, call) for call in self.trace.registrations)
         removed = [name for item in self.specs.removed for name in strings(item.values)]
         users = {item.source for item in self.specs.removed}
         for node, same in calls.items():
@@ -188,7 +185,7 @@ class ConfigRewriter:
                 and not self.needs_registry
                 and count_name(name) <= 1 + removed.count(name)
                 and isinstance(statement, ast.Expr)
-                and (call.source in users or classes[0].frame.source is call.source)
+                and (call.source in users or classes[0].source is call.source)
             ):
                 script.remove_statement(statement)
             elif call.name.startswith("ray.") and self.takes_ports(given):

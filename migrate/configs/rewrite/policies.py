@@ -49,7 +49,7 @@ def rewrite_policies(group: ConfigGroup, scripts: Scripts) -> None:
 
 def _take_agent_and_episode(function: TracedFunction, scripts: Scripts) -> None:
     """RLlib now passes those two, and `worker=None` only while it looks for spaces."""
-    arguments, script = function.node.args, scripts[function.frame.source]
+    arguments, script = function.node.args, scripts[function.source]
     parameters = parameters_of(function)
     required = parameters[: max(len(parameters) - len(arguments.defaults), 0)]
     if len(parameters) == 1 and not (arguments.vararg or arguments.kwonlyargs):

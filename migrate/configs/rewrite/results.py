@@ -9,6 +9,7 @@ from migrate.configs.results import named_keys, new_keys, result_reads
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import ResultRead, Trace
 from migrate.edit.text import Piece
+from migrate.source.collect import grouped
 from rlmodule_rnn._old_stack.results import is_gone_result, new_result_key
 
 _PER_EPISODE = re.compile(r"episode_(return_(mean|min|max)|len_mean)$")
@@ -31,9 +32,7 @@ def rewrite_results(trace: Trace, scripts: Scripts, is_old: bool) -> None:
                 script.rename(named.node, new)
 
     # One line may be given results of several kinds, which must then agree.
-    plans: dict[ast.AST, list[tuple[ResultRead, list[str] | None]]] = {}
-    for read in result_reads(trace):
-        plans.setdefault(read.links[-1], []).append((read, new_keys(read)))
+    plans = grouped((read.links[-1], (read, new_keys(read))) for read in result_reads(trace))
     for (read, keys), *others in plans.values():
         was_always_there = (
             is_old and isinstance(read.links[-1], ast.Subscript) and _default_of(keys)
@@ -80,12 +79,8 @@ def _rewrite_chain(script: Script, read: ResultRead, keys: list[str]) -> None:
         if key is not keys[-1]:
             pieces += [".get(", text, ", {})"] if is_lenient else ["[", text, "]"]
         elif isinstance(last, ast.Call):
-            pieces += [
-                ".get(",
-                text,
-                *(p for a in last.args[1:] for p in (", ", script.kept(a))),
-                ")",
-            ]
+            defaults = (piece for given in last.args[1:] for piece in (", ", script.kept(given)))
+            pieces += [".get(", text, *defaults, ")"]
         elif (default := _default_of(keys)) and is_read:
             default = f"float({script.quoted('nan', spelled[0])})" if default == "nan" else default
             pieces += [".get(", text, f", {default})"]

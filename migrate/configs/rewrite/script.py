@@ -10,6 +10,7 @@ from migrate.configs.trace.values import Entry, Form
 from migrate.edit.editor import Editor
 from migrate.edit.imports import ImportPlan
 from migrate.edit.text import Bracketed, Kept, Piece
+from migrate.source.collect import grouped
 from migrate.source.file import Source
 from migrate.source.index import Project
 from rlmodule_rnn._old_stack import table as known
@@ -66,11 +67,8 @@ class Script(Editor):
         homes = {a: plan.homes.get(a, own) for a in (*node.args, *node.keywords)}
         methods = list(dict.fromkeys(filter(None, homes.values())))
         stays = own if own in methods or not methods else methods[0]
-        added = [
-            Bracketed(f".{method}(", self._arguments(node, homes, method), ")")
-            for method in methods
-            if method != stays
-        ] + plan.added
+        moved = grouped((home, [Kept(self.item_span(node, a, a))]) for a, home in homes.items())
+        added = [Bracketed(f".{m}(", moved[m], ")") for m in methods if m != stays] + plan.added
         dot, end = self.text.rfind(".", 0, self.span(node.func)[1]), self.span(node)[1]
         separator = ""
         if self.starts_line(dot):
@@ -92,12 +90,6 @@ class Script(Editor):
         if chained:
             self.replace((end - 1, end), ")", *chained)
 
-    def _arguments(
-        self, node: ast.Call, homes: dict[ast.AST, str | None], method: str
-    ) -> list[list[Piece]]:
-        moved = (argument for argument, home in homes.items() if home == method)
-        return [[Kept(self.item_span(node, argument, argument))] for argument in moved]
-
     def _remove_call(self, node: ast.Call, dot: int) -> None:
         assert isinstance(node.func, ast.Attribute)
         statement, receiver = self.parents[node], node.func.value
@@ -110,7 +102,11 @@ class Script(Editor):
         if re.fullmatch(r"[\s\\]*", gap):
             self.replace((dot - len(gap), self.span(node)[1]))
         else:
-            self._remove(dot, self.span(node)[1])
+            self.remove(dot, self.span(node)[1])
+
+
+def update_from_dict(settings: Piece) -> Bracketed:
+    return Bracketed(".update_from_dict(", [[settings]], ")")
 
 
 class Scripts(dict[Source, Script]):

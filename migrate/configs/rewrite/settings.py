@@ -6,8 +6,17 @@ import ast
 from collections.abc import Iterable
 
 from migrate.configs.groups import ConfigGroup, Section
-from migrate.configs.rewrite.script import Script, Scripts
-from migrate.configs.trace.values import Entry, Form, Kind, Table, certain_data, literal, only
+from migrate.configs.rewrite.script import Script, Scripts, update_from_dict
+from migrate.configs.trace.values import (
+    Entry,
+    Form,
+    Kind,
+    Table,
+    certain_data,
+    lineages,
+    literal,
+    only,
+)
 from migrate.edit.text import Bracketed
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.decisions import Fate, decide
@@ -70,12 +79,11 @@ class SettingsRewriter:
         if key != "model" and not fates <= {Fate.KEEP, Fate.CONFIGURE}:
             return False
         for write in writes:
+            script = self.scripts[write.source]
             if write.form is Form.BUILDER and write.key_node and key in known.HOMES:
-                self.scripts[write.source].call(write.holder).homes[write.key_node] = known.HOMES[
-                    key
-                ]
+                script.call(write.holder).homes[write.key_node] = known.HOMES[key]
             if literal(write.value_node) == "ConcurrentMeanStdFilter" and write.value_node:
-                self.scripts[write.source].rename(write.value_node, "MeanStdFilter")
+                script.rename(write.value_node, "MeanStdFilter")
         if key in _SPECIAL_KEYS and any(_is_item_of_config(write) for write in writes):
             return False
         return key != "framework" or self.use_torch(writes)
@@ -159,23 +167,18 @@ class SettingsRewriter:
                 script = self.scripts[write.source]
                 script.drop_setting(write)
                 item = Bracketed("{", [[f'"{write.key}": ', script.kept(write.value_node)]], "}")
-                script.call(write.holder).added.append(
-                    Bracketed(".update_from_dict(", [[item]], ")")
-                )
+                script.call(write.holder).added.append(update_from_dict(item))
         return False
 
     def unspread(self, call: ast.Call, script: Script, tables: list[Table]) -> None:
         """A builder rejects old names in `**settings`, and `update_from_dict` takes any."""
-        lineage = [table for start in tables for table in start.lineage()]
+        lineage = lineages(tables)
         keys = {key for table in lineage for key in table.writes}
         if any(table.is_open for table in lineage) or not keys.isdisjoint(known.OLD_KEYS):
             for keyword in call.keywords:
                 if keyword.arg is None:
-                    plan = script.call(call)
-                    plan.homes[keyword] = None
-                    plan.added.append(
-                        Bracketed(".update_from_dict(", [[script.kept(keyword.value)]], ")")
-                    )
+                    script.call(call).homes[keyword] = None
+                    script.call(call).added.append(update_from_dict(script.kept(keyword.value)))
                     self.deferred.add("**")
 
     def flatten_multiagent(self) -> bool:

@@ -9,9 +9,8 @@ from migrate.configs.rewrite.script import Script
 from migrate.configs.trace.record import Call, Sink
 from migrate.configs.trace.values import Kind
 from migrate.edit.text import Kept
+from migrate.models.analysis.old_stack import UPGRADE
 from rlmodule_rnn.algorithms import IN_RLLIB, UPGRADED, algorithm_named
-
-UPGRADE = "rlmodule_rnn.upgrade"
 
 
 def config_class(script: Script, algorithm: str, line: int) -> str:
@@ -62,17 +61,7 @@ def finish(script: Script, sink: Sink, upgrade: bool, written_for: str | None) -
             _wrap_chain(script, sink, node, name, tail, version)
         else:
             assert sink.algorithm_node is not None
-            algorithm = script.code(sink.algorithm_node)
-            script.set(
-                node,
-                f"{name}(",
-                script.kept(node),
-                ", ",
-                algorithm,
-                version,
-                ")",
-                tail,
-            )
+            script.wrap(node, f"{name}(", f", {script.code(sink.algorithm_node)}{version}){tail}")
         return
     name = script.name_for("rlmodule_rnn", "configure", line)
     if is_object:

@@ -10,7 +10,6 @@ from migrate.configs.groups import ConfigGroup, Section
 from migrate.configs.model_classes import ModelClasses
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.values import (
-    Constant,
     Entry,
     Form,
     Items,
@@ -19,11 +18,14 @@ from migrate.configs.trace.values import (
     Table,
     TracedClass,
     Values,
+    is_unset,
     join,
+    lineages,
     only,
 )
 from migrate.edit.imports import Import
 from migrate.edit.text import Bracketed, Piece
+from migrate.source.collect import reachable
 from migrate.source.scopes import spans
 from rlmodule_rnn.algorithms import TRAIN_PORTS
 
@@ -95,7 +97,7 @@ class SpecRewriter:
             if key is None or others or not isinstance(policy, Items) or policy not in policies:
                 return False
             given, configs = policy.nodes[3], only(Table, policy.slots[3])
-            own = [e for config in configs for table in config.lineage() for e in table.entries]
+            own = [entry for table in lineages(configs) for entry in table.entries]
             if not own and not any(config.is_open for config in configs):
                 models.append((key, policy, None))
                 continue
@@ -126,7 +128,7 @@ class SpecRewriter:
 
     def plan(self, group: ConfigGroup, entry: Entry) -> _Model | None:
         values = group.values(entry)
-        tables = [table for model in only(Table, values) for table in model.lineage()]
+        tables = lineages(values)
         if len(only(Table, values)) < len(values) or entry.form is Form.OTHER_WRITE:
             return None
         if any(t.is_open or t.passed or t.kind is not Kind.DICT for t in tables):
@@ -137,7 +139,7 @@ class SpecRewriter:
             return None
         items = [item for table in tables for item in table.writes.get("custom_model", ())]
         given = join(*(item.values for item in items))
-        if all(isinstance(value, Constant) and not value.value for value in given):
+        if is_unset(given):
             return _Model(entry)
         choice = self.classes.named_by(given)
         is_certain = len(choice.classes) == 1 and not (choice.is_vague or choice.missing)
@@ -176,7 +178,7 @@ class SpecRewriter:
 
         def is_the_class(parts: tuple[str, ...]) -> bool:
             binding = project.resolve(source, around[-1], parts, entry.line).binding
-            is_later = binding and cls.frame.source is source and binding.line > entry.line
+            is_later = binding and cls.source is source and binding.line > entry.line
             return bool(binding and binding.statement is cls.node and not is_later)
 
         for parts in _spellings(entry, name):
@@ -189,8 +191,8 @@ class SpecRewriter:
             for node in only(ast.ImportFrom, other.tree.body):
                 if other is source or not node.level:
                     module = project.find_module(source.path, node.module or "", node.level)
-                    if module and module.with_name(f"{module.name}.py") == cls.frame.source.path:
-                        if cls.frame.parent is None and cls.frame.source is not source:
+                    if module and module.with_name(f"{module.name}.py") == cls.source.path:
+                        if cls.frame.parent is None and cls.source is not source:
                             return name, Import("." * node.level + (node.module or ""), name, name)
         return None
 
@@ -212,20 +214,12 @@ def _is_always_set(group: ConfigGroup, entry: Entry) -> bool:
             write.holder is entry.holder
             and write.order < sink.order
             and write.branches in (write.table.branches, sink.branches[: len(write.branches)])
-            and write.table in _bases(config)
+            and write.table in reachable([config], lambda table: table.bases)
             for write in config.written(entry.key)
         )
         for sink in group.sinks or group.exits
         for config in sink.configs
     )
-
-
-def _bases(config: Table) -> list[Table]:
-    """Itself and what it was made from, without what may have been merged in later."""
-    found = [config]
-    for table in found:
-        found += [base for base in table.bases if base not in found]
-    return found
 
 
 def _has_search(values: Values, seen: set[object]) -> bool:

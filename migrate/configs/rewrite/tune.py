@@ -7,8 +7,9 @@ import re
 
 from migrate.configs.rewrite.script import Script, Scripts
 from migrate.configs.trace.record import Call, Trace
-from migrate.configs.trace.values import Constant, Items, Kind, Table, join, literal, only
+from migrate.configs.trace.values import Constant, Items, join, lineages, literal, only
 from migrate.edit.text import Kept
+from migrate.source.scopes import last_part
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.tune import GONE_ARGUMENTS
 
@@ -40,32 +41,29 @@ _TRAINERS = re.compile(r"ray\.train\.(torch|tensorflow)")
 def rewrite_tune_calls(trace: Trace, scripts: Scripts) -> None:
     with_rllib = {sink.source for sink in trace.sinks}
     for call in {call.node: call for call in trace.calls}.values():
-        name = call.name.rpartition(".")[2]
+        name, script, line = last_part(call.name), scripts[call.source], call.node.lineno
         is_wrapper = call.name == "ray.tune.function" or name == "MultiCallbacks"
         if is_wrapper and len(call.node.args) == 1:
             # RLlib takes the function, or the list of classes, as it is.
-            script = scripts[call.source]
             script.set(call.node, script.kept(call.node.args[0]))
         if call.name.startswith("ray."):
-            _mend_keywords(scripts[call.source], call, name)
+            _mend_keywords(script, call, name)
         if not call.name.startswith(("ray.tune.", "ray.air.", "ray.train.")):
             continue
         if re.fullmatch(r"ray\.tune\.get_trial_(dir|id|name)", call.name):
-            script = scripts[call.source]
-            tune = script.name_for("ray", "tune", call.node.lineno)
-            script.set(call.node.func, f"{tune}.get_context().{name}")
+            script.set(
+                call.node.func, script.name_for("ray", "tune", line), ".get_context().", name
+            )
         if name == "report" and call.name.startswith("ray.tune.") and not call.node.args:
-            _report_a_dict(scripts[call.source], call)
+            _report_a_dict(script, call)
         is_tuned = call.source in with_rllib and not _TRAINERS.search(call.source.text)
         is_trains = call.name.startswith("ray.train.") or call.name == "ray.air.session.report"
         if is_trains and name in _TUNES_OWN and is_tuned:
-            script = scripts[call.source]
-            tune = script.name_for("ray", "tune", call.node.lineno)
-            script.set(call.node.func, f"{tune}.{name}")
+            script.set(call.node.func, script.name_for("ray", "tune", line), f".{name}")
         if name in _TAKE_A_FOLDER and "storage_path" not in call.keywords:
             for keyword in call.node.keywords:
                 if keyword.arg == "local_dir":
-                    _storage_path(scripts[call.source], keyword, call)
+                    _storage_path(script, keyword, call)
 
 
 def _mend_keywords(script: Script, call: Call, name: str) -> None:
@@ -105,11 +103,7 @@ def _storage_path(script: Script, keyword: ast.keyword, call: Call) -> None:
 
 def make_checkpoint_paths_absolute(trace: Trace, scripts: Scripts) -> None:
     """An algorithm on the new stack takes a relative path for a URI without a scheme."""
-    calls = [
-        call
-        for call in trace.method_calls
-        if call.node.args and any(t.kind is Kind.ALGORITHM for t in only(Table, call.receiver))
-    ]
+    calls = [call for call in trace.method_calls if call.node.args and call.is_on_an_algorithm]
     saved = {(call.source, ast.dump(call.node.args[0])) for call in calls if call.name == "save"}
     for call in calls:
         path, script = call.node.args[0], scripts[call.source]
@@ -130,7 +124,7 @@ def searched_settings(trace: Trace) -> list[Constant]:
         if call.source in with_rllib or (with_rllib and not trace.tunes_functions):
             given = join(*(call.values(keyword) for keyword in _NAME_SETTINGS))
             found += only(Constant, join(*(slot for x in only(Items, given) for slot in x.slots)))
-            entries = (e for t in only(Table, given) for x in t.lineage() for e in x.entries)
+            entries = (entry for table in lineages(given) for entry in table.entries)
             found += [Constant(e.key, e.source, e.key_node) for e in entries]
     if with_rllib and not trace.tunes_functions:
         for trial in trace.trial_configs:

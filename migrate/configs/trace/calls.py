@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from migrate.configs.trace.expressions import Expressions
-from migrate.configs.trace.record import Call
+from migrate.configs.trace.record import Arguments, Call
+from migrate.configs.trace.statements import Place
 from migrate.configs.trace.values import (
     Constant,
     External,
@@ -33,7 +34,7 @@ from migrate.configs.trace.values import (
 )
 from migrate.source.file import Source
 from migrate.source.index import Project
-from migrate.source.scopes import dotted
+from migrate.source.scopes import dotted, last_part
 from rlmodule_rnn._old_stack import table as known
 
 MAX_DEPTH = 8
@@ -77,7 +78,7 @@ class Calls(Expressions):
         given = [(k.arg, self.evaluate(k.value, frame)) for k in node.keywords]
         keywords = {name: values for name, values in given if name}
         spread = join(*(values for name, values in given if not name))
-        call = Call(frame, node, method, positional, keywords, spread, owners)
+        call = Call(positional, keywords, spread, frame, node, method, owners)
         if of_super:
             return self.call_super(call)
         visit = self.call_method if method else self.call_value
@@ -122,9 +123,8 @@ class Calls(Expressions):
             return unknown()
         keys, key, default = call.positional[0], call.node.args[0], call.values("default", 1)
         if call.name == "setdefault" and isinstance(owner, Table):
-            self.write_under(
-                owner, keys, key, Form.OTHER_WRITE, call.frame, call.node, None, default
-            )
+            place = Place(call.source, Form.OTHER_WRITE, call.node)
+            self.write_under(owner, keys, key, place, default)
         return join(self.item(owner, keys, key, call.node, call.frame), default)
 
     def call_dict_method(self, table: Table, call: Call) -> Values:
@@ -144,7 +144,7 @@ class Calls(Expressions):
         elif call.name in ("parse_args", "parse_known_args"):
             return self.options(call)
         elif call.name not in _HARMLESS:
-            escape(value for values in call.all_values() for value in values)
+            escape(call.all_values())
         return unknown()
 
     def copy_of(self, tables: list[Table], kind: Kind) -> Table:
@@ -159,11 +159,15 @@ class Calls(Expressions):
         table.take(only(Table, given))
         if only(Items, given):
             table.others = join(table.others, elements(elements(given)))
-        for keyword in call.node.keywords:
-            if keyword.arg:
-                place = (keyword, call.node, keyword.value, call.keywords[keyword.arg])
-                self.add_entry(table, keyword.arg, Form.KEYWORD, call.frame, *place)
+        self.add_keywords(table, call, Form.KEYWORD, {name: name for name in call.keywords})
         return table
+
+    def add_keywords(self, table: Table, call: Call, form: Form, keys: dict[str, str]) -> None:
+        """`keys` has the key for each keyword that is to be added."""
+        for keyword in call.node.keywords:
+            if keyword.arg in keys:
+                place = Place(call.source, form, call.node, keyword.value)
+                self.add_entry(table, keys[keyword.arg], keyword, place, call.keywords[keyword.arg])
 
     def add_option(self, call: Call) -> None:
         flags = [flag for values in call.positional for flag in strings(values)]
@@ -176,21 +180,19 @@ class Calls(Expressions):
 
     def options(self, call: Call) -> Values:
         """Each option is its default, or else whatever the command line says."""
-        table = Table()
+        table, place = Table(), Place(call.source, Form.OTHER_WRITE, call.node)
         for name, default in self.option_defaults.items():
-            self.add_entry(
-                table, name, Form.OTHER_WRITE, call.frame, None, call.node, None, default
-            )
+            self.add_entry(table, name, None, place, default)
         return (table,) if call.name == "parse_args" else (Items([(table,), unknown()]),)
 
     def call_value(self, callee: Any, call: Call) -> Values:
         if isinstance(callee, TracedFunction):
-            return self.inline(callee, call.positional, call.keywords, call)
+            return self.inline(callee, call)
         if isinstance(callee, TracedClass):
             return (self.instantiate(callee, call),)
         if isinstance(callee, External):
             return self.call_external(replace(call, name=callee.name))
-        escape(value for values in call.all_values() for value in values)
+        escape(call.all_values())
         return unknown()
 
     def instantiate(self, cls: TracedClass, call: Call | None) -> Any:
@@ -198,15 +200,14 @@ class Calls(Expressions):
         cls.instance = cls.instance or made
         constructors = only(TracedFunction, self.bound(cls.member("__init__"), made))
         for constructor in constructors:
-            arguments = (call.positional, call.keywords) if call else ([], {})
-            self.inline(constructor, *arguments, call)
+            self.inline(constructor, call or Arguments([], {}, ()))
         if call and not constructors and isinstance(made, Instance):
             made.attributes |= call.keywords
             escape(join(*call.positional, call.spread))
         return made
 
     def call_external(self, call: Call) -> Values:
-        name, first = call.name.rpartition(".")[2], call.values("", 0)
+        name, first = last_part(call.name), call.values("", 0)
         if name in _COPIES:
             if name in ("copy", "deepcopy") and not only(Table, first):
                 return first
@@ -225,22 +226,15 @@ class Calls(Expressions):
             slots = [unknown()] * (call.name == "enumerate") + [*map(elements, call.positional)]
             return (Items([(Items(slots),)], exact=False),)
         if call.name in ("setattr", "getattr", "hasattr", "vars") or name == "partial":
-            escape(join(*call.all_values()))
+            escape(join(call.all_values()))
         # The callee's parameters have the names of these keys.
         escape(call.spread)
         return unknown()
 
-    def inline(
-        self,
-        function: TracedFunction,
-        positional: list[Values],
-        keywords: dict[str, Values],
-        call: Call | None,
-    ) -> Values:
-        node = function.node
-        given = [v for values in (call.all_values() if call else positional) for v in values]
+    def inline(self, function: TracedFunction, arguments: Arguments) -> Values:
+        node, given = function.node, arguments.all_values()
         has_dict = any(map(may_be_a_config, given))
-        is_wanted = has_dict or (function.frame.source in self.relevant and node not in self.idle)
+        is_wanted = has_dict or (function.source in self.relevant and node not in self.idle)
         self.entered[node] += 1
         over = self.entered[node] > MAX_ENTRIES[has_dict] or len(self.stack) >= MAX_DEPTH
         if not is_wanted or over or node in self.stack:
@@ -249,23 +243,17 @@ class Calls(Expressions):
             return unknown()
         self.covered.setdefault(node, True)
         before = self.trace.size
-        frame = self.enter(function, positional, keywords, call)
+        frame = self.enter(function, arguments)
         returned = join(*(values for _, values in frame.returns)) or unknown()
         is_vague = all(getattr(value, "kind", None) is Kind.UNKNOWN for value in returned)
         if is_vague and self.trace.size == before and not has_dict:
             self.idle.add(node)
         return returned
 
-    def enter(
-        self,
-        function: TracedFunction,
-        positional: list[Values],
-        keywords: dict[str, Values],
-        call: Call | None,
-    ) -> Frame:
+    def enter(self, function: TracedFunction, arguments: Arguments) -> Frame:
         node = function.node
-        frame = Frame(function.frame.source, function.frame, function=function)
-        self.bind_parameters(frame, function, positional, keywords, call)
+        frame = Frame(function.source, function.frame, function=function)
+        self.bind_parameters(frame, function, arguments)
         outer = self.branches
         self.stack.append(node)
         try:
@@ -278,22 +266,15 @@ class Calls(Expressions):
             self.branches = outer
         return frame
 
-    def bind_parameters(
-        self,
-        frame: Frame,
-        function: TracedFunction,
-        positional: list[Values],
-        keywords: dict[str, Values],
-        call: Call | None,
-    ) -> None:
-        spec = function.node.args
+    def bind_parameters(self, frame: Frame, function: TracedFunction, arguments: Arguments) -> None:
+        spec, positional = function.node.args, arguments.positional
         names = [argument.arg for argument in (*spec.posonlyargs, *spec.args)]
         defaults: dict[str, Any] = dict(zip(names[::-1], spec.defaults[::-1], strict=False))
         defaults |= {a.arg: d for a, d in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if d}
         if function.receiver is not None and names:
             frame.names[names.pop(0)] = (function.receiver,)
-        given = dict(zip(names, positional, strict=False)) | keywords
-        spread = only(Table, call.spread) if call else []
+        given = dict(zip(names, positional, strict=False)) | arguments.keywords
+        spread = only(Table, arguments.spread)
         named = [*names, *(argument.arg for argument in spec.kwonlyargs)]
         for name in named:
             values = given.get(name, ())
@@ -311,11 +292,11 @@ class Calls(Expressions):
             rest = join(*positional[len(names) :]) or unknown()
             frame.names[spec.vararg.arg] = (Items([rest], exact=False),)
         if spec.kwarg:
+            call = arguments if isinstance(arguments, Call) else None
             extra = Table(Kind.DICT if call else Kind.UNKNOWN, passed=True).take(spread)
-            for keyword in call.node.keywords if call else ():
-                if call and keyword.arg and keyword.arg not in named:
-                    place = (keyword, call.node, keyword.value, keywords[keyword.arg])
-                    self.add_entry(extra, keyword.arg, Form.KEYWORD, call.frame, *place)
+            if call:
+                keys = {name: name for name in call.keywords if name not in named}
+                self.add_keywords(extra, call, Form.KEYWORD, keys)
             frame.names[spec.kwarg.arg] = (extra,)
 
 

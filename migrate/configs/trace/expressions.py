@@ -8,8 +8,8 @@ import operator
 from dataclasses import replace
 from typing import Any
 
-from migrate.configs.trace.record import ResultRead
-from migrate.configs.trace.statements import Statements
+from migrate.configs.trace.record import Arguments, ResultRead
+from migrate.configs.trace.statements import Place, Statements
 from migrate.configs.trace.values import (
     Constant,
     External,
@@ -35,7 +35,7 @@ from migrate.configs.trace.values import (
     unknown,
 )
 from migrate.source.index import module_file
-from migrate.source.scopes import dotted
+from migrate.source.scopes import last_name
 from rlmodule_rnn._old_stack.results import is_old_result
 from rlmodule_rnn.algorithms import algorithm_named
 
@@ -116,7 +116,7 @@ class Expressions(Statements):
         owners = self.evaluate(node.value, frame)
         for owner in owners:
             if isinstance(owner, Table):
-                self.add_entry(owner, node.attr, Form.READ, frame, node, node)
+                self.add_entry(owner, node.attr, node, Place(frame.source, Form.READ, node))
                 if owner.kind is Kind.ALGORITHM and node.attr in ("workers", "evaluation_workers"):
                     self.trace.worker_reads.append((frame.source, node))
             elif isinstance(owner, Result) and is_old_result(node.attr):
@@ -151,24 +151,18 @@ class Expressions(Statements):
         def bind(member: Any) -> Values:
             if not isinstance(member, TracedFunction) or member.owner is None:
                 return unknown() if isinstance(member, LazyImport) else (member,)
-            marks = {(dotted(d) or ("",))[-1] for d in getattr(member.node, "decorator_list", ())}
+            marks = {last_name(d) for d in getattr(member.node, "decorator_list", ())}
             if "classmethod" in marks:
                 return (replace(member, receiver=getattr(receiver, "cls", receiver)),)
             if "staticmethod" in marks or isinstance(receiver, TracedClass):
                 return (member,)
             method = replace(member, receiver=receiver)
             is_property = marks & {"property", "cached_property"}
-            return self.inline(method, [], {}, None) if is_property else (method,)
+            return self.inline(method, Arguments([], {}, ())) if is_property else (method,)
 
         return join(*map(bind, members))
 
-    def inline(
-        self,
-        function: TracedFunction,
-        positional: list[Values],
-        keywords: dict[str, Values],
-        call: Any,
-    ) -> Values:
+    def inline(self, function: TracedFunction, arguments: Arguments) -> Values:
         raise NotImplementedError
 
     def value_of_Subscript(self, node: ast.Subscript, frame: Frame) -> Values:
@@ -184,7 +178,7 @@ class Expressions(Statements):
                 self.trace.other_reads.add(node)
             for name in names:
                 spelled = key if isinstance(key, ast.Constant) else None
-                self.add_entry(owner, name, Form.READ, frame, spelled, node)
+                self.add_entry(owner, name, spelled, Place(frame.source, Form.READ, node))
             if len(only(Constant, keys)) == len(keys) and names:
                 return join(*map(owner.get, names))
             owner.escaped |= not only(KeyOf, keys) and owner.kind is not Kind.UNKNOWN
@@ -223,7 +217,9 @@ class Expressions(Statements):
                 table.bases += only(Table, values) if len(values) == 1 else []
             else:
                 keys = self.evaluate(key, frame)
-                self.write_under(table, keys, key, Form.ITEM, frame, node, value, values)
+                self.write_under(
+                    table, keys, key, Place(frame.source, Form.ITEM, node, value), values
+                )
         if list(table.writes) == ["grid_search"]:
             return (Search(elements(table.known("grid_search"))),)
         return (table,)
@@ -254,7 +250,7 @@ class Expressions(Statements):
     def value_of_DictComp(self, node: ast.DictComp, frame: Frame) -> Values:
         inner, table = self.inside(node.generators, frame), Table(Kind.DICT)
         keys, values = self.evaluate(node.key, inner), self.evaluate(node.value, inner)
-        self.write_under(table, keys, node.key, Form.OTHER_WRITE, inner, node, None, values)
+        self.write_under(table, keys, node.key, Place(frame.source, Form.OTHER_WRITE, node), values)
         table.others = join(table.others, values)
         return (table,)
 
@@ -282,7 +278,7 @@ class Expressions(Statements):
             spelled = node.left if isinstance(node.left, ast.Constant) else None
             for key in strings(left):
                 for table in only(Table, right):
-                    self.add_entry(table, key, Form.READ, frame, spelled, node)
+                    self.add_entry(table, key, spelled, Place(frame.source, Form.READ, node))
                 for result in only(Result, right):
                     if is_old_result(path := "/".join((*result.path, key))):
                         self.trace.result_tests.append((frame.source, node, path))

@@ -6,7 +6,7 @@ import ast
 from dataclasses import replace
 
 from migrate.configs.trace.calls import may_be_a_config
-from migrate.configs.trace.record import Sink, Trace
+from migrate.configs.trace.record import Arguments, Sink, Trace
 from migrate.configs.trace.relevance import relevant_sources, words_of
 from migrate.configs.trace.rllib import ANY, Rllib, ray_class
 from migrate.configs.trace.values import (
@@ -14,7 +14,6 @@ from migrate.configs.trace.values import (
     Module,
     Result,
     Table,
-    TracedClass,
     TracedFunction,
     Values,
     only,
@@ -51,10 +50,8 @@ def _trace_uncalled(tracer: Rllib) -> None:
     done = 0
     while pending := tracer.functions[done:]:
         done = len(tracer.functions)
-        fresh = {f.node: f for f in reversed(pending) if f.frame.source in tracer.relevant}
-        words = {
-            function: words_of(function.frame.source, node) for node, function in fresh.items()
-        }
+        fresh = {f.node: f for f in reversed(pending) if f.source in tracer.relevant}
+        words = {function: words_of(function.source, node) for node, function in fresh.items()}
         wanted = {f for f, (own, tells) in words.items() if tells or _sees_a_config(tracer, f, own)}
         for _ in range(_CALLER_LEVELS):
             names = {_name_to_call(function) for function in wanted}
@@ -66,7 +63,7 @@ def _trace_uncalled(tracer: Rllib) -> None:
                 try:
                     _trace_function(tracer, function)
                 except RecursionError:
-                    tracer.trace.given_up.append(function.frame.source)
+                    tracer.trace.given_up.append(function.source)
 
 
 def _name_to_call(function: TracedFunction) -> str:
@@ -91,7 +88,7 @@ def _trace_function(tracer: Rllib, function: TracedFunction) -> None:
     tracer.entered.clear()
     tracer.branches = (function,)
     if function.owner:
-        receiver = _instance_of(tracer, function.owner)
+        receiver = function.owner.instance or tracer.instantiate(function.owner, None)
         if tracer.covered.get(function.node):
             return
         marks = {ast.unparse(d) for d in getattr(function.node, "decorator_list", ())}
@@ -107,14 +104,10 @@ def _trace_function(tracer: Rllib, function: TracedFunction) -> None:
     for name in {"algorithm", "trainer"}.intersection(names):
         if function.name.startswith("on_"):
             keywords[name] = (tracer.new_algorithm(()),)
-    frame = tracer.enter(function, [], keywords, None)
+    frame = tracer.enter(function, Arguments([], keywords, ()))
     if function.name != "get_default_config":
         for node, values in frame.returns:
             _add_exit(tracer, frame.source, node, values)
-
-
-def _instance_of(tracer: Rllib, cls: TracedClass) -> object:
-    return cls.instance or tracer.instantiate(cls, None)
 
 
 def _add_exit(tracer: Rllib, source: Source, node: ast.expr, values: Values) -> None:

@@ -4,41 +4,59 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
+from typing import Any
 
-from migrate.configs.trace.values import Branches, Entry, Frame, Result, Table, TracedClass, Values
+from migrate.configs.trace.values import (
+    Branches,
+    Entry,
+    Frame,
+    Kind,
+    Result,
+    Table,
+    TracedClass,
+    Values,
+    only,
+)
 from migrate.source.file import Source
+from migrate.source.scopes import argument
 
 
 @dataclass(eq=False)
-class Call:
-    frame: Frame
-    node: ast.Call
-    #: The dotted name of a function from outside the project, or the name of a method.
-    name: str
+class Arguments:
     positional: list[Values]
     keywords: dict[str, Values]
     #: What is passed with `**`.
     spread: Values
+
+    def values(self, keyword: str, position: int | None = None) -> Values:
+        if keyword in self.keywords:
+            return self.keywords[keyword]
+        return next(iter(() if position is None else self.positional[position:]), ())
+
+    def all_values(self) -> list[Any]:
+        groups = (*self.positional, *self.keywords.values(), self.spread)
+        return [value for values in groups for value in values]
+
+
+@dataclass(eq=False)
+class Call(Arguments):
+    frame: Frame
+    node: ast.Call
+    #: The dotted name of a function from outside the project, or the name of a method.
+    name: str
     receiver: Values = ()
 
     @property
     def source(self) -> Source:
         return self.frame.source
 
-    def values(self, keyword: str, position: int | None = None) -> Values:
-        if keyword in self.keywords:
-            return self.keywords[keyword]
-        given = position is not None and position < len(self.positional)
-        return self.positional[position or 0] if given else ()
+    @property
+    def is_on_an_algorithm(self) -> bool:
+        return any(table.kind is Kind.ALGORITHM for table in only(Table, self.receiver))
 
     def argument(self, keyword: str, position: int | None = None) -> ast.expr | None:
-        named = next((k.value for k in self.node.keywords if k.arg == keyword), None)
-        given = position is not None and position < len(self.node.args)
-        node = named or (self.node.args[position or 0] if given else None)
+        node = argument(self.node, keyword, position)
         return None if isinstance(node, ast.Starred) else node
-
-    def all_values(self) -> list[Values]:
-        return [*self.positional, *self.keywords.values(), self.spread]
 
 
 @dataclass(eq=False)
@@ -117,6 +135,10 @@ class Trace:
     trainables: dict[str, Values] = field(default_factory=dict)
     #: Files that are nested too deeply to follow.
     given_up: list[Source] = field(default_factory=list)
+
+    @property
+    def all_calls(self) -> list[Call]:
+        return [*self.calls, *self.method_calls]
 
     @property
     def size(self) -> int:

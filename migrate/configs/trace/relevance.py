@@ -56,26 +56,23 @@ _CALLS = re.compile(
 
 def relevant_sources(project: Project) -> list[Source]:
     """In the project's order."""
-
-    def mentioning(words: frozenset[str] | set[str]) -> set[Source]:
-        paths = {path for word in words for path in project.mentions.of(word)}
-        return set(filter(None, map(project.source, paths)))
-
     everything = list(project.sources(neighbours=True))
     if not any(
         "rllib" in s.text or "rlmodule_rnn" in s.text or "tune" in s.text for s in everything
     ):
         return []
-    with_ray = {s for s in mentioning(_STARTS | _WITH_RAY) if _IMPORTS_RAY.search(s.text)}
-    starting = with_ray & mentioning(_STARTS | UPGRADED.keys())
-    starting |= {s for s in mentioning(_TUNE) if _IMPORTS_RAY.search(s.text) and _calls_tune(s)}
-    found = with_ray | starting | mentioning(_USES | _STARTS | {"rollouts"})
+    with_ray = {s for s in project.mentioning(*_STARTS | _WITH_RAY) if _IMPORTS_RAY.search(s.text)}
+    starting = with_ray & set(project.mentioning(*_STARTS | UPGRADED.keys()))
+    starting |= {
+        s for s in project.mentioning(*_TUNE) if _IMPORTS_RAY.search(s.text) and _calls_tune(s)
+    }
+    found = with_ray | starting | set(project.mentioning(*_USES | _STARTS | {"rollouts"}))
     if not found:
         return []
-    found |= {s for s in mentioning(known.COMMON_WORDS) if _IN_QUOTES.search(s.text)}
+    found |= {s for s in project.mentioning(*known.COMMON_WORDS) if _IN_QUOTES.search(s.text)}
     names = {s.path.parent.name if s.path.stem == "__init__" else s.path.stem for s in starting}
     names -= sys.stdlib_module_names  # `import logging` does not mean the project's logging.py.
-    for source in mentioning(names) - found:
+    for source in set(project.mentioning(*names)) - found:
         if not names.isdisjoint(_WORD.findall(" ".join(_IMPORTS.findall(source.text)))):
             found.add(source)
     return [source for source in everything if source in found]

@@ -6,7 +6,8 @@ import ast
 from typing import Any
 
 from migrate.configs.trace.calls import Calls
-from migrate.configs.trace.record import Call, Sink
+from migrate.configs.trace.record import Arguments, Call, Sink
+from migrate.configs.trace.statements import Place
 from migrate.configs.trace.values import (
     Constant,
     External,
@@ -22,18 +23,19 @@ from migrate.configs.trace.values import (
     Values,
     choices,
     elements,
+    external_bases,
     join,
     only,
     strings,
     unknown,
 )
-from migrate.source.scopes import dotted
+from migrate.source.scopes import dotted, last_part
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn.algorithms import ANY, algorithm_named
 
 #: Stands for whichever class `get_trainable_cls` returns for a name that is not known.
 _SOME_ALGORITHM = External("ray.rllib.algorithms.Algorithm")
-_HOMES = ("ray.rllib.", "rlmodule_rnn.upgrade.")
+HOMES = ("ray.rllib.", "rlmodule_rnn.upgrade.")
 _BASES = {"Algorithm", "Trainer", "AlgorithmConfig", "TrainerConfig"}
 _POLICY_FIELDS = ("policy_class", "observation_space", "action_space", "config")
 _SEARCHES = set(
@@ -50,9 +52,9 @@ _TUNE = {
 
 def ray_class(value: Any) -> tuple[str, bool] | None:
     """For an algorithm or config class, its own or inherited: the algorithm, and if a config."""
-    for base in only(External, value.lineage() if isinstance(value, TracedClass) else [value]):
-        name = base.name.rpartition(".")[2]
-        if base.name.startswith(_HOMES) and name[:1].isupper():
+    for base in external_bases(value):
+        name = last_part(base)
+        if base.startswith(HOMES) and name[:1].isupper():
             if algorithm := ANY if name in _BASES else algorithm_named(name):
                 return algorithm, name.endswith("Config")
     return None
@@ -128,30 +130,22 @@ class Rllib(Calls):
         return self.build(algorithm, call, cls)
 
     def call_ray(self, call: Call) -> Values:
-        name, first = call.name.rpartition(".")[2], call.values("", 0)
+        name, first = last_part(call.name), call.values("", 0)
         self.trace.calls.append(call)
         stops = call.values("stop") or join(*(t.known("stop") for t in only(Table, call.spread)))
         for function in only(TracedFunction, stops):
-            self.inline(function, [unknown(), (Result(guessed=True),)], {}, None)
+            self.inline(function, Arguments([unknown(), (Result(guessed=True),)], {}, ()))
         if cls := ray_class(External(call.name)):
             algorithm, is_config = cls
             if is_config:
                 return (self.new_config(frozenset({algorithm}), call),)
             return (self.build(algorithm, call),)
         if name == "upgrade_run":
-            spread = only(Table, call.spread)
-            given = call.values("run_or_experiment", 0) or join(
-                *(t.get("run_or_experiment") for t in spread)
-            )
-            config = self.copy_of(
-                only(Table, call.values("config") or join(*(t.get("config") for t in spread))),
-                Kind.CONFIG,
-            )
-            config.finished_by = "upgrade_config"
+            given = _passed(call, "run_or_experiment", 0)
+            config = self.upgraded(only(Table, _passed(call, "config")))
             if algorithms := self.algorithms_of(given):
-                self.add_sink(
-                    call, call.argument("config") or call.node, (config,), algorithms=algorithms
-                )
+                node = call.argument("config") or call.node
+                self.add_sink(call, node, (config,), algorithms=algorithms)
             return unknown()
         if name == "old_config":
             for config in only(Table, first):
@@ -177,8 +171,8 @@ class Rllib(Calls):
         elif name.endswith("RLModuleSpec"):
             spec = self.fill(Table(Kind.SPEC), call)
             if first:
-                place = (None, call.node, call.node.args[0], first)
-                self.add_entry(spec, "module_class", Form.OTHER_WRITE, call.frame, *place)
+                place = Place(call.source, Form.OTHER_WRITE, call.node, call.node.args[0])
+                self.add_entry(spec, "module_class", None, place, first)
             self.trace.specs.append(spec)
             return (spec,)
         elif name in ("get_agent_class", "get_trainer_class", "get_algorithm_class"):
@@ -186,6 +180,11 @@ class Rllib(Calls):
         elif name in ("make_multi_callbacks", "MultiCallbacks"):
             return first
         return unknown()
+
+    def upgraded(self, configs: list[Table]) -> Table:
+        config = self.copy_of(configs, Kind.CONFIG)
+        config.finished_by = "upgrade_config"
+        return config
 
     def finish(self, name: str, call: Call) -> Values:
         given = only(Table, call.values("experiments" if "experiments" in name else "config", 0))
@@ -213,7 +212,7 @@ class Rllib(Calls):
         elif name == "run_experiments":
             self.start_experiments(call)
         elif name in ("grid_search", "choice"):
-            return (Search(elements(join(*call.all_values()))),)
+            return (Search(elements(join(call.all_values()))),)
         elif name in _SEARCHES:
             return (Search(unknown()),)
         elif name in ("function", "with_parameters", "with_resources"):
@@ -236,12 +235,10 @@ class Rllib(Calls):
             trial = Table(Kind.DICT)
             self.trace.trial_configs.append(trial)
             spec = Table(Kind.DICT, implied={"config": trial})
-            self.inline(function, [(spec, trial) if samplers else (trial,)], {}, None)
+            self.inline(function, Arguments([(spec, trial) if samplers else (trial,)], {}, ()))
 
     def note_what_it_makes(self, creator: TracedFunction) -> None:
-        body = creator.node.body
-        made = getattr(body[-1], "value", None) if isinstance(body, list) else body
-        if isinstance(made, ast.Call) and dotted(made.func):
+        if isinstance(made := creator.last_value, ast.Call) and dotted(made.func):
             given = [*made.args, *(keyword.value for keyword in made.keywords)]
             parameters = [(argument.arg,) for argument in creator.node.args.args[:1]]
             if not given or [dotted(argument) for argument in given] == parameters:
@@ -262,7 +259,7 @@ class Rllib(Calls):
         self.trace.tunes_functions |= not algorithms
         for function in only(TracedFunction, trainables):
             trial = self.copy_of(only(Table, configs), Kind.DICT)
-            self.inline(function, [(trial,)], {}, None)
+            self.inline(function, Arguments([(trial,)], {}, ()))
 
     def start_experiments(self, call: Call) -> None:
         given = call.values("experiments", 0)
@@ -272,9 +269,7 @@ class Rllib(Calls):
         algorithms = self.algorithms_of(join(*(one.get("run") for one in experiments)))
         configs = only(Table, join(*(one.get("config") for one in experiments)))
         if all(table.finished_by for table in only(Table, given)):
-            configs = [self.copy_of([config], Kind.CONFIG) for config in configs]
-            for config in configs:
-                config.finished_by = "upgrade_config"
+            configs = [self.upgraded([config]) for config in configs]
         self.add_sink(
             call,
             call.argument("experiments", 0),
@@ -314,7 +309,7 @@ class Rllib(Calls):
         self.trace.method_calls.append(call)
         if call.name in ("get_default_config", "from_dict"):
             config = self.new_config(frozenset({algorithm}), call)
-            return (config.take(only(Table, join(*call.all_values()))),)
+            return (config.take(only(Table, join(call.all_values()))),)
         if call.name == "overrides" and is_config:
             return (self.fill(Table(Kind.DICT), call),)
         if call.name == "from_checkpoint":
@@ -332,9 +327,9 @@ class Rllib(Calls):
             self.trace.constructions += [
                 (c, made) for c, t in self.trace.constructions if t is config
             ]
-            return (made.take(only(Table, join(*call.all_values()))),)
+            return (made.take(only(Table, join(call.all_values()))),)
         if call.name == "update_from_dict":
-            return (config.take(only(Table, join(*call.all_values()))),)
+            return (config.take(only(Table, join(call.all_values()))),)
         if call.name in ("build", "build_algo"):
             assert isinstance(call.node.func, ast.Attribute)
             self.trace.method_calls.append(call)
@@ -349,31 +344,28 @@ class Rllib(Calls):
         config.take(only(Table, call.spread))
         names = known.BUILDER_METHODS[call.name]
         for key, node, values in zip(names, call.node.args, call.positional, strict=False):
-            self.add_entry(config, key, Form.BUILDER, call.frame, None, call.node, node, values)
-        for keyword in call.node.keywords:
-            if keyword.arg:
-                key = "callbacks" if keyword.arg == "callbacks_class" else keyword.arg.rstrip("_")
-                place = (keyword, call.node, keyword.value, call.keywords[keyword.arg])
-                self.add_entry(config, key, Form.BUILDER, call.frame, *place)
+            place = Place(call.source, Form.BUILDER, call.node, node)
+            self.add_entry(config, key, None, place, values)
+        keys = {name: name.rstrip("_") for name in call.keywords} | {"callbacks_class": "callbacks"}
+        self.add_keywords(config, call, Form.BUILDER, keys)
 
 
-def _is_from_another_package(value: Any) -> bool:
-    bases = only(External, value.lineage() if isinstance(value, TracedClass) else [value])
-    return any("." in base.name and not base.name.startswith("ray.") for base in bases)
+def _passed(call: Call, keyword: str, position: int | None = None) -> Values:
+    spread = only(Table, call.spread)
+    return call.values(keyword, position) or join(*(table.get(keyword) for table in spread))
+
+
+def _is_from_another_package(value: object) -> bool:
+    return any("." in name and not name.startswith("ray.") for name in external_bases(value))
 
 
 def _is_builder_call(call: Call) -> bool:
     """On an object that is not known, only a call that nothing but a config would get."""
-    if call.name in ("build_algo", "update_from_dict") or (
-        call.name == "build" and any(_was_built_on(table) for table in only(Table, call.receiver))
-    ):
+    entries = (entry for table in only(Table, call.receiver) for entry in table.entries)
+    if call.name == "build" or call.name in known.BUILDER_METHODS:
+        if any(entry.form is Form.BUILDER for entry in entries):
+            return True
+    if call.name == "framework" and "torch" in strings(call.values("", 0)):
         return True
-    return call.name in known.BUILDER_METHODS and (
-        any(key in known.KNOWN for key in call.keywords)
-        or (call.name == "framework" and "torch" in strings(call.values("", 0)))
-        or any(_was_built_on(table) for table in only(Table, call.receiver))
-    )
-
-
-def _was_built_on(table: Table) -> bool:
-    return any(entry.form is Form.BUILDER for entry in table.entries)
+    has_settings = call.name in known.BUILDER_METHODS and not known.KNOWN.isdisjoint(call.keywords)
+    return has_settings or call.name in ("build_algo", "update_from_dict")

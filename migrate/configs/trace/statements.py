@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from migrate.configs.trace.record import Trace
 from migrate.configs.trace.values import (
@@ -33,9 +33,18 @@ from migrate.configs.trace.values import (
 )
 from migrate.source.file import Source
 from migrate.source.index import Project, module_file
-from migrate.source.scopes import dotted
+from migrate.source.scopes import last_name
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.results import is_old_result
+
+
+class Place(NamedTuple):
+    """The fields of an `Entry` that the keys of one expression share."""
+
+    source: Source
+    form: Form
+    holder: ast.AST
+    value_node: ast.expr | None = None
 
 
 class Statements:
@@ -102,11 +111,7 @@ class Statements:
                 if merged.setdefault(name, values) is not values:
                     merged[name] = join(merged[name], values)
 
-    def run_If(self, node: ast.If, frame: Frame) -> None:
-        self.evaluate(node.test, frame)
-        self.run_alternatives([node.body, node.orelse], frame)
-
-    def run_While(self, node: ast.While, frame: Frame) -> None:
+    def run_If(self, node: ast.If | ast.While, frame: Frame) -> None:
         self.evaluate(node.test, frame)
         self.run_alternatives([node.body, node.orelse], frame)
 
@@ -145,7 +150,7 @@ class Statements:
                 self.assign(item.optional_vars, unknown(), frame)
         self.run(node.body, frame)
 
-    run_AsyncFor, run_AsyncWith, run_TryStar = run_For, run_With, run_Try
+    run_While, run_AsyncFor, run_AsyncWith, run_TryStar = run_If, run_For, run_With, run_Try
 
     def run_Return(self, node: ast.Return, frame: Frame) -> None:
         value = node.value or ast.Constant(None)
@@ -241,57 +246,44 @@ class Statements:
     ) -> None:
         owners = self.evaluate(target.value, frame)
         form = Form.STORE if statement else Form.OTHER_WRITE
-        place = (statement or target, statement.value if statement else None, values)
+        place = Place(
+            frame.source, form, statement or target, statement.value if statement else None
+        )
         if isinstance(target, ast.Subscript):
             keys = self.evaluate(target.slice, frame)
             if only(Result, owners):
                 self.evaluate(target, frame)  # Its key is renamed like one that is read.
             for table in only(Table, owners):
-                self.write_under(table, keys, target.slice, form, frame, *place)
+                self.write_under(table, keys, target.slice, place, values)
             return
         for owner in owners:
             if isinstance(owner, Table):
-                self.add_entry(owner, target.attr, form, frame, target, *place)
+                self.add_entry(owner, target.attr, target, place, values)
             elif isinstance(owner, (Instance, TracedClass)):
                 owner.attributes[target.attr] = join(owner.attributes.get(target.attr, ()), values)
             elif isinstance(owner, Module) and (other := self.frame_of(owner.path)):
                 other.names[target.attr] = join(other.names.get(target.attr, ()), values)
 
     def write_under(
-        self,
-        table: Table,
-        keys: Values,
-        key_node: ast.expr,
-        form: Form,
-        frame: Frame,
-        holder: ast.AST,
-        value_node: ast.expr | None,
-        values: Values,
+        self, table: Table, keys: Values, key_node: ast.expr, place: Place, values: Values
     ) -> None:
         spelled = key_node if isinstance(key_node, ast.Constant) else None
         for key in strings(keys):
-            self.add_entry(table, key, form, frame, spelled, holder, value_node, values)
+            self.add_entry(table, key, spelled, place, values)
         copied = only(KeyOf, keys)
         table.take(key.table for key in copied)
         if len(strings(keys)) + len(copied) < len(keys):
             table.others = join(table.others, values)
 
     def add_entry(
-        self,
-        table: Table,
-        key: str,
-        form: Form,
-        frame: Frame,
-        key_node: ast.AST | None,
-        holder: ast.AST,
-        value_node: ast.expr | None = None,
-        values: Values = (),
+        self, table: Table, key: str, key_node: ast.AST | None, place: Place, values: Values = ()
     ) -> None:
+        source, form, holder, value_node = place
         is_old = key in known.OLD_KEYS or key in known.UNSUPPORTED or _is_old_result(key)
         if form is Form.READ and not is_old and key not in ("lr", "entropy_coeff"):
             return
         self.order += 1
-        entry = Entry(table, key, form, frame.source, key_node, holder, value_node, values)
+        entry = Entry(table, key, form, source, key_node, holder, value_node, values)
         entry.branches, entry.order = self.branches, self.order
         table.entries.append(entry)
         if form is not Form.READ:
@@ -302,8 +294,7 @@ class Statements:
 
 def _registers(loop: ast.For) -> bool:
     calls = (getattr(statement, "value", None) for statement in loop.body)
-    names = (dotted(call.func) for call in calls if isinstance(call, ast.Call))
-    return any(name and name[-1].startswith("register_") for name in names)
+    return any(last_name(call.func).startswith("register_") for call in only(ast.Call, calls))
 
 
 def _is_old_result(key: str) -> bool:

@@ -9,6 +9,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, TypeVar
 
+from migrate.codes import Finding
+from migrate.source.collect import reachable
 from migrate.source.file import Source
 
 #: The possible values of an expression, in the order of the code.
@@ -70,6 +72,16 @@ class TracedFunction:
     def name(self) -> str:
         return getattr(self.node, "name", "<lambda>")
 
+    @property
+    def source(self) -> Source:
+        return self.frame.source
+
+    @property
+    def last_value(self) -> ast.AST | None:
+        """What it returns at its end."""
+        body = self.node.body
+        return getattr(body[-1], "value", None) if isinstance(body, list) else body
+
 
 @dataclass(eq=False, slots=True)
 class TracedClass:
@@ -83,6 +95,10 @@ class TracedClass:
         yield self
         for base in self.bases:
             yield from base.lineage() if isinstance(base, TracedClass) else [base]
+
+    @property
+    def source(self) -> Source:
+        return self.frame.source
 
     def member(self, name: str, skip: int = 0) -> Values:
         classes = only(TracedClass, list(self.lineage())[skip:])
@@ -170,6 +186,9 @@ class Entry:
         node: Any = self.key_node or self.value_node or self.holder
         return (isinstance(node, ast.Attribute) and node.end_lineno) or node.lineno
 
+    def finding(self, code: str, message: str) -> Finding:
+        return Finding(self.source.path, self.line, code, message)
+
 
 @dataclass(eq=False, slots=True)
 class Table:
@@ -216,14 +235,7 @@ class Table:
 
     def lineage(self) -> list[Table]:
         """Itself and everything that was copied into it."""
-        if not self.parents:
-            return [self]
-        found, seen = [self], {self}
-        for table in found:
-            fresh = [parent for parent in table.parents if parent not in seen]
-            found += fresh
-            seen.update(fresh)
-        return found
+        return reachable([self], lambda table: table.parents) if self.parents else [self]
 
     def written(self, key: str) -> list[Entry]:
         entries = (entry for table in self.lineage() for entry in table.writes.get(key, ()))
@@ -265,13 +277,28 @@ def join(*groups: Iterable[Any]) -> Values:
     return (*values[: MAX_VALUES - 1], Table())
 
 
-def escape(values: Iterable[Any]) -> None:
+def escape(values: Iterable[object]) -> None:
     for table in only(Table, values):
         table.escaped = True
 
 
-def only(kind: type[T], values: Iterable[Any]) -> list[T]:
+def only(kind: type[T], values: Iterable[object]) -> list[T]:
     return [value for value in values if isinstance(value, kind)]
+
+
+def external_bases(value: object) -> list[str]:
+    """The names from outside the project that it is, or inherits from."""
+    lineage = value.lineage() if isinstance(value, TracedClass) else [value]
+    return [base.name for base in only(External, lineage)]
+
+
+def lineages(values: Iterable[object]) -> list[Table]:
+    """The tables among `values`, and all that was copied into them."""
+    return [table for start in only(Table, values) for table in start.lineage()]
+
+
+def is_unset(values: Values) -> bool:
+    return all(isinstance(value, Constant) and not value.value for value in values)
 
 
 def choices(values: Values) -> Values:

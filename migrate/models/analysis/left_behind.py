@@ -11,7 +11,7 @@ from migrate.models.analysis.names import (
     STATE_METHOD,
 )
 from migrate.source.classes import Class, parameters
-from migrate.source.scopes import dotted
+from migrate.source.scopes import last_name
 
 #: What new code may set or override without taking a batch.
 _SETTABLE = {"action_dist_cls", "history_length", "restores_observations", RENAMED_STATE_METHOD}
@@ -44,7 +44,7 @@ def _has_legacy_state(cls: Class) -> bool:
     nodes = list(ast.walk(method))
     new_style = any(
         isinstance(node, (ast.Dict, ast.DictComp))
-        or (dotted(node) or ("",))[-1] in ("dict", "state_as_dict")
+        or last_name(node) in ("dict", "state_as_dict")
         or (isinstance(node, ast.Subscript) and isinstance(getattr(node.slice, "value", 0), str))
         for node in nodes
     )

@@ -24,7 +24,7 @@ from migrate.models.analysis.old_stack import Base
 from migrate.source.classes import UNKNOWN, Class, ClassGraph, attributes_of_self, parameters
 from migrate.source.file import Source
 from migrate.source.index import Project
-from migrate.source.scopes import dotted, spans
+from migrate.source.scopes import dotted, last_name, last_part, spans
 
 _BASE_REFUSALS = {
     Base.TENSORFLOW: codes.TENSORFLOW,
@@ -53,7 +53,7 @@ def base_kinds(cls: Class) -> dict[Base, str]:
 
 def is_dqn_model(cls: Class) -> bool:
     """Whether it inherits DQN's heads."""
-    names = map(old_stack.last_part, cls.externals)
+    names = map(last_part, cls.externals)
     return not {"DQNTorchModel", "TorchParametricActionsModel"}.isdisjoint(names)
 
 
@@ -88,6 +88,9 @@ class Models:
             and (not statuses or model.status in statuses)
         ]
 
+    def model_at(self, source: Source, line: int) -> Class | None:
+        return next((c for c in self.by_class if c.source is source and spans(c.node, line)), None)
+
     def status(self, cls: Class | str) -> Status | None:
         model = self.by_class.get(cls) if isinstance(cls, Class) else None
         return model.status if model else None
@@ -95,7 +98,7 @@ class Models:
     def _judge(self, cls: Class, kinds: dict[Base, str]) -> Model:
         for kind, code in _BASE_REFUSALS.items():
             if kind in kinds:
-                message = f"{cls.name} inherits from {old_stack.last_part(kinds[kind])}"
+                message = f"{cls.name} inherits from {last_part(kinds[kind])}"
                 if kind is Base.ALGORITHM and re.search("SAC|DDPG|TD3", kinds[kind]):
                     message += "; train `rlmodule_rnn.recurrent_sac_spec` in its place"
                 if Base.PORTED in kinds:
@@ -117,23 +120,18 @@ class Models:
         return Model(cls, Status.REFUSED if refusal else Status.PORTABLE, refusal)
 
     def _own_refusals(self, cls: Class) -> Iterator[Finding]:
-        path = cls.source.path
         if early := _read_before_set(cls):
             message = f"{cls.name} reads self.{early.attr} before the base constructor has set it"
-            yield Finding(path, early.lineno, codes.BROKEN_CONSTRUCTOR, message)
+            yield cls.finding(codes.BROKEN_CONSTRUCTOR, message, early)
         if found := ignored_method(cls):
             message = f"{cls.name}.{found[0]} is for the old stack, but {found[1].name} is not"
-            yield Finding(path, cls.node.lineno, codes.PARENT_IS_DIRECT, message)
-        for keyword in cls.node.keywords:
-            if keyword.arg == "metaclass" and (dotted(keyword.value) or ("",))[-1] != "ABCMeta":
-                message = f"{cls.name} has a metaclass of its own"
-                yield Finding(path, cls.node.lineno, codes.MIXIN_CONFLICT, message)
-        for reference in cls.source.references:
-            if reference.call and spans(cls.node, reference.line):
-                name = self.project.resolve_reference(cls.source, reference).external
-                if code := _BASE_REFUSALS.get(old_stack.base_kind(name) or Base.NEUTRAL):
-                    message = f"{cls.name} builds a {old_stack.last_part(name)}"
-                    yield Finding(path, reference.line, code, message)
+            yield cls.finding(codes.PARENT_IS_DIRECT, message)
+        if any(k.arg == "metaclass" and last_name(k.value) != "ABCMeta" for k in cls.node.keywords):
+            yield cls.finding(codes.MIXIN_CONFLICT, f"{cls.name} has a metaclass of its own")
+        for use in (r for r in cls.source.references if r.call and spans(cls.node, r.line)):
+            name = self.project.resolve_reference(cls.source, use).external
+            if code := _BASE_REFUSALS.get(old_stack.base_kind(name) or Base.NEUTRAL):
+                yield cls.finding(code, f"{cls.name} builds a {last_part(name)}", use.node)
 
     def _dependent_refusals(self) -> Iterator[Model]:
         for model in self.inside(Status.PORTABLE):
@@ -191,7 +189,7 @@ class Models:
 
 
 def _refused(cls: Class, code: str, message: str) -> Model:
-    return Model(cls, Status.REFUSED, Finding(cls.source.path, cls.node.lineno, code, message))
+    return Model(cls, Status.REFUSED, cls.finding(code, message))
 
 
 def _clashing_names(cls: Class) -> set[str]:

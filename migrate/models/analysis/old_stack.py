@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from enum import Enum, auto
 
+from migrate.source.scopes import last_part
+
 RUNTIME = "rlmodule_rnn.ported"
+UPGRADE = "rlmodule_rnn.upgrade"
 
 #: Model classes -> their replacements.
 _MODELS = {
@@ -66,10 +69,6 @@ class Base(Enum):
     MEMORY = auto()
     ALGORITHM = auto()
     NEUTRAL = auto()  #: `ModelV2` itself.
-
-
-def last_part(dotted: str) -> str:
-    return dotted.rpartition(".")[2]
 
 
 def is_old_stack(dotted: str) -> bool:

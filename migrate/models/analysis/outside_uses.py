@@ -12,7 +12,7 @@ from itertools import chain
 from migrate.models.analysis.models import Models
 from migrate.source.classes import Class
 from migrate.source.file import Source
-from migrate.source.scopes import Reference, dotted, spans
+from migrate.source.scopes import Reference, dotted
 
 _MODEL_LIKE = re.compile(r"(model|module|net|network)s?(_?\d*)$", re.IGNORECASE)
 _BY_NAME = {("getattr",), ("hasattr",), ("setattr",)}
@@ -39,11 +39,8 @@ class OutsideUses:
     @cached_property
     def host(self) -> Class | None:
         """A model that has one of the classes as a part."""
-        for source, reference in self.constructions:
-            for cls in self.models.by_class:
-                if cls.source is source and spans(cls.node, reference.line):
-                    return cls
-        return None
+        hosts = (self.models.model_at(source, use.line) for source, use in self.constructions)
+        return next(filter(None, hosts), None)
 
     def use_of(self, attribute: str) -> str | None:
         """Where `something.attribute` may mean a member of one of the models."""
@@ -64,13 +61,10 @@ class _Use:
 
 @lru_cache(maxsize=1024)
 def _use_on_a_model(models: Models, attribute: str) -> str | None:
-    project = models.project
     hint = re.compile(rf"(?i:model|module|net|self\.).*\s*[.\"']{attribute}\b")
-    for source in filter(None, map(project.source, project.mentions.of(attribute))):
+    for source in models.project.mentioning(attribute):
         for use in _uses(source).get(attribute, ()) if hint.search(source.text) else ():
-            in_a_model = use.is_on_a_member and any(
-                cls.source is source and spans(cls.node, use.line) for cls in models.by_class
-            )
+            in_a_model = use.is_on_a_member and models.model_at(source, use.line)
             if in_a_model or _MODEL_LIKE.search(use.holder):
                 return f"{source.path.name}:{use.line}"
     return None

@@ -17,7 +17,7 @@ from migrate.source.file import Source
 from migrate.source.index import Symbol
 from migrate.source.moves import moved_to
 from migrate.source.reach import Reach
-from migrate.source.scopes import Binding, Reference, dotted, spans
+from migrate.source.scopes import Binding, Reference, spans
 
 #: Scripts use these beside their policies, and ours give the same.
 _OF_SCRIPTS = {"MODEL_DEFAULTS", "Preprocessor", "get_preprocessor", "restore_original_dimensions"}
@@ -73,17 +73,16 @@ class Swaps:
         """`@override(TorchModelV2)` asserts at import that the old class has the method."""
         methods = [m for cls in self.ports if cls.source is source for m in cls.methods.values()]
         decorators = {decorator for method in methods for decorator in method.decorator_list}
-        references = source.references
-        for reference, argument in pairwise(references):
-            if reference.call in decorators and reference.parts[-1] == "override":
-                name = self._external(source, argument)
-                if name.startswith("ray.") and old_stack.base_kind(name):
-                    yield from (reference, argument)
-            elif reference.call and reference.parts[-1] == "override":
-                name = self._external(source, argument)
+        for reference, argument in pairwise(source.references):
+            if not reference.call or reference.parts[-1] != "override":
+                continue
+            name = self.project.resolve_reference(source, argument).external
+            if reference.call in decorators:
+                is_old = name.startswith("ray.") and old_stack.base_kind(name) is not None
+            else:
                 is_decorator = f"@{'.'.join(reference.parts)}(" in source.text
-                if is_decorator and self.upgraded_name(source, name, reference.line):
-                    yield from (reference, argument)
+                is_old = is_decorator and bool(self.upgraded_name(source, name, reference.line))
+            yield from (reference, argument) if is_old else ()
 
     def upgraded_name(self, source: Source, external: str, line: int) -> tuple[str, str] | None:
         target = self.adapter and upgraded_name(external, self.adapter.with_old_gym)
@@ -93,21 +92,18 @@ class Swaps:
             return None if source.path in self.adapter.plain else target
         return None if target[1] == "Policy" and self.is_untouched(source, line) else target
 
-    def _external(self, source: Source, reference: Reference, length: int | None = None) -> str:
-        parts = reference.parts[:length]
-        return self.project.resolve(source, reference.scope, parts, reference.line).external
-
     def _swap_for(self, source: Source, reference: Reference) -> Swap | None:
-        whole = self._external(source, reference)
+        whole = self.project.resolve_reference(source, reference).external
         if not whole.startswith("ray."):
             return None
-        for length in range(len(reference.parts), 0, -1) if self.adapter else ():
-            external = self._external(source, reference, length)
-            if target := self.upgraded_name(source, external, reference.line):
+        lengths = range(len(reference.parts), 0, -1)
+        heads = {n: self.project.resolve_reference(source, reference, n).external for n in lengths}
+        for length, head in heads.items():
+            if target := self.upgraded_name(source, head, reference.line):
                 return Swap(length, *target)
         if self.enabled(codes.PORT) and not self.is_untouched(source, reference.line):
-            for length in range(len(reference.parts), 0, -1):
-                name = old_stack.replacement(self._external(source, reference, length))
+            for length, head in heads.items():
+                name = old_stack.replacement(head)
                 if name and self._may_replace(source, reference, name):
                     return Swap(length, old_stack.RUNTIME, name)
         if self.enabled(codes.MOVED) and (target := new_home(whole)):
@@ -124,14 +120,9 @@ class Swaps:
         if any(getattr(argument, "value", None) in ("tf", "tf2") for argument in arguments):
             return False
         if name == "register_custom_model":
-            parts = dotted(arguments[-1]) if arguments else None
-            symbol = (
-                self.project.resolve(source, reference.scope, parts, reference.line)
-                if parts
-                else Symbol()
-            )
-            registered = self.models.graph.class_of(symbol)
-            if registered is not None:
+            given = (r for r in source.references if [r.node] == arguments[-1:])
+            symbol = next((self.project.resolve_reference(source, r) for r in given), Symbol())
+            if registered := self.models.graph.class_of(symbol):
                 return registered in self.ports
             return source not in self.untouched and any(c.source is source for c in self.ports)
         if self.adapter and name in _OF_SCRIPTS:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
 
+from migrate.models.analysis.old_stack import UPGRADE
 from migrate.source.classes import Class
-from migrate.source.scopes import Function
+from migrate.source.scopes import last_part
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn.algorithms import UPGRADED
 
-UPGRADE = "rlmodule_rnn.upgrade"
 _ALGORITHMS = {"Algorithm", *UPGRADED}
 #: They give an algorithm's class for its name.
 _LOOKUPS = {"get_agent_class", "get_algorithm_class", "get_trainable_cls", "get_trainer_class"}
@@ -33,7 +32,7 @@ _LEARNING = ("learn_on_batch", "compute_gradients", "postprocess_trajectory", "l
 def upgraded_name(dotted: str, with_old_gym: bool) -> tuple[str, str] | None:
     """The module and the name. Ray moved these often, so their last part decides."""
     owner, _, name = dotted.rpartition(".")
-    if not dotted.startswith(("ray.rllib.", "ray.tune.")) or owner.rpartition(".")[2][0].isupper():
+    if not dotted.startswith(("ray.rllib.", "ray.tune.")) or last_part(owner)[0].isupper():
         return None
     if name in _LOOKUPS:
         return UPGRADE, "upgrade_algorithm"
@@ -54,12 +53,8 @@ def is_about_algorithms(target: tuple[str, str]) -> bool:
 
 def is_scripted_policy(cls: Class) -> bool:
     """One that only acts: it is built on the bare `Policy`, and does nothing with a batch."""
-    bases = {n.rpartition(".")[2] for n in cls.externals if n.startswith(("ray.", UPGRADE))}
+    bases = {last_part(n) for n in cls.externals if n.startswith(("ray.", UPGRADE))}
     methods = filter(None, map(cls.find_method, _LEARNING))
-    learns = any(True for _, method in methods for _ in _names_in(method))
+    nodes = (node for _, method in methods for line in method.body for node in ast.walk(line))
+    learns = any(isinstance(node, (ast.Attribute, ast.Call)) for node in nodes)
     return bool(bases) and bases <= {"Policy", "RandomPolicy"} and not learns
-
-
-def _names_in(method: Function) -> Iterator[ast.AST]:
-    nodes = (node for statement in method.body for node in ast.walk(statement))
-    return (node for node in nodes if isinstance(node, (ast.Attribute, ast.Call)))

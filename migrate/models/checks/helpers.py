@@ -9,9 +9,8 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.models.analysis.models import Models, Status
 from migrate.models.analysis.names import RENAME_PREFIX, RENAMED_STATE_METHOD, STATE_METHOD
-from migrate.source.classes import Class, parameters
+from migrate.source.classes import Class, attributes_of, parameters
 from migrate.source.index import Symbol
-from migrate.source.reach import references_in
 from migrate.source.scopes import Function, dotted
 
 
@@ -23,19 +22,14 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
         name.removeprefix(RENAME_PREFIX): name for name in members if name.startswith(RENAME_PREFIX)
     }
     renamed[STATE_METHOD] = RENAMED_STATE_METHOD
-    for reference in references_in(models.project, cls.source, cls.node):
-        symbol = models.project.resolve_reference(cls.source, reference)
+    for reference, symbol in models.project.symbols_in(cls.source, cls.node):
         if not (reference.call and symbol.source and symbol.source.path in models.project.files):
             continue
         for function, parameter in _receivers_of_self(models, symbol, reference.call):
-            for node in ast.walk(function):
-                if (
-                    isinstance(node, ast.Attribute)
-                    and dotted(node.value) == (parameter,)
-                    and node.attr in renamed
-                ):
-                    message = f"{parameter}.{node.attr} is now {parameter}.{renamed[node.attr]}"
-                    yield Finding(symbol.source.path, node.lineno, codes.OLD_MEMBER_NAME, message)
+            for node in attributes_of(function, parameter):
+                if new := renamed.get(node.attr):
+                    message = f"{parameter}.{node.attr} is now {parameter}.{new}"
+                    yield symbol.source.finding(node, codes.OLD_MEMBER_NAME, message)
 
 
 def _receivers_of_self(

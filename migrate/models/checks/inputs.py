@@ -11,7 +11,7 @@ from migrate.codes import Finding
 from migrate.models.analysis.models import Models
 from migrate.models.checks.training import methods_run_by, own_classes
 from migrate.source.classes import Class, parameters
-from migrate.source.scopes import Function, dotted
+from migrate.source.scopes import Function, argument, dotted
 
 _ALWAYS_THERE = re.compile(r"obs|obs_flat|seq_lens|state_in_\d+")
 _ON_REQUEST = {"prev_actions", "prev_rewards"}
@@ -26,7 +26,7 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
             declared[name] = _can_supply(name, call)
             if owner in own and _is_state_window(call):
                 message = f"{owner.name} asks for the state of several earlier steps"
-                yield Finding(owner.source.path, call.lineno, codes.UNSUPPLIED_INPUT, message)
+                yield owner.finding(codes.UNSUPPLIED_INPUT, message, call)
 
     methods = methods_run_by(cls, "forward", "_forward")
     accesses = [(owner, *access) for owner, method in methods for access in _accesses(method)]
@@ -84,24 +84,19 @@ def _view_requirements(cls: Class) -> Iterator[tuple[str | None, ast.Call]]:
                     yield _column(key), value
 
 
-def _argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
-    given = [keyword.value for keyword in call.keywords if keyword.arg == name]
-    return next(iter(given or call.args[position:]), None)
-
-
 def _is_state_window(call: ast.Call) -> bool:
-    column, shift = _argument(call, 0, "data_col"), _argument(call, 2, "shift")
+    column, shift = argument(call, "data_col", 0), argument(call, "shift", 2)
     return bool(
         column and shift and "state_out" in ast.unparse(column) and ":" in ast.unparse(shift)
     )
 
 
 def _can_supply(name: str | None, call: ast.Call) -> bool:
-    given = _argument(call, 0, "data_col")
+    given = argument(call, "data_col", 0)
     column = _column(given) if given else name
     if column is None:
         return True  # Only running it can tell.
-    shift = _argument(call, 2, "shift") or ast.Constant(0)
+    shift = argument(call, "shift", 2) or ast.Constant(0)
     is_past = not isinstance(shift, ast.Constant) or isinstance(shift.value, str)
     if column == "obs":
         return is_past or ast.unparse(shift) == "0"

@@ -13,7 +13,8 @@ from migrate.models.analysis.forms import direct_owner
 from migrate.models.analysis.models import Models
 from migrate.models.analysis.names import RENAME_PREFIX, RLMODULE_NAMES
 from migrate.source.classes import UNKNOWN, Class, attributes_of_self, parameters
-from migrate.source.scopes import Function
+from migrate.source.collect import reachable
+from migrate.source.scopes import Function, last_part
 
 #: What RLlib calls, in either form.
 ENTRIES = (
@@ -30,39 +31,36 @@ def own_classes(models: Models, cls: Class) -> list[Class]:
 
 def methods_run_by(cls: Class, *entries: str) -> list[tuple[Class, Function]]:
     """The methods of these names, and those that they reach through `self`."""
-    names = list(entries)
-    found = []
-    for name in names:
-        for owner in cls.ancestry:
-            if method := owner.methods.get(name):
-                found.append((owner, method))
-                names += {node.attr for node in attributes_of_self(method)}.difference(names)
-    return found
+
+    def methods(name: str) -> list[tuple[Class, Function]]:
+        return [(owner, owner.methods[name]) for owner in cls.ancestry if name in owner.methods]
+
+    names = reachable(
+        entries, lambda x: (a.attr for _, m in methods(x) for a in attributes_of_self(m))
+    )
+    return [found for name in names for found in methods(name)]
 
 
 def check(models: Models, cls: Class) -> Iterator[Finding]:
     called = {method.name for _, method in methods_run_by(cls, *ENTRIES)}
     for owner in own_classes(models, cls):
-        path = owner.source.path
         for name, method in owner.methods.items():
-            subject = f"{owner.name}.{name}"
+            message = f"{owner.name}.{name} is not called"
             if name == "custom_loss" and not _returns_first_argument(method):
-                yield Finding(path, method.lineno, codes.CUSTOM_LOSS, f"{subject} is not called")
+                yield owner.finding(codes.CUSTOM_LOSS, message, method)
             elif name == "metrics":
-                yield Finding(path, method.lineno, codes.METRICS, f"{subject} is not called")
+                yield owner.finding(codes.METRICS, message, method)
             elif _CENTRAL_CRITIC.search(name) and name not in called:
-                yield Finding(path, method.lineno, codes.CENTRAL_CRITIC, f"{subject} is not called")
+                yield owner.finding(codes.CENTRAL_CRITIC, message, method)
         for name in sorted(owner.defined_names):
             old = name.removeprefix(RENAME_PREFIX)
             if old != name and old in RLMODULE_NAMES | {"action_space", "model_config"}:
-                message = f"{owner.name}.{old} is now {name}"
-                yield Finding(path, owner.node.lineno, codes.RENAMED, message)
+                yield owner.finding(codes.RENAMED, f"{owner.name}.{old} is now {name}")
     # A base class may leave the value function to its subclasses.
     if not any(map(_has_values, [cls, *cls.descendants()])):
         name = "compute_values" if direct_owner(cls, "_forward") else "value_function"
-        stub = cls.methods.get(name)
         message = f"{cls.name} has no {name} that returns a value"
-        yield Finding(cls.source.path, (stub or cls.node).lineno, codes.NO_VALUE_FUNCTION, message)
+        yield cls.finding(codes.NO_VALUE_FUNCTION, message, cls.methods.get(name))
 
 
 def _returns(method: Function) -> list[ast.expr]:
@@ -82,5 +80,5 @@ def _has_values(cls: Class) -> bool:
     if found := cls.find_method("value_function"):
         return bool(_returns(found[1]))
     assigned = any("value_function" in owner.defined_names for owner in cls.ancestry)
-    bases = {old_stack.last_part(name) for name in cls.externals}
+    bases = {last_part(name) for name in cls.externals}
     return assigned or not bases.isdisjoint({UNKNOWN, *old_stack.NETWORKS})

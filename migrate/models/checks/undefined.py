@@ -6,7 +6,7 @@ import ast
 import builtins
 import re
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
+from functools import lru_cache
 
 from migrate import codes
 from migrate.codes import Finding
@@ -16,12 +16,10 @@ from migrate.models.analysis.names import INHERITED_METHODS, RLMODULE_NAMES
 from migrate.models.checks.training import ENTRIES, methods_run_by
 from migrate.source.classes import Class, attributes_of_self
 from migrate.source.file import Source
-from migrate.source.index import Project
-from migrate.source.scopes import Reference, spans
+from migrate.source.scopes import Reference, last_part, spans
 
 _IMPLICIT = {*dir(builtins), "__class__", "__file__", "__module__", "__path__", "__qualname__"}
 _LOOSE_BINDING = re.compile(r":=|\b(global|nonlocal|match|type +\w+ *[=[]|(def|class) +\w+\[)")
-_undefined: WeakKeyDictionary[Source, list[Reference]] = WeakKeyDictionary()
 _OF_DQN_MODELS = {
     "advantage_module",
     "value_module",
@@ -31,13 +29,8 @@ _OF_DQN_MODELS = {
 _SETS_BY_NAME = ("setattr", "__getattr__", "add_module", "register_module", "__dict__", "vars(")
 
 
-def undefined_references(project: Project, source: Source) -> list[Reference]:
-    if source not in _undefined:
-        _undefined[source] = _find_undefined(project, source)
-    return _undefined[source]
-
-
-def _find_undefined(project: Project, source: Source) -> list[Reference]:
+@lru_cache(maxsize=4096)
+def undefined_references(source: Source) -> list[Reference]:
     if "*" in source.scope.bindings:
         return []
     # Bindings that scopes do not track count everywhere in the file.
@@ -62,7 +55,7 @@ def _find_undefined(project: Project, source: Source) -> list[Reference]:
 
 def check(models: Models, cls: Class) -> Iterator[Finding]:
     missing: dict[str, int] = {}
-    for reference in undefined_references(models.project, cls.source):
+    for reference in undefined_references(cls.source):
         if spans(cls.node, reference.line):
             missing.setdefault(reference.parts[0], reference.line)
 
@@ -74,10 +67,11 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
         defined = INHERITED_METHODS.union(RLMODULE_NAMES, *(c.defined_names for c in relatives))
         if any(map(is_dqn_model, relatives)):
             defined |= _OF_DQN_MODELS
-        has_layers = any(old_stack.last_part(name) in old_stack.NETWORKS for name in externals)
+        has_layers = any(last_part(name) in old_stack.NETWORKS for name in externals)
         called = {node.func for node in ast.walk(cls.node) if isinstance(node, ast.Call)}
         # Only on the paths that RLlib runs; other methods may belong to a mixin that it added.
-        for node in _run_attributes(cls):
+        run = (method for owner, method in methods_run_by(cls, *ENTRIES) if owner is cls)
+        for node in (node for method in run for node in attributes_of_self(method)):
             inherited = node.attr.startswith("__") or has_layers
             if node in called and node.attr not in defined and not inherited:
                 missing.setdefault(f"self.{node.attr}", node.lineno)
@@ -85,9 +79,3 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
         yield Finding(
             cls.source.path, line, codes.UNDEFINED, f"{cls.name} uses {name}, which is not defined"
         )
-
-
-def _run_attributes(cls: Class) -> Iterator[ast.Attribute]:
-    for owner, method in methods_run_by(cls, *ENTRIES):
-        if owner is cls:
-            yield from attributes_of_self(method)

@@ -9,7 +9,7 @@ from migrate.codes import Finding
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Model, Models, Status
 from migrate.source.classes import Class
-from migrate.source.reach import references_in
+from migrate.source.scopes import last_part
 
 
 def is_worth_checking(model: Model) -> bool:
@@ -22,21 +22,17 @@ def check(models: Models) -> Iterator[Finding]:
         cls = model.cls
         assert model.refusal is not None
         yield model.refusal
-        bases = {old_stack.last_part(name) for name in cls.externals}
+        bases = {last_part(name) for name in cls.externals}
         if is_worth_checking(model) and bases <= {"TorchModelV2", "RecurrentNetwork"}:
-            message = f"{cls.name} does not inherit from nn.Module"
-            yield Finding(cls.source.path, cls.node.lineno, codes.NOT_A_MODULE, message)
+            yield cls.finding(codes.NOT_A_MODULE, f"{cls.name} does not inherit from nn.Module")
     for model in models.inside(Status.PORTED):
         for child in model.cls.children:
             if child.source.path not in models.project.files and _is_legacy(models, child):
                 message = f"{child.name} in {child.source.path} inherits from {model.cls.name}"
-                path, line = model.cls.source.path, model.cls.node.lineno
-                yield Finding(path, line, codes.SUBCLASS_OUTSIDE, message)
+                yield model.cls.finding(codes.SUBCLASS_OUTSIDE, message)
 
 
 def _is_legacy(models: Models, cls: Class) -> bool:
-    project = models.project
-    return models.status(cls) is Status.REFUSED or any(
-        old_stack.is_old_stack(project.resolve_reference(cls.source, reference).external)
-        for reference in references_in(project, cls.source, cls.node)
-    )
+    symbols = models.project.symbols_in(cls.source, cls.node)
+    is_refused = models.status(cls) is Status.REFUSED
+    return is_refused or any(old_stack.is_old_stack(symbol.external) for _, symbol in symbols)

@@ -13,7 +13,7 @@ from migrate.models.direct.guards import drop_guards
 from migrate.models.direct.hidden_caches import check_no_other_cache
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.placeholders import drop_placeholders, is_placeholder
-from migrate.models.direct.tree import Tree, assignment, dotted, literal
+from migrate.models.direct.tree import Tree, dotted, literal
 
 #: A third item in what `forward` returns, until the pass over the outputs.
 EMBEDDINGS = "embeddings"
@@ -52,8 +52,7 @@ def apply(hierarchy: Hierarchy) -> None:
 def _stored(hierarchy: Hierarchy, methods: set[str]) -> dict[str, Method]:
     return {
         node.attr.value: method
-        for method, tree in hierarchy.trees()
-        if method.name in methods
+        for method, tree in hierarchy.trees(methods)
         for node in tree.attributes()
         if tree.is_store(node) or _is_edited_in_place(tree, node)
     }
@@ -69,13 +68,8 @@ def _is_edited_in_place(tree: Tree, node: cst.Attribute) -> bool:
 
 
 def _carried(hierarchy: Hierarchy, written: dict[str, Method]) -> list[str]:
-    reached = hierarchy.reached_from("value_function")
-    read = {
-        node.attr.value
-        for method, tree in hierarchy.trees()
-        if method.name in reached
-        for node in filter(tree.is_read, tree.attributes())
-    }
+    trees = [tree for _, tree in hierarchy.trees(hierarchy.reached_from("value_function"))]
+    read = {node.attr.value for tree in trees for node in filter(tree.is_read, tree.attributes())}
     return [name for name in written if name in read]
 
 
@@ -139,8 +133,7 @@ def _localise(
     if comments := notes.pop(name, None):
         method.edit({first: first.with_changes(leading_lines=[*first.leading_lines, *comments])})
     method.edit(dict.fromkeys(method.tree.attributes(name), short))
-    lines = method.tree.find(cst.SimpleStatementLine)
-    method.edit({x: [] for x in lines if list(map(dotted, assignment(x))) == [short, short]})
+    method.drop_assignments(short, short)
     return short
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 import libcst as cst
 
@@ -15,7 +14,7 @@ from migrate.models.direct.flow import is_assigned_first, uses_of_argument
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.preconditions import check_method
 from migrate.models.direct.signatures import rename_in_docstring, set_signature
-from migrate.models.direct.tree import assignment, code, dotted
+from migrate.models.direct.tree import assignment, code, dotted, positional
 
 
 def apply(hierarchy: Hierarchy) -> None:
@@ -27,8 +26,7 @@ def apply(hierarchy: Hierarchy) -> None:
     for method, signature in signatures.items():
         rewrite_base_calls(method, signature)
     changed = _changed_attributes(hierarchy, signatures)
-    for generated in hierarchy.methods("setup"):
-        generated.remove()
+    hierarchy.remove("setup")
     for method, signature in signatures.items():
         _read_from_self(method, signature, changed)
         rename_in_docstring(method, {old: f"self.{new}" for new, old in signature.old.items()})
@@ -42,14 +40,14 @@ def _check(hierarchy: Hierarchy, constructors: list[Method]) -> None:
         check_method(method)
         if not any(name.startswith(RUNTIME) for name in method.owner.cls.externals):
             raise Bailout(f"the mixin {method.owner.name} has a constructor")
-        if sum(base.find_method("__init__") is not None for base in _parents(method)) > 1:
+        parents = (base for base in method.owner.cls.bases if not isinstance(base, str))
+        if sum(base.find_method("__init__") is not None for base in parents) > 1:
             raise Bailout(f"{method.owner.name} has two parents with constructors")
     for member in hierarchy.members:
         if own := member.cls.scope.bindings.keys() & {*CONSTRUCTOR_ARGUMENTS, "__new__"}:
             raise Bailout(f"{member.name} defines `{min(own)}` itself")
     for method, tree in hierarchy.trees():
-        members = {node.attr.value for node in tree.find(cst.Attribute)}
-        if method.name != "__init__" and "__init__" in members:
+        if method.name != "__init__" and "__init__" in tree.members:
             raise Bailout(f"{method} calls a constructor")
     for source, reference in hierarchy.outside.constructions:
         call = reference.call
@@ -59,16 +57,12 @@ def _check(hierarchy: Hierarchy, constructors: list[Method]) -> None:
             raise Bailout(f"{source.path.name}:{reference.line} builds it with other arguments")
 
 
-def _parents(method: Method) -> list[Any]:
-    return [base for base in method.owner.cls.bases if not isinstance(base, str)]
-
-
 def _changed_attributes(hierarchy: Hierarchy, signatures: dict[Method, Signature]) -> set[str]:
     """Those of the five that may come to differ from the arguments of the same name."""
     changed = set()
     for method, tree in hierarchy.trees():
         signature = signatures.get(method)
-        for node in filter(tree.is_store, tree.attributes()):
+        for node in tree.stored_attributes():
             name, (target, value) = node.attr.value, assignment(tree.line_of(node))
             parameter = signature.old.get(name) if signature else None
             if target is not node or dotted(value) != parameter or tree.is_rebound(parameter):
@@ -80,9 +74,7 @@ def _read_from_self(method: Method, signature: Signature, changed: set[str]) -> 
     bindings = []
     for attribute, parameter in signature.old.items():
         if attribute not in changed:
-            lines = method.tree.find(cst.SimpleStatementLine)
-            same = [f"self.{attribute}", parameter]
-            method.edit({x: [] for x in lines if list(map(dotted, assignment(x))) == same})
+            method.drop_assignments(f"self.{attribute}", parameter)
         tree = method.tree
         uses = uses_of_argument(tree, parameter)
         differs = attribute in changed or any(map(tree.is_store, uses))
@@ -113,8 +105,7 @@ def _options(method: Method, signature: Signature, has_callers: bool) -> list[st
         return code(bare).strip()
 
     params, tree = method.node.params, method.tree
-    positional = [*params.posonly_params, *params.params][1 + len(signature.old) :]
-    options = list(map(written, positional))
+    options = list(map(written, positional(method.node)[1 + len(signature.old) :]))
     if isinstance(params.star_arg, cst.Param) and tree.uses(params.star_arg.name.value):
         raise Bailout(f"{method} uses *{params.star_arg.name.value}")
     if params.kwonly_params:

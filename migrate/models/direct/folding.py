@@ -8,7 +8,7 @@ from typing import Any
 import libcst as cst
 
 from migrate.models.analysis.old_stack import RUNTIME
-from migrate.models.direct.hierarchy import Hierarchy, Method, is_pure
+from migrate.models.direct.hierarchy import Hierarchy, Method
 from migrate.models.direct.tree import (
     Tree,
     assignment,
@@ -17,6 +17,7 @@ from migrate.models.direct.tree import (
     dotted,
     elements,
     index_of,
+    is_pure,
     literal,
     method_call,
     only,
@@ -91,7 +92,7 @@ def _drop_seq_lens_checks(method: Method) -> None:
         and not line.orelse
         and re.fullmatch(rf"isinstance\({seq_lens}, (np|numpy)\.ndarray\)", code(line.test))
     ]
-    method.edit({line: [] for line in dead})
+    method.drop(dead)
 
 
 def _cancel_a_fold(method: Method) -> bool:

@@ -26,7 +26,7 @@ def drop_guards(critic: Method, cached: Iterable[str]) -> None:
         and all(isinstance(only(inner), cst.Raise) for inner in line.body.body)
         and _is_chain(line.test, is_unset, "or")
     ]
-    critic.edit({line: [] for line in (*map(tree.line_of, asserts), *branches)})
+    critic.drop((*map(tree.line_of, asserts), *branches))
 
 
 def _is_chain(test: cst.BaseExpression, link: str, word: str) -> bool:

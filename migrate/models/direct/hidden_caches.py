@@ -19,9 +19,7 @@ def check_no_other_cache(hierarchy: Hierarchy) -> None:
                 layers.add(node.attr.value)
             if tree.is_store(node) and tree.runs_later(node):
                 hooked.add(node.attr.value)
-    for method, tree in hierarchy.trees():
-        if method.name not in reached:
-            continue
+    for method, tree in hierarchy.trees(reached):
         for other in tree.find(cst.Attribute):
             if other.attr.value in ("value_function", "last_output"):
                 raise Bailout(f"{method} calls {code(other)}, which relies on an earlier call")

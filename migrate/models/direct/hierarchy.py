@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,9 @@ import libcst as cst
 from migrate.edit.imports import ImportPlan
 from migrate.edit.layout import bracketed
 from migrate.models.analysis.outside_uses import OutsideUses
-from migrate.models.direct.tree import Changes, Tree, code, dotted, only
+from migrate.models.direct.tree import Changes, Tree, assignment, dotted, only, positional
 from migrate.source.classes import Class
+from migrate.source.collect import reachable
 
 FAULT = "of a fault in migrate, which we would like to hear of"
 
@@ -102,8 +103,7 @@ class Method:
     @property
     def parameters(self) -> list[str]:
         """Those after `self` that may be given by position."""
-        params = self.node.params
-        return [param.name.value for param in (*params.posonly_params, *params.params)][1:]
+        return [param.name.value for param in positional(self.node)[1:]]
 
     @property
     def statements(self) -> list[Any]:
@@ -130,6 +130,13 @@ class Method:
     def edit(self, changes: Changes) -> None:
         if changes:
             self.replace(self.tree.edited(changes))
+
+    def drop(self, lines: Iterable[cst.CSTNode]) -> None:
+        self.edit({line: [] for line in lines})
+
+    def drop_assignments(self, target: str, value: str) -> None:
+        lines = self.tree.find(cst.SimpleStatementLine)
+        self.drop(line for line in lines if list(map(dotted, assignment(line))) == [target, value])
 
     def replace(self, new: cst.FunctionDef) -> None:
         old, cls = self.node, self.owner.node
@@ -170,21 +177,23 @@ class Hierarchy:
             if not names or function.name.value in names
         ]
 
-    def trees(self) -> Iterator[tuple[Method, Tree]]:
-        """Every function, also two of one name such as a property's halves."""
+    def trees(self, names: Collection[str] | None = None) -> Iterator[tuple[Method, Tree]]:
+        """Every function, or those of these names. A property's halves have one name."""
         for member in self.members:
             for function in member.functions:
-                yield Method(member, function.name.value), member.tree_of(function)
+                if names is None or function.name.value in names:
+                    yield Method(member, function.name.value), member.tree_of(function)
+
+    def remove(self, *names: str) -> None:
+        for method in self.methods(*names):
+            method.remove()
 
     def reached_from(self, *names: str) -> set[str]:
         """These methods' names, and those of the methods that they reach through `self`."""
-        reached, known = list(names), {method.name for method in self.methods()}
-        for name in reached:
-            for method, tree in self.trees():
-                if method.name == name:
-                    used = {node.attr.value for node in tree.find(cst.Attribute)} & known
-                    reached += used.difference(reached)
-        return set(reached)
+        known = {method.name for method in self.methods()}
+        return set(
+            reachable(names, lambda x: (n for _, t in self.trees([x]) for n in t.members & known))
+        )
 
     @property
     def may_have_state(self) -> bool:
@@ -202,10 +211,3 @@ class Hierarchy:
             # A fault of ours must not cost anyone the general form.
             return str(error) if isinstance(error, Bailout) else f"{FAULT} ({error!r})"
         return None
-
-
-def is_pure(node: cst.CSTNode) -> bool:
-    """Whether leaving it unevaluated changes nothing."""
-    harmless = {"float", "size", "max", "item", "len", "int"}
-    calls = (dotted(call.func) or code(call.func) for call in Tree(node).find(cst.Call))
-    return all(call.rpartition(".")[2] in harmless for call in calls)

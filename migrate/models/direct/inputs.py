@@ -75,7 +75,7 @@ def _rewrite(hierarchy: Hierarchy, method: Method, group: tuple[str, bool]) -> N
         name = method.free_name(*_VARIABLES[key])
         method.edit(dict.fromkeys(nodes, name))
         method.prepend(f"{name} = {text}")
-    method.edit({line: [] for line in method.statements if _assigns_to_itself(line)})
+    method.drop(line for line in method.statements if _assigns_to_itself(line))
 
 
 def _unconditional(tree: Any) -> list[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import libcst as cst
 
 from migrate.models.analysis import old_stack
-from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method, is_pure
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.inputs import column_key
 from migrate.models.direct.tree import (
     assignment,
@@ -14,6 +14,7 @@ from migrate.models.direct.tree import (
     dotted,
     elements,
     index_of,
+    is_pure,
     literal,
 )
 
@@ -43,17 +44,16 @@ def apply(hierarchy: Hierarchy) -> None:
             old = [call for call in calls if dotted(call.func) == f"self.{name}.value_function"]
             method.edit(dict.fromkeys(old, f"self.{name}.values_from(self.{attribute})"))
         run = hierarchy.reached_from("forward", "value_function")
-        for method, tree in hierarchy.trees():
-            if method.name in run:
-                if any(_calls(name, call) for call in tree.find(cst.Call)):
-                    raise Bailout(f"{method} calls self.{name} in a way that is not understood")
+        for method, tree in hierarchy.trees(run):
+            if any(_calls(name, call) for call in tree.find(cst.Call)):
+                raise Bailout(f"{method} calls self.{name} in a way that is not understood")
 
 
 def _networks(hierarchy: Hierarchy) -> dict[str, str]:
     """The attributes that always hold one of the built-in networks, and the key that it reads."""
     built: dict[str, set[str]] = {}
     for method, tree in hierarchy.trees():
-        for node in filter(tree.is_store, tree.attributes()):
+        for node in tree.stored_attributes():
             target, value = assignment(tree.line_of(node))
             is_call = target is node and isinstance(value, cst.Call)
             kind = method.owner.external(value.func) if is_call else ""

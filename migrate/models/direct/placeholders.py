@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from migrate.models.direct.comments import comments_in
-from migrate.models.direct.hierarchy import Hierarchy, Method, is_pure
-from migrate.models.direct.tree import Tree, dotted, elements, only
+from migrate.models.direct.comments import lost_comments
+from migrate.models.direct.hierarchy import Hierarchy, Method
+from migrate.models.direct.tree import Tree, dotted, elements, is_pure, only
 
 _BLANKS = {"torch.zeros", "torch.empty", "torch.ones", "torch.tensor", "torch.Tensor"}
 
@@ -50,16 +50,12 @@ def drop_placeholders(hierarchy: Hierarchy, names: Sequence[str]) -> dict[str, l
             following = block[block.index(line) + 1 :][:1]
             # A comment above several lines may be about those that stay.
             if all(x in dead or x.leading_lines for x in following):
-                notes.setdefault(name, []).extend(map(_line_of_its_own, comments_in(line)))
+                notes.setdefault(name, []).extend(lost_comments([line], []))
                 blanks = [x for x in line.leading_lines if not x.comment][:1]
                 bare[line] = cst.SimpleStatementLine([cst.Pass()], blanks)
             else:
                 bare[line] = line.with_changes(body=[cst.Pass()])
         method.replace(method.tree.edited(bare, keep_comments=False))
         lines = method.tree.find(cst.SimpleStatementLine)
-        method.edit({line: [] for line in lines if bare and isinstance(only(line), cst.Pass)})
+        method.drop(line for line in lines if bare and isinstance(only(line), cst.Pass))
     return notes
-
-
-def _line_of_its_own(comment: cst.Comment) -> cst.EmptyLine:
-    return cst.EmptyLine(comment=comment)

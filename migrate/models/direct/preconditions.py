@@ -6,7 +6,8 @@ import libcst as cst
 
 from migrate.models.analysis import old_stack
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
-from migrate.models.direct.tree import Tree, dotted
+from migrate.models.direct.tree import Tree, dotted, positional
+from migrate.source.scopes import last_part
 
 _OLD_ENTRIES = ("forward", "value_function", "last_output", "_last_output", "__call__", "context")
 _PLAIN_BASES = {
@@ -24,7 +25,7 @@ def check_hierarchy(hierarchy: Hierarchy) -> None:
     for member in hierarchy.members:
         for base in member.cls.externals:
             if base not in _PLAIN_BASES and not old_stack.is_nn_module(base):
-                name = old_stack.last_part(base).replace("?", "a base that was not found")
+                name = last_part(base).replace("?", "a base that was not found")
                 raise Bailout(f"{member.name} builds on the old methods of {name}")
     if host := hierarchy.outside.host:
         raise Bailout(f"{host.name} has it as a part, and builds and calls it the old way")
@@ -33,7 +34,7 @@ def check_hierarchy(hierarchy: Hierarchy) -> None:
 def check_method(method: Method) -> None:
     """That it is an ordinary method, whose statements each have a line of their own."""
     node, tree, owner = method.node, method.tree, method.owner
-    first = [param.name.value for param in (*node.params.posonly_params, *node.params.params)][:1]
+    first = [param.name.value for param in positional(node)[:1]]
     if len(owner.cls.scope.bindings.get(method.name, ())) > 1:
         raise Bailout(f"{method} is defined twice")
     if first != ["self"] or node.asynchronous or tree.is_rebound("self"):
@@ -42,7 +43,7 @@ def check_method(method: Method) -> None:
         called = getattr(decorator.decorator, "func", decorator.decorator)
         name = owner.external(called)
         if not name.startswith(_HARMLESS_DECORATORS) and not name.endswith("abstractmethod"):
-            if old_stack.last_part(name) != "override":
+            if last_part(name) != "override":
                 raise Bailout(f"{method} has the decorator @{dotted(called)}")
     if not isinstance(node.body, cst.IndentedBlock) or any(
         (

@@ -12,13 +12,13 @@ from migrate.models.analysis.old_stack import RUNTIME
 from migrate.models.direct.comments import comments_in
 from migrate.models.direct.folding import UNFOLDED, without_flattening
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
-from migrate.models.direct.tree import Tree, assignment, dotted, elements, only
+from migrate.models.direct.tree import Tree, assignment, dotted, elements, only, positional
 from migrate.source.classes import Class
 
 
 def apply(hierarchy: Hierarchy) -> None:
     forwards, cores = hierarchy.methods("forward"), hierarchy.methods("forward_rnn")
-    called = [m for m, tree in hierarchy.trees() if _mentions_forward_rnn(tree)]
+    called = [m for m, tree in hierarchy.trees() if "forward_rnn" in tree.members]
     if not forwards:
         if called:
             raise Bailout(f"{called[0]} calls `forward_rnn`")
@@ -53,18 +53,13 @@ def _is_model(base: Class | str) -> bool:
     return any(name.startswith(RUNTIME) for name in getattr(base, "externals", [base]))
 
 
-def _mentions_forward_rnn(tree: Tree) -> bool:
-    return any(node.attr.value == "forward_rnn" for node in tree.find(cst.Attribute))
-
-
 def _take_the_place_of_forward(hierarchy: Hierarchy, core: Method) -> None:
     """What the inherited `forward` did becomes the first line."""
     for method, tree in hierarchy.trees():
         words: list[Any] = [*tree.find(cst.Name), *tree.find(cst.SimpleString)]
         if any("time_major" in word.value for word in words):
             raise Bailout(f"{method} may put time first, which the inherited `forward` sees to")
-    project = core.owner.imports.project
-    for source in filter(None, map(project.source, project.mentions.of("_time_major"))):
+    for source in core.owner.imports.project.mentioning("_time_major"):
         if re.search(r"_time_major\W+True", source.text):
             raise Bailout(f"{source.path.name} sets `_time_major`, which `forward` sees to")
     if f"{RUNTIME}.PortedRecurrentModule" not in core.owner.cls.externals or not core.parameters:
@@ -76,8 +71,7 @@ def _take_the_place_of_forward(hierarchy: Hierarchy, core: Method) -> None:
         core.rename_variable(inputs, inputs := core.free_name("inputs"))
     if core.tree.uses(inputs):
         core.prepend(f'{inputs} = {UNFOLDED}["obs_flat"].float()')
-    first = [*core.node.params.posonly_params, *core.node.params.params][1]
-    core.edit({first.name: "input_dict"})
+    core.edit({positional(core.node)[1].name: "input_dict"})
     core.replace(core.node.with_changes(name=cst.Name("forward")))
 
 

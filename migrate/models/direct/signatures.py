@@ -20,8 +20,7 @@ _RETURNS = re.compile(r"^[ \t]*(:r(eturns?|type)|(Returns?|Outputs?|Yields)\b)|\
 
 
 def apply(hierarchy: Hierarchy) -> None:
-    for generated in hierarchy.methods("_forward", "compute_values"):
-        generated.remove()
+    hierarchy.remove("_forward", "compute_values")
     for method in hierarchy.methods("forward"):
         columns = ("batch", "batch[Columns.STATE_IN]", "batch[Columns.SEQ_LENS]")
         rename_in_docstring(method, dict(zip(method.parameters, columns, strict=True)))

@@ -9,7 +9,7 @@ import libcst as cst
 
 from migrate.models.analysis.names import RENAMED_STATE_METHOD, STATE_METHOD
 from migrate.models.direct.flow import is_assigned_first
-from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method, is_pure
+from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.tree import (
     Tree,
     assignment,
@@ -17,6 +17,7 @@ from migrate.models.direct.tree import (
     dotted,
     elements,
     index_of,
+    is_pure,
     literal,
     only,
     returned,
@@ -34,8 +35,7 @@ def drop_if_empty(hierarchy: Hierarchy) -> None:
     methods = hierarchy.methods(RENAMED_STATE_METHOD)
     lists = [_written_out(method) for method in methods]
     if _is_only_defined(hierarchy) and all(found and not found[1] for found in lists):
-        for method in hierarchy.methods(RENAMED_STATE_METHOD, STATE_METHOD):
-            method.remove()
+        hierarchy.remove(RENAMED_STATE_METHOD, STATE_METHOD)
 
 
 def apply(hierarchy: Hierarchy) -> None:
@@ -52,12 +52,8 @@ def apply(hierarchy: Hierarchy) -> None:
 
 def _is_only_defined(hierarchy: Hierarchy) -> bool:
     """Whether nothing but the generated method calls `initial_state_list`."""
-    return not any(
-        node.attr.value == RENAMED_STATE_METHOD
-        for method, tree in hierarchy.trees()
-        if method.name != STATE_METHOD
-        for node in tree.find(cst.Attribute)
-    )
+    callers = (method for method, tree in hierarchy.trees() if RENAMED_STATE_METHOD in tree.members)
+    return all(method.name == STATE_METHOD for method in callers)
 
 
 def _written_out(method: Method) -> tuple[Any, list[Any]] | None:
@@ -89,8 +85,7 @@ def _name_initial_state(hierarchy: Hierarchy) -> list[str] | None:
     text = first.owner.mapping(entries, first.column_of(value) + len("return "))
     last, line = first.statements[-1], first.tree.line_of(value)
     first.edit({last: []} | {line: f"return {text}"})
-    for generated in hierarchy.methods(STATE_METHOD):
-        generated.remove()
+    hierarchy.remove(STATE_METHOD)
     first.replace(first.node.with_changes(name=cst.Name(STATE_METHOD)))
     return keys
 

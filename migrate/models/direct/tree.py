@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import libcst as cst
 
 from migrate.models.direct.comments import lost_comments
+from migrate.source.scopes import last_part
 
 N = TypeVar("N", bound=cst.CSTNode)
 #: What takes a node's place. For a statement, any number of statements.
@@ -83,6 +84,10 @@ def elements(node: object) -> list[cst.BaseExpression] | None:
         if all(isinstance(element, cst.Element) for element in node.elements):
             return [element.value for element in node.elements]
     return None
+
+
+def positional(function: cst.FunctionDef) -> list[cst.Param]:
+    return [*function.params.posonly_params, *function.params.params]
 
 
 def returned(node: cst.Return) -> list[Any]:
@@ -159,6 +164,11 @@ class Tree:
 
         return list(filter(is_variable, self.find(cst.Name)))
 
+    @cached_property
+    def members(self) -> set[str]:
+        """The names of the attributes that it takes, of whatever object."""
+        return {node.attr.value for node in self.find(cst.Attribute)}
+
     def uses(self, name: str) -> list[cst.Name]:
         return [variable for variable in self.variables if variable.value == name]
 
@@ -169,6 +179,9 @@ class Tree:
     @cached_property
     def _of_self(self) -> list[cst.Attribute]:
         return [x for x in self.find(cst.Attribute) if getattr(x.value, "value", None) == "self"]
+
+    def stored_attributes(self) -> list[cst.Attribute]:
+        return list(filter(self.is_store, self._of_self))
 
     def is_store(self, node: cst.CSTNode) -> bool:
         while isinstance(self.parents[node], _SEQUENCES):
@@ -281,3 +294,10 @@ def _joined(first: list[cst.EmptyLine], second: Sequence[cst.EmptyLine]) -> list
     if first and second and not (first[-1].comment or second[0].comment):
         first = first[:-1]  # Two blank lines would meet.
     return [*first, *second]
+
+
+def is_pure(node: cst.CSTNode) -> bool:
+    """Whether leaving it unevaluated changes nothing."""
+    harmless = {"float", "size", "max", "item", "len", "int"}
+    calls = (dotted(call.func) or code(call.func) for call in Tree(node).find(cst.Call))
+    return all(last_part(call) in harmless for call in calls)

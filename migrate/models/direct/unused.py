@@ -6,8 +6,8 @@ import ast
 
 import libcst as cst
 
-from migrate.models.direct.hierarchy import Hierarchy, is_pure
-from migrate.models.direct.tree import assignment
+from migrate.models.direct.hierarchy import Hierarchy
+from migrate.models.direct.tree import assignment, is_pure
 
 #: A method -> the legacy methods that its body comes from.
 _ONCE = {
@@ -40,4 +40,4 @@ def apply(hierarchy: Hierarchy) -> None:
             ]
             if not dead:
                 break
-            method.edit({line: [] for line in dead})
+            method.drop(dead)

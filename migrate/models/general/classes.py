@@ -14,6 +14,7 @@ from migrate.models.analysis.old_stack import Base
 from migrate.models.general.member_names import rename_members
 from migrate.source.classes import UNKNOWN, Class
 from migrate.source.concrete import parse
+from migrate.source.scopes import last_part
 
 HEADING = "# RLlib calls the methods below, which run the ones above."
 _SETUP = "def setup(self):\n\tself.run_init()"
@@ -81,7 +82,7 @@ def _restores_observations(cls: Class) -> bool:
     """With `nn.Module` first, its `__call__` hid the one that rebuilds nested observations."""
     externals = cls.externals
     kinds = [old_stack.base_kind(name) for name in externals]
-    if Base.PORTED in kinds or any(old_stack.last_part(n) in old_stack.NETWORKS for n in externals):
+    if Base.PORTED in kinds or any(last_part(n) in old_stack.NETWORKS for n in externals):
         return True
     first_model = next(i for i, kind in enumerate(kinds) if kind)
     return not any(map(old_stack.is_nn_module, externals[:first_model]))

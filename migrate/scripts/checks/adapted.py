@@ -36,15 +36,15 @@ def missing_members(analysis: Analysis, policies: list[TracedClass]) -> Iterator
     for source in filter(analysis.adapts, analysis.scripts):
         if _BUILDS_POLICY.search(source.text):
             continue  # Its functions are parts of that policy.
-        inside = [cls.node for cls in policies if cls.frame.source is source]
+        inside = [cls.node for cls in policies if cls.source is source]
         for node in ast.walk(source.tree):
             if not isinstance(node, ast.Attribute) or any(spans(c, node.lineno) for c in inside):
                 continue
             if node.attr in _OF_EPISODES and "episode" in ast.unparse(node.value):
                 message = f"an episode has no {node.attr}"
-                yield Finding(source.path, node.lineno, codes.CALLBACK_SIGNATURE, message)
+                yield source.finding(node, codes.CALLBACK_SIGNATURE, message)
             elif node.attr in _OF_POLICIES and (
                 node.attr.endswith("_h5") or _HANDLE.search(ast.unparse(node.value))
             ):
                 message = f"a policy or worker has no {node.attr}"
-                yield Finding(source.path, node.lineno, codes.POLICY_ACCESS, message)
+                yield source.finding(node, codes.POLICY_ACCESS, message)

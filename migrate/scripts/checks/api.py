@@ -9,14 +9,22 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.configs.analysis import Analysis
 from migrate.configs.trace.record import Call
-from migrate.configs.trace.rllib import ray_class
-from migrate.configs.trace.values import External, Kind, Table, TracedClass, literal, only
+from migrate.configs.trace.rllib import HOMES, ray_class
+from migrate.configs.trace.values import (
+    External,
+    Kind,
+    Table,
+    TracedClass,
+    external_bases,
+    literal,
+    only,
+)
 from migrate.scripts.checks.adapted import missing_members
-from migrate.source.scopes import Function, spans
+from migrate.source.classes import attributes_of
+from migrate.source.scopes import Function, last_part, spans
 from rlmodule_rnn._old_stack import table as known
 from rlmodule_rnn._old_stack.tune import GONE_ARGUMENTS, GONE_METHODS
 
-_HOMES = ("ray.rllib.", "rlmodule_rnn.upgrade.")
 _METHODS = {
     **dict.fromkeys(
         ("compute_action", "compute_actions", "compute_single_action"), codes.COMPUTE_ACTION
@@ -58,6 +66,7 @@ _OLD_EPISODE = set(
     "last_pi_info_for last_terminated_for last_truncated_for policy_map prev_action_for "
     "prev_reward_for rnn_state_for total_agent_steps total_env_steps worker".split()
 )
+_RESTORES = ("restore", "restore_from_path", "load_checkpoint", "from_checkpoint")
 _OLD_ALGORITHM_HOOKS = ("get_default_policy_class", "execution_plan", "_init", "_train")
 
 
@@ -72,37 +81,36 @@ def check(analysis: Analysis) -> Iterator[Finding]:
     defined = {name for cls in others for name in cls.attributes}
     for call in trace.method_calls:
         line = call.node.func.end_lineno or 0
-        if any(cls.frame.source is call.source and spans(cls.node, line) for cls in policies):
+        if any(cls.source is call.source and spans(cls.node, line) for cls in policies):
             continue
         if analysis.adapts(call.source) and call.name != "with_updates":
             continue
-        is_algorithm = any(table.kind is Kind.ALGORITHM for table in only(Table, call.receiver))
-        if call.name in _METHODS and (is_algorithm or call.name not in defined):
-            yield Finding(call.source.path, line, _METHODS[call.name], f"{call.name} is called")
-        elif call.name == "set_weights" and is_algorithm:
-            yield Finding(call.source.path, line, codes.POLICY_ACCESS, "set_weights is called")
+        is_rllibs = call.name in _METHODS and call.name not in defined
+        if is_rllibs or (call.is_on_an_algorithm and call.name in (*_METHODS, "set_weights")):
+            code = _METHODS.get(call.name, codes.POLICY_ACCESS)
+            yield Finding(call.source.path, line, code, f"{call.name} is called")
         elif call.name == "with_updates":
             yield Finding(call.source.path, line, codes.CUSTOM_POLICY, "with_updates is called")
     for source, node in trace.worker_reads:
         if not analysis.adapts(source):
-            yield Finding(source.path, node.lineno, codes.POLICY_ACCESS, f"{node.attr} is read")
+            yield source.finding(node, codes.POLICY_ACCESS, f"{node.attr} is read")
     yield from missing_members(analysis, policies)
-    for call in (*trace.calls, *trace.method_calls):
+    for call in trace.all_calls:
         yield from _rejected(call, analysis.adapts(call.source))
     if analysis.classes.has_ports or any(
-        group.finishers != {""} for group in analysis.groups if not group.is_built
+        group.is_finished for group in analysis.groups if not group.is_built
     ):
         yield from restores(analysis)
 
 
 def _is_policy(cls: TracedClass) -> bool:
-    names = [base.name for base in only(External, cls.lineage())]
-    return any(n.startswith(_HOMES) and n.endswith(("Policy", "PolicyV2")) for n in names)
+    names = external_bases(cls)
+    return any(n.startswith(HOMES) and n.endswith(("Policy", "PolicyV2")) for n in names)
 
 
 def _subclass(analysis: Analysis, cls: TracedClass) -> Iterator[Finding]:
-    path, name = cls.frame.source.path, cls.node.name
-    bases = [base.name for base in only(External, cls.lineage()) if base.name.startswith(_HOMES)]
+    path, name = cls.source.path, cls.node.name
+    bases = [base for base in external_bases(cls) if base.startswith(HOMES)]
     methods = [node for node in cls.node.body if isinstance(node, Function)]
     if _is_policy(cls):
         if not (analysis.is_adapted and analysis.is_scripted(cls)):
@@ -135,15 +143,8 @@ def _hook_problem(method: Function, is_adapted: bool) -> tuple[str, str] | None:
     taken = {*positional, *(argument.arg for argument in spec.kwonlyargs)}
     names = {node.id for node in ast.walk(method) if isinstance(node, ast.Name)}
     old = [name for name in sorted(taken - passed) if name in required or name in names]
-    old += sorted(
-        {
-            f"episode.{node.attr}"
-            for node in ast.walk(method)
-            if isinstance(node, ast.Attribute)
-            and _is_old_member(node)
-            and getattr(node.value, "id", "") == "episode"
-        }
-    )
+    used = filter(_is_old_member, attributes_of(method, "episode"))
+    old += sorted({f"episode.{node.attr}" for node in used})
     if old:
         return codes.CALLBACK_SIGNATURE, f"needs {', '.join(old)}"
     if not spec.kwarg and not passed <= taken:
@@ -158,17 +159,16 @@ def _is_old_member(node: ast.Attribute) -> bool:
 
 
 def _rejected(call: Call, is_adapted: bool) -> Iterator[Finding]:
-    name = call.name.rpartition(".")[2]
+    name = last_part(call.name)
     if call.receiver and (instead := GONE_METHODS.get(call.name)):
         message = f"Tune has no {name}: {instead}"
-        yield Finding(call.source.path, call.node.lineno, codes.REJECTED_ARGUMENT, message)
+        yield call.source.finding(call.node, codes.REJECTED_ARGUMENT, message)
     advice = GONE_ARGUMENTS.get(name, {}) if call.name.startswith("ray.") else {}
     for keyword in call.node.keywords:
         has_logger = keyword.arg == "logger_creator" and not is_adapted
         text = _UNDER_TUNE if has_logger else advice.get(keyword.arg or "")
         if text:
-            message = f"{keyword.arg}: {text}"
-            yield Finding(call.source.path, keyword.lineno, codes.REJECTED_ARGUMENT, message)
+            yield call.source.finding(keyword, codes.REJECTED_ARGUMENT, f"{keyword.arg}: {text}")
 
 
 def restores(analysis: Analysis) -> Iterator[Finding]:
@@ -179,19 +179,14 @@ def restores(analysis: Analysis) -> Iterator[Finding]:
         if call.name.startswith("save")
         for argument in call.node.args[:1]
     }
-    for call in (*trace.calls, *trace.method_calls):
-        name, line = call.name.rpartition(".")[2], call.node.lineno
+    for call in trace.all_calls:
+        name, line = last_part(call.name), call.node.lineno
         if name == "upgrade_run" or (name == "run" and call.name.startswith("ray.tune.")):
             given = [k for k in call.node.keywords if k.arg in ("restore", "resume")]
             if not (given := [k for k in given if literal(k.value)]):
                 continue
             line, name = given[0].lineno, f"{given[0].arg}="
-        elif name not in (
-            "restore",
-            "restore_from_path",
-            "load_checkpoint",
-            "from_checkpoint",
-        ) or not _is_on_an_algorithm(call):
+        elif name not in _RESTORES or not _may_restore_an_algorithm(call):
             continue
         is_fresh = any(
             (call.source, ast.dump(node)) in saved for node in call.node.args[:1]
@@ -203,8 +198,8 @@ def restores(analysis: Analysis) -> Iterator[Finding]:
             )
 
 
-def _is_on_an_algorithm(call: Call) -> bool:
-    if call.name.startswith(("ray.", *_HOMES)):
+def _may_restore_an_algorithm(call: Call) -> bool:
+    if call.name.startswith(("ray.", *HOMES)):
         return call.name.endswith(("Tuner.restore", "Policy.from_checkpoint"))
     return any(ray_class(receiver) for receiver in call.receiver) or any(
         table.kind is Kind.ALGORITHM or (call.name == "restore" and "rllib" in call.source.text)

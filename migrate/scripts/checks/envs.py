@@ -14,6 +14,7 @@ from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Status
 from migrate.scripts.agents import find_gaps, is_multi_agent
 from migrate.source.classes import Class, parameters
+from migrate.source.collect import reachable
 from migrate.source.reach import imported_sources
 from migrate.source.scopes import statements
 
@@ -35,7 +36,7 @@ def check(analysis: Analysis) -> Iterator[Finding]:
         of_ray = [name for name in cls.externals if name.startswith("ray.")]
         if any(map(_is_distribution, of_ray)):
             message = f"{cls.name} is an old-stack action distribution"
-            yield Finding(cls.source.path, cls.node.lineno, codes.ACTION_DISTRIBUTION, message)
+            yield cls.finding(codes.ACTION_DISTRIBUTION, message)
         is_env = any(map(_ENV_BASE.match, cls.externals))
         if is_multi_agent(cls) or (is_env and cls.source in used):
             # A base class with the new interface would be called in the old one.
@@ -47,7 +48,7 @@ def check(analysis: Analysis) -> Iterator[Finding]:
     for call in analysis.trace.calls:
         if call.name.endswith(".register_custom_action_dist"):
             message = "the new stack does not use registered action distributions"
-            yield Finding(call.source.path, call.node.lineno, codes.ACTION_DISTRIBUTION, message)
+            yield call.source.finding(call.node, codes.ACTION_DISTRIBUTION, message)
     for source in analysis.trace.given_up:
         yield Finding(source.path, 1, codes.OVER_LIMIT, "too deeply nested to follow its configs")
     for source in project.sources():
@@ -69,13 +70,12 @@ def _old_interface(cls: Class) -> Iterator[Finding]:
     reset, step = cls.methods.get("reset"), cls.methods.get("last" if in_turns else "step")
     if reset and not reset.args.kwarg:
         if "seed" not in (*parameters(reset), *(arg.arg for arg in reset.args.kwonlyargs)):
-            message = f"{cls.name}.reset takes no seed"
-            yield Finding(cls.source.path, reset.lineno, codes.OLD_STYLE_ENV, message)
+            yield cls.finding(codes.OLD_STYLE_ENV, f"{cls.name}.reset takes no seed", reset)
             return
     for node, _ in statements(step) if step else ():
         if isinstance(node, ast.Return) and len(getattr(node.value, "elts", ())) == 4:
             message = f"{cls.name}.{'last' if in_turns else 'step'} returns four values"
-            yield Finding(cls.source.path, node.lineno, codes.OLD_STYLE_ENV, message)
+            yield cls.finding(codes.OLD_STYLE_ENV, message, node)
             return
 
 
@@ -89,15 +89,12 @@ def _wide_observations(cls: Class) -> Iterator[Finding]:
         checked = {name for test in tests for pair in _IN_SPACE.findall(test) for name in pair}
         for node in body:
             if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in checked:
-                parts = [node.value]
-                for part in parts:
-                    parts += part.values if isinstance(part, ast.Dict) else ()
+                for part in reachable(
+                    [node.value], lambda x: x.values if isinstance(x, ast.Dict) else ()
+                ):
                     if isinstance(part, ast.Call) and len(part.args) + len(part.keywords) == 1:
                         if (name := ast.unparse(part.func)) in _MAKE_FLOAT64:
-                            message = f"{name} makes float64"
-                            yield Finding(
-                                cls.source.path, part.lineno, codes.WIDE_OBSERVATION, message
-                            )
+                            yield cls.finding(codes.WIDE_OBSERVATION, f"{name} makes float64", part)
 
 
 def _undeclared_agents(analysis: Analysis) -> Iterator[Finding]:
@@ -107,14 +104,13 @@ def _undeclared_agents(analysis: Analysis) -> Iterator[Finding]:
         if missing:
             cls = gaps.cls
             message = f"{cls.name} does not set {', '.join(missing)}"
-            yield Finding(cls.source.path, cls.node.lineno, codes.UNLISTED_AGENTS, message)
+            yield cls.finding(codes.UNLISTED_AGENTS, message)
     envs = {cls.node for cls in analysis.models.graph if is_multi_agent(cls)}
     for group in analysis.groups:
-        if group.finishers == {""} or group.is_open or group.writes("policies", "policy_graphs"):
+        if not group.is_finished or group.is_open or group.writes("policies", "policy_graphs"):
             continue
         for sink in group.sinks:
             made = env_maker(analysis, env_of(sink))
             if getattr(made, "node", None) in envs:
                 message = "the env has several agents, and this config has no `policies`"
-                path, line = sink.source.path, sink.place.lineno
-                yield Finding(path, line, codes.UNLISTED_AGENTS, message)
+                yield sink.source.finding(sink.place, codes.UNLISTED_AGENTS, message)

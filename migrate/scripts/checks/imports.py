@@ -45,7 +45,7 @@ def check(analysis: Analysis) -> Iterator[Finding]:
                 message = (
                     f"{cls.name} needs {other.path}, which is not migrated and imports {broken}"
                 )
-                yield Finding(cls.source.path, cls.node.lineno, codes.NEEDS_OUTSIDE, message)
+                yield cls.finding(codes.NEEDS_OUTSIDE, message)
                 break
 
 
@@ -55,9 +55,7 @@ def _scan(
     """`is_needed` by a port, which fails with it."""
     gone, heads = set(), set()
     for binding in source.imports:
-        assert binding.alias is not None
-        module = getattr(binding.statement, "module", None) or binding.alias.name
-        if not (is_needed or module.partition(".")[0] == "ray"):
+        if not (is_needed or binding.module.partition(".")[0] == "ray"):
             continue
         name = project.imported_name(source, binding)
         if is_gone(name) and (is_needed or name.startswith("ray.")):
