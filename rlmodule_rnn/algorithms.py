@@ -51,6 +51,11 @@ class AlgorithmRecord:
         return self.learns_from == "rollouts"
 
     @property
+    def trains_in_batches(self) -> bool:
+        """It fills a batch of `train_batch_size`, and counts each of its steps as trained once."""
+        return self.is_on_policy and not self.is_asynchronous
+
+    @property
     def module(self) -> str:
         """Where its config class is imported from."""
         in_rllib = f"ray.rllib.algorithms.{self.name.lower()}"

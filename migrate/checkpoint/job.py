@@ -18,8 +18,6 @@ from migrate.sandbox.child.loader import Loader
 from migrate.sandbox.child.serialization import untag
 from migrate.sandbox.child.spaces import decode_spaces, describe_space, encode_space
 from migrate.sandbox.child.weights import load_strictly
-from rlmodule_rnn._util.statistics import Moments
-from rlmodule_rnn.checkpoints.converted import Converted
 from rlmodule_rnn.checkpoints.policies import OldPolicy
 from rlmodule_rnn.ported import BuiltInModel
 from rlmodule_rnn.ported.filter import filtered_space
@@ -77,7 +75,7 @@ def convert(
 ) -> dict[str, Any]:
     """Write one policy, and say what was carried over."""
     obs_space, action_space = spaces
-    statistics = policy.statistics and Moments(**policy.statistics)
+    statistics = policy.rest.statistics
     if statistics:
         obs_space = filtered_space(obs_space)
         if statistics.mean.shape != obs_space.shape:
@@ -88,8 +86,8 @@ def convert(
     model_config = untag(policy.model_config, gymnasium.spaces)
     module = RLModuleSpec(cls, obs_space, action_space, model_config=model_config).build()
     load_strictly(module, policy.weights)
-    optimizer, problems = policy.optimizer_by_name(module), list(policy.problems)
-    if policy.optimizer and not optimizer:
+    rest, problems = policy.rest_for(module), list(policy.problems)
+    if policy.optimizer and not rest.optimizer:
         problems.append(
             "The optimizer did not cover the model's parameters in their order, so training will "
             "resume with a fresh one. Expect a dip, or lower `lr` at first."
@@ -102,9 +100,6 @@ def convert(
     if not model_config.get("_disable_preprocessor_api"):
         problems += _doubts_about_key_order(spaces[0])
     module.save_to_path(folder)
-    rest = Converted(
-        **policy.env_settings, **policy.progress, statistics=statistics or None, optimizer=optimizer
-    )
     rest.write(folder)
     return {
         "module": cls.__name__,
@@ -112,7 +107,7 @@ def convert(
         "action_space": describe_space(action_space),
         "weights": len(policy.weights),
         "filter_count": statistics.count if statistics else None,
-        "optimizer": bool(optimizer),
+        "optimizer": bool(rest.optimizer),
         "iteration": rest.iteration,
         "problems": problems,
         "notes": policy.notes,

@@ -11,8 +11,7 @@ from migrate.sandbox.child import serialization
 from migrate.sandbox.child.serialization import tag
 from migrate.sandbox.child.spaces import encode_space
 from rlmodule_rnn.checkpoints import policies
-from rlmodule_rnn.checkpoints.errors import CheckpointError
-from rlmodule_rnn.checkpoints.files import MAX_SIZE
+from rlmodule_rnn.checkpoints.files import MAX_SIZE, CheckpointError
 
 
 def read_checkpoint(
@@ -39,7 +38,7 @@ def policy_settings(path: Path, flags: Mapping[str, Any], scratch: Path) -> dict
         settings[name] = {
             "checkpoint": str(file),
             "model_config": tag(policy.model_config),
-            "observation_filter": "MeanStdFilter" if policy.statistics else "NoFilter",
-            **{key: policy.env_settings[key] for key in ("normalize_actions", "clip_actions")},
+            "observation_filter": "MeanStdFilter" if policy.rest.statistics else "NoFilter",
+            **{key: getattr(policy.rest, key) for key in ("normalize_actions", "clip_actions")},
         }
     return settings

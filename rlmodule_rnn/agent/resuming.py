@@ -4,31 +4,39 @@ from __future__ import annotations
 
 import os
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from gymnasium import spaces
+from gymnasium import Space
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.learner import Learner
+from ray.rllib.core.rl_module import RLModule
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
+from rlmodule_rnn._util.spaces import leaves_by_path
 from rlmodule_rnn._util.statistics import state_holding, statistics_name
 from rlmodule_rnn.agent import saved
 from rlmodule_rnn.algorithms import record_of
-from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
+from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted, converted_policies
 from rlmodule_rnn.configuring.completing import configure
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
+
+T = TypeVar("T")
 
 #: What each kind of optimizer keeps for a parameter.
 _KEPT = {torch.optim.Adam: "exp_avg", torch.optim.RMSprop: "square_avg"}
@@ -36,12 +44,16 @@ _KEPT = {torch.optim.Adam: "exp_avg", torch.optim.RMSprop: "square_avg"}
 _HARMLESS = ("custom_model", "max_seq_len", "attention_memory_training")
 
 
-@dataclass(frozen=True)
-class _Policy:
-    cls: type
-    arguments: dict[str, Any]
-    weights: dict[str, Any]
+class ConvertedPolicy(NamedTuple):
+    module: RLModule
     rest: Converted
+
+    @classmethod
+    def read(cls, folder: Path) -> ConvertedPolicy:
+        return cls(saved.module_in(folder), Converted.read(folder))
+
+
+Policies = dict[str, ConvertedPolicy]
 
 
 def resume(config: AlgorithmConfig, path: str | os.PathLike[str]) -> Algorithm:
@@ -60,7 +72,7 @@ def resume(config: AlgorithmConfig, path: str | os.PathLike[str]) -> Algorithm:
     algo = configure(config).build_algo()
     try:
         _check_fit(algo, policies)
-        weights = {name: policy.weights for name, policy in policies.items()}
+        weights = {name: policy.module.get_state() for name, policy in policies.items()}
         load(algo, weights, {name: policy.rest for name, policy in policies.items()})
     except BaseException:
         algo.stop()
@@ -68,7 +80,7 @@ def resume(config: AlgorithmConfig, path: str | os.PathLike[str]) -> Algorithm:
     return algo
 
 
-def _read(path: Any) -> dict[str, _Policy]:
+def _read(path: object) -> Policies:
     root = saved.checkpoint_folder(path)
     if not (folders := converted_policies(root)):
         if saved.is_old_stack(root):
@@ -77,16 +89,10 @@ def _read(path: Any) -> dict[str, _Policy]:
             f"{root} was not written by `migrate checkpoint`. For a checkpoint of the new stack, "
             "use `Algorithm.from_checkpoint`."
         )
-    modules = {name: saved.module_in(folder) for name, folder in folders.items()}
-    return {
-        name: _Policy(
-            type(m), m.get_ctor_args_and_kwargs()[1], m.get_state(), Converted.read(folders[name])
-        )
-        for name, m in modules.items()
-    }
+    return {name: ConvertedPolicy.read(folder) for name, folder in folders.items()}
 
 
-def _assigned(policies: dict[str, _Policy], config: Any) -> dict[str, _Policy]:
+def _assigned(policies: Policies, config: AlgorithmConfig) -> Policies:
     """By their ids in the config."""
     wanted = list(config.policies)
     if len(policies) == len(wanted) == 1:
@@ -102,7 +108,7 @@ def _assigned(policies: dict[str, _Policy], config: Any) -> dict[str, _Policy]:
     return policies
 
 
-def _add_specs(config: Any, policies: dict[str, _Policy]) -> None:
+def _add_specs(config: AlgorithmConfig, policies: Policies) -> None:
     if _ray.module_specs(config):
         return
     if missing := [name for name in config.policies if name not in policies]:
@@ -111,8 +117,8 @@ def _add_specs(config: Any, policies: dict[str, _Policy]) -> None:
             "with a spec for every policy."
         )
     specs = {
-        name: RLModuleSpec(policy.cls, model_config=policy.arguments["model_config"])
-        for name, policy in policies.items()
+        name: RLModuleSpec(type(module), model_config=arguments_of(module)["model_config"])
+        for name, (module, _) in policies.items()
     }
     config.rl_module(
         rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs)
@@ -121,7 +127,7 @@ def _add_specs(config: Any, policies: dict[str, _Policy]) -> None:
     )
 
 
-def _add_settings(config: Any, rests: list[Converted]) -> None:
+def _add_settings(config: AlgorithmConfig, rests: list[Converted]) -> None:
     """The weights are right only with the filter and action scaling that they trained with."""
     filtered = {rest.statistics is not None for rest in rests}
     if len(filtered) > 1:
@@ -136,17 +142,14 @@ def _add_settings(config: Any, rests: list[Converted]) -> None:
             "These weights were trained without an observation filter, and would misread filtered "
             "observations. Remove `observation_filter` from the config."
         )
-    for key in ("normalize_actions", "clip_actions"):
-        trained_with = getattr(rests[0], key)
-        if getattr(config, key) not in (trained_with, getattr(Converted, key)):
-            warnings.warn(f"Keeping the checkpoint's `{key}={trained_with}`.", stacklevel=3)
-        setattr(config, key, trained_with)
+    for key in ACTION_SETTINGS:
+        _keep(config, key, getattr(rests[0], key), getattr(Converted, key))
     if config.clip_rewards is None:
         config.clip_rewards = rests[0].clip_rewards
 
 
-def _add_q_heads(config: Any, policies: dict[str, _Policy]) -> None:
-    heads = [policy.arguments["model_config"].get(Q_HEADS) for policy in policies.values()]
+def _add_q_heads(config: AlgorithmConfig, policies: Policies) -> None:
+    heads = [arguments_of(module)["model_config"].get(Q_HEADS) for module, _ in policies.values()]
     if heads[0] is None:
         return
     if not record_of(config).has_q_heads:
@@ -155,48 +158,61 @@ def _add_q_heads(config: Any, policies: dict[str, _Policy]) -> None:
             "Pass a DQNConfig."
         )
     for key in HEAD_SETTINGS:
-        trained_with = heads[0].get(key, getattr(QHeads, key))
-        asked = getattr(config, key)
-        if _differ(asked, trained_with) and _differ(asked, getattr(QHeads, key)):
-            warnings.warn(f"Keeping the checkpoint's `{key}={trained_with}`.", stacklevel=3)
-        setattr(config, key, trained_with)
+        _keep(config, key, heads[0].get(key, getattr(QHeads, key)), getattr(QHeads, key))
     # The replay buffer starts empty, while the step count goes on.
     steps = max(policy.rest.env_steps for policy in policies.values())
     config.num_steps_sampled_before_learning_starts += steps
 
 
-def _layout(space: Any) -> Any:
+def _keep(config: AlgorithmConfig, key: str, trained_with: object, default: object) -> None:
+    if all(_differ(getattr(config, key), value) for value in (trained_with, default)):
+        warnings.warn(f"Keeping the checkpoint's `{key}={trained_with}`.", stacklevel=4)
+    setattr(config, key, trained_with)
+
+
+def _layout(space: Space) -> list[object]:
     """What the weights depend on: the order and size of the parts, but not their bounds."""
-    space = getattr(space, "original_space", space)
-    if isinstance(space, spaces.Dict):
-        return [(key, _layout(child)) for key, child in space.spaces.items()]
-    if isinstance(space, spaces.Tuple):
-        return [_layout(child) for child in space.spaces]
-    return space.shape, np.ravel(getattr(space, "nvec", getattr(space, "n", []))).tolist()
+    return [
+        (path, leaf.shape, np.ravel(getattr(leaf, "nvec", getattr(leaf, "n", []))).tolist())
+        for path, leaf in leaves_by_path(space, sort=False).items()
+    ]
 
 
-def on_learners(algo: Any, function: Any) -> list[Any]:
-    return [result.get() for result in algo.learner_group.foreach_learner(function)]
+def on_learners(algo: Algorithm, function: Callable[..., T], **arguments: object) -> list[T]:
+    return [x.get() for x in algo.learner_group.foreach_learner(partial(function, **arguments))]
 
 
-def _arguments(learner: Any) -> dict[str, dict[str, Any]]:
-    return {name: m.unwrapped().get_ctor_args_and_kwargs()[1] for name, m in learner.module.items()}
+def runner_groups(algo: Algorithm) -> Iterator[EnvRunnerGroup]:
+    return filter(None, (algo.env_runner_group, algo.eval_env_runner_group))
 
 
-def _check_fit(algo: Any, policies: dict[str, _Policy]) -> None:
+def on_runners(algo: Algorithm, function: Callable[[EnvRunner], object]) -> None:
+    """It waits for each, where RLlib's own sync skips a runner that is still busy."""
+    for group in runner_groups(algo):
+        group.foreach_env_runner(function)
+
+
+def arguments_of(module: RLModule) -> dict[str, Any]:
+    return module.unwrapped().get_ctor_args_and_kwargs()[1]
+
+
+def _arguments(learner: Learner) -> dict[str, dict[str, Any]]:
+    return {name: arguments_of(module) for name, module in learner.module.items()}
+
+
+def _check_fit(algo: Algorithm, policies: Policies) -> None:
     built, weights = on_learners(algo, _arguments)[0], algo.learner_group.get_weights()
-    for name, policy in policies.items():
+    for name, (module, _) in policies.items():
+        both = built[name], arguments_of(module)
         for key in ("observation_space", "action_space"):
-            now, then = (
-                getattr(a[key], "original_space", a[key]) for a in (built[name], policy.arguments)
-            )
+            now, then = (getattr(a[key], "original_space", a[key]) for a in both)
             if _layout(now) != _layout(then):
                 raise ValueError(
                     f"The policy {name!r} was trained on the {key} {then}, but the env has {now}. "
                     "Use the env and wrappers that it was trained with."
                 )
         now, then = (
-            {k: np.shape(x) for k, x in w.items()} for w in (weights[name], policy.weights)
+            {k: np.shape(x) for k, x in w.items()} for w in (weights[name], module.get_state())
         )
         if odd := sorted(key for key in now | then if now.get(key) != then.get(key)):
             raise ValueError(
@@ -204,7 +220,7 @@ def _check_fit(algo: Any, policies: dict[str, _Policy]) -> None:
                 f"{now.get(odd[0], 'missing')} in the module and {then.get(odd[0], 'missing')} in "
                 "the checkpoint. Remove the spec from the config, to use the checkpoint's."
             )
-        now, then = (with_defaults(a["model_config"]) for a in (built[name], policy.arguments))
+        now, then = (with_defaults(a["model_config"]) for a in both)
         for key in MODEL_DEFAULTS:
             if key not in _HARMLESS and "initializer" not in key and _differ(now[key], then[key]):
                 warnings.warn(
@@ -214,7 +230,7 @@ def _check_fit(algo: Any, policies: dict[str, _Policy]) -> None:
                 )
 
 
-def _differ(first: Any, second: Any) -> bool:
+def _differ(first: object, second: object) -> bool:
     try:
         np.testing.assert_equal(first, second)
     except AssertionError:
@@ -222,7 +238,7 @@ def _differ(first: Any, second: Any) -> bool:
     return False
 
 
-def load(algo: Any, weights: dict[str, Any], rests: dict[str, Converted]) -> None:
+def load(algo: Algorithm, weights: dict[str, Any], rests: dict[str, Converted]) -> None:
     env_steps = max(rest.env_steps for rest in rests.values())
     algo.set_state(
         {
@@ -230,12 +246,12 @@ def load(algo: Any, weights: dict[str, Any], rests: dict[str, Converted]) -> Non
             "training_iteration": max(rest.iteration for rest in rests.values()),
         }
     )
-    for name in on_learners(algo, partial(load_progress, rests=rests))[0]:
+    for name in on_learners(algo, load_progress, rests=rests)[0]:
         warnings.warn(
             f"The policy {name!r} had another kind of optimizer, so this one starts anew.",
             stacklevel=3,
         )
-    on_learners(algo, partial(_ray.advance_schedules, env_steps=env_steps))
+    on_learners(algo, _ray.advance_schedules, env_steps=env_steps)
     counted = algo.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0)
     earlier = MetricsLogger()  # The total takes only what runners report.
     earlier.log_value(
@@ -252,19 +268,17 @@ def load(algo: Any, weights: dict[str, Any], rests: dict[str, Converted]) -> Non
         if rest.statistics is not None
     }
     connectors = {OldMeanStdFilter.__name__: state_holding(totals)} if totals else {}
-    # The weights too: RLlib's own sync skips a runner that has not yet answered the one before.
     state = {
         "rl_module": weights,
         "env_to_module_connector": connectors,
         NUM_ENV_STEPS_SAMPLED_LIFETIME: env_steps,
     }
-    for group in filter(None, (algo.env_runner_group, algo.eval_env_runner_group)):
-        group.foreach_env_runner(lambda runner: runner.set_state(state))
+    on_runners(algo, lambda runner: runner.set_state(state))
     if algo.env_to_module_connector is not None:  # It merges, where there is no local runner.
         algo.env_to_module_connector.set_state(connectors)
 
 
-def load_progress(learner: Any, rests: dict[str, Converted]) -> list[str]:
+def load_progress(learner: Learner, rests: dict[str, Converted]) -> list[str]:
     """Returns the modules whose optimizer state was of no use."""
     unused = []
     for name, rest in rests.items():

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlmodule_rnn._util.statistics import Moments
 
+ACTION_SETTINGS = ("normalize_actions", "clip_actions")
 _FORMAT = 1
 _SETTINGS, _ARRAYS = "converted.json", "converted.npz"
 

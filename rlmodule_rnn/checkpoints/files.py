@@ -12,7 +12,6 @@ from typing import Any
 
 import msgpack
 
-from rlmodule_rnn.checkpoints.errors import CheckpointError, shown
 from rlmodule_rnn.checkpoints.pickles import Damaged, read_pickle
 from rlmodule_rnn.checkpoints.values import Decoder, fields
 
@@ -21,6 +20,15 @@ MAX_SIZE = 4.0
 
 _SINGLE_FILE = re.compile(r"checkpoint-\d+")
 _SUFFIXES = (".pkl", ".msgpck")
+
+
+class CheckpointError(ValueError):
+    """The message names the cause and the fix."""
+
+
+def shown(path: Path) -> str:
+    here = Path.cwd().resolve()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 @dataclass(frozen=True)
@@ -111,18 +119,12 @@ class Files:
         if not folders:
             raise CheckpointError(_why_no_checkpoint(path))
         in_algorithm = not is_one or path.parent.name == "policies"
-        main = (
-            _named(path.parents[1] if is_one else path, "algorithm_state") if in_algorithm else None
-        )
+        main = in_algorithm and _named(path.parents[1] if is_one else path, "algorithm_state")
         algorithm = fields(self.read(main)) if main else {}
         worker = fields(algorithm.get("worker"))
-        listed = worker.get("policy_ids") if not is_one else None
+        listed = ids if not is_one and isinstance(ids := worker.get("policy_ids"), list) else []
         names = [p.name for p in folders] if in_algorithm else ["default_policy"]
-        lost = (
-            [n for n in listed if isinstance(n, str) and n not in names]
-            if isinstance(listed, list)
-            else []
-        )
+        lost = [name for name in listed if isinstance(name, str) and name not in names]
         if lost and not only:
             raise CheckpointError(
                 f"{shown(path)} lacks the folder policies/{lost[0][:100]}. Copy the whole "

@@ -68,7 +68,7 @@ class _Bounded:
         return line
 
 
-def _key(value: Any) -> Any:
+def _key(value: object) -> Any:
     """Hashing a nest of tuples can take for ever, and colliding numbers nearly so."""
     if isinstance(value, tuple):
         is_flat = len(value) <= _MAX_KEY_PARTS and all(isinstance(x, (str, int)) for x in value)
@@ -78,7 +78,7 @@ def _key(value: Any) -> Any:
     return Opaque(type(value).__name__) if isinstance(value, (list, dict, bytearray)) else value
 
 
-def _called(function: Any, args: Any) -> Any:
+def _called(function: object, args: object) -> Any:
     if not isinstance(function, Opaque) or not isinstance(args, tuple):
         raise Damaged("it calls something that is not a function")
     if function.name in _DICTS:

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium import Space
 
+from rlmodule_rnn._util.statistics import Moments
 from rlmodule_rnn.algorithms import old_policies
 from rlmodule_rnn.checkpoints import settings
-from rlmodule_rnn.checkpoints.errors import CheckpointError, shown
-from rlmodule_rnn.checkpoints.files import MAX_SIZE, Files, Stored, blaming
+from rlmodule_rnn.checkpoints.converted import Converted
+from rlmodule_rnn.checkpoints.files import MAX_SIZE, CheckpointError, Files, Stored, blaming, shown
 from rlmodule_rnn.checkpoints.pickles import Damaged, Opaque
 from rlmodule_rnn.checkpoints.values import Decoder, Unsupported, fields
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 _SPEC = ("policy_class", "observation_space", "action_space", "config")
 _OPTIMIZER = "_optimizer_variables"
@@ -39,14 +44,10 @@ Arrays = dict[str, np.ndarray]
 class OldPolicy:
     weights: Arrays
     #: None before Ray 1.5, which did not save them.
-    spaces: tuple[Any, Any] | None
+    spaces: tuple[Space, Space] | None
     model_config: dict[str, Any]
-    #: How actions and rewards were scaled and clipped, under the names that `Converted` has.
-    env_settings: dict[str, Any]
-    #: `iteration`, `env_steps` and `kl_coeff`.
-    progress: dict[str, Any]
-    #: The filter's `count`, `mean` and `spread`.
-    statistics: dict[str, Any] | None
+    #: Its settings, counters and filter. The optimizer's state needs the module's names.
+    rest: Converted
     #: What the optimizer kept for each of its parameters, in their order.
     optimizer: list[Arrays]
     #: The file beside the checkpoint that gave the config, if one did.
@@ -55,7 +56,10 @@ class OldPolicy:
     problems: list[str]
     notes: list[str]
 
-    def optimizer_by_name(self, module: Any) -> dict[str, Arrays]:
+    def rest_for(self, module: Module) -> Converted:
+        return replace(self.rest, optimizer=self._optimizer_by_name(module))
+
+    def _optimizer_by_name(self, module: Module) -> dict[str, Arrays]:
         """Its positions follow the old weights, less buffers and repeats of shared layers."""
         own = module.state_dict(keep_vars=True)
         names = {id(parameter): name for name, parameter in module.named_parameters()}
@@ -83,7 +87,7 @@ class OldCheckpoint:
 def read_checkpoint(
     path: Path,
     given: Mapping[str, Any] | None = None,
-    only: Sequence[str] = (),
+    only: Collection[str] = (),
     max_size: float = MAX_SIZE,
     with_models: bool = True,
 ) -> OldCheckpoint:
@@ -115,7 +119,7 @@ def read_checkpoint(
     return OldCheckpoint(policies, skipped, files.size)
 
 
-def _spec_of(spec: Any) -> dict[str, Any]:
+def _spec_of(spec: object) -> dict[str, Any]:
     parts = spec.args if isinstance(spec, Opaque) and spec.args else spec
     return (
         dict(zip(_SPEC, parts, strict=False)) if isinstance(parts, (list, tuple)) else fields(spec)
@@ -126,8 +130,9 @@ def _policy(stored: Stored, given: Mapping[str, Any], with_model: bool) -> OldPo
     decoder, spec, state = stored.decoder, _spec_of(stored.spec), fields(stored.state)
     config = settings.overlaid(stored.config, fields(spec.get("config")))
     config |= {key: value for key, value in given.items() if key != "model_config"}
+    is_single_file = stored.file.stem != "policy_state"
     # Before Ray 1.5 the state was the weights themselves.
-    before_1_5 = "weights" not in state and stored.file.stem != "policy_state"
+    before_1_5 = is_single_file and "weights" not in state
     saved = stored.state if before_1_5 else state["weights"]
     cls = spec.get("policy_class")
     kind = settings.class_name(cls) if isinstance(cls, Opaque) else str(cls or "")
@@ -135,14 +140,9 @@ def _policy(stored: Stored, given: Mapping[str, Any], with_model: bool) -> OldPo
     weights = _weights({k: v for k, v in fields(saved).items() if k != _OPTIMIZER}, decoder)
     if not weights:
         return None
-    if stored.file.stem == "policy_state" and not spec.get("config"):
+    if not is_single_file and not spec.get("config"):
         raise Damaged("it has weights, but no config")
-    if (
-        with_model
-        and stored.file.stem != "policy_state"
-        and not stored.config_file
-        and "model_config" not in given
-    ):
+    if with_model and is_single_file and not stored.config_file and "model_config" not in given:
         raise CheckpointError(
             "Ray 1 kept the config in params.pkl or params.json, one folder above the checkpoint, "
             "and they are not there. Put one back, or give the config with --model-config FILE "
@@ -156,10 +156,6 @@ def _policy(stored: Stored, given: Mapping[str, Any], with_model: bool) -> OldPo
             f"The policy had the connector {own[0][:100]}, which is not carried over. Do its work "
             "in an env wrapper."
         )
-    steps, kl_coeff = (
-        stored.env_steps or state.get("global_timestep"),
-        state.get("current_kl_coeff"),
-    )
     model = {}
     if with_model:
         model = settings.model_config(config, given.get("model_config", {}), decoder, weights)
@@ -167,30 +163,24 @@ def _policy(stored: Stored, given: Mapping[str, Any], with_model: bool) -> OldPo
     if heads != [None, None]:
         model["q_heads"] = (heads[0] or {}) | (heads[1] or {})
     windows = [model.get(f"attention_use_n_prev_{key}") or 0 for key in ("actions", "rewards")]
-    was_late = (
-        model.get("use_attention") and max(windows) > 1 and stored.file.stem == "policy_state"
-    )
+    was_late = model.get("use_attention") and max(windows) > 1 and not is_single_file
     is_rescaled = config.get("use_h_function", "R2D2" in kind) is True
-    return OldPolicy(
-        weights,
-        (decoder.space(spec[_SPEC[1]]), decoder.space(spec[_SPEC[2]])) if has_spaces else None,
-        model,
-        settings.env_settings(config, decoder, before_1_5)
-        | {"clipped_in_rollouts": "ClipRewardAgentConnector" in connectors},
-        {
-            "iteration": int(decoder.number(stored.iteration or 0)),
-            "env_steps": int(decoder.number(steps or 0)),
-            "kl_coeff": None if kl_coeff is None else float(decoder.number(kl_coeff)),
-        },
-        _statistics(stored.filter, connectors, config, decoder),
-        optimizer,
-        None if stored.config_file == stored.file else stored.config_file,
-        problems,
-        [_LATE] * bool(was_late) + [_RESCALED] * is_rescaled,
+    spaces = (decoder.space(spec[_SPEC[1]]), decoder.space(spec[_SPEC[2]])) if has_spaces else None
+    kl_coeff = state.get("current_kl_coeff")
+    rest = Converted(
+        **settings.env_settings(config, decoder, before_1_5),
+        clipped_in_rollouts="ClipRewardAgentConnector" in connectors,
+        iteration=int(decoder.number(stored.iteration or 0)),
+        env_steps=int(decoder.number(stored.env_steps or state.get("global_timestep") or 0)),
+        kl_coeff=None if kl_coeff is None else float(decoder.number(kl_coeff)),
+        statistics=_statistics(stored.filter, connectors, config, decoder),
     )
+    config_file = None if stored.config_file == stored.file else stored.config_file
+    notes = [_LATE] * bool(was_late) + [_RESCALED] * is_rescaled
+    return OldPolicy(weights, spaces, model, rest, optimizer, config_file, problems, notes)
 
 
-def _refuse_other_kinds(name: str, config: Mapping[Any, Any], weights: Any) -> None:
+def _refuse_other_kinds(name: str, config: Mapping[Any, Any], weights: object) -> None:
     framework, keys = config.get("framework"), [k for k in fields(weights) if isinstance(k, str)]
     is_list = isinstance(weights, list) and len(weights) > 0  # As eager TensorFlow saved them.
     if (
@@ -266,8 +256,8 @@ def _connectors(state: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _statistics(
-    of_worker: Any, connectors: Mapping[str, Any], config: Mapping[Any, Any], decoder: Decoder
-) -> dict[str, Any] | None:
+    of_worker: object, connectors: Mapping[str, Any], config: Mapping[Any, Any], decoder: Decoder
+) -> Moments | None:
     """The filter is the worker's until Ray 2.2, and later one of the policy's connectors too."""
     filters = [own for name, own in connectors.items() if "MeanStd" in name]
     if isinstance(of_worker, Opaque) and of_worker.short_name != "NoFilter":
@@ -281,8 +271,8 @@ def _statistics(
                 "algorithm_state.pkl of the whole checkpoint. Give that checkpoint's folder."
             )
         return None
-    found = max((_moments(fields(own), decoder) for own in filters), key=lambda m: m["count"])
-    if found["count"] < 2:
+    found = max((_moments(fields(own), decoder) for own in filters), key=lambda m: m.count)
+    if found.count < 2:
         raise CheckpointError(
             "its observation filter has no statistics: it was saved before training, or with "
             "`synchronize_filters=False`. Use another checkpoint."
@@ -290,7 +280,7 @@ def _statistics(
     return found
 
 
-def _moments(own: Mapping[Any, Any], decoder: Decoder) -> dict[str, Any]:
+def _moments(own: Mapping[Any, Any], decoder: Decoder) -> Moments:
     if own.get("clip") or not (own["demean"] and own["destd"]):
         raise Unsupported("an observation filter with settings of your own")
     running = own.get("running_stats", own.get("rs"))
@@ -311,4 +301,4 @@ def _moments(own: Mapping[Any, Any], decoder: Decoder) -> dict[str, Any]:
         np.isfinite([mean, spread]).all() and (spread >= 0).all()
     ):
         raise Damaged("its filter's statistics are impossible")
-    return {"count": int(decoder.number(value("num_pushes", "_n"))), "mean": mean, "spread": spread}
+    return Moments(int(decoder.number(value("num_pushes", "_n"))), mean, spread)

@@ -6,9 +6,10 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rlmodule_rnn._old_stack.table import HEAD_SETTINGS, MODEL_SWITCHES, UNSET
-from rlmodule_rnn.algorithms import old_policies
-from rlmodule_rnn.checkpoints.errors import CheckpointError
+from rlmodule_rnn._old_stack.table import HEAD_SETTINGS, MODEL_SWITCHES, UNSET, old_defaults
+from rlmodule_rnn.algorithms import ANY, old_policies
+from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted
+from rlmodule_rnn.checkpoints.files import CheckpointError
 from rlmodule_rnn.checkpoints.pickles import Opaque
 from rlmodule_rnn.checkpoints.values import Decoder, Unsupported, fields
 
@@ -100,7 +101,7 @@ def _decoded(
     return result
 
 
-def _names_code(value: Any) -> bool:
+def _names_code(value: object) -> bool:
     """`get_model_v2` would import and call such a name."""
     if isinstance(value, dict):
         name = value.get("custom_model")
@@ -111,8 +112,7 @@ def _names_code(value: Any) -> bool:
 def env_settings(config: Mapping[Any, Any], decoder: Decoder, before_1_5: bool) -> dict[str, Any]:
     """A config that was saved beside the checkpoint lacks the defaults of its day."""
     limit = decoder.plain(config.get("clip_rewards"))
-    return {
-        "normalize_actions": bool(config.get("normalize_actions", not before_1_5)),
-        "clip_actions": bool(config.get("clip_actions", before_1_5)),
-        "clip_rewards": limit if limit is None or isinstance(limit, bool) else float(limit),
-    }
+    defaults = old_defaults(ANY, "1.4") if before_1_5 else vars(Converted())
+    scaling = {k: bool(config.get(k, defaults[k])) for k in ACTION_SETTINGS}
+    is_plain = limit is None or isinstance(limit, bool)
+    return scaling | {"clip_rewards": limit if is_plain else float(limit)}

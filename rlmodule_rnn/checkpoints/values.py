@@ -27,14 +27,14 @@ class Unsupported(Exception):
     """A sound value that cannot be carried over. The message says what it is."""
 
 
-def fields(value: Any) -> dict[Any, Any]:
+def fields(value: object) -> dict[Any, Any]:
     """The entries of a dict, or the attributes of an object."""
     if isinstance(value, Opaque):
         value = value.state if isinstance(value.state, dict) else value.items
     return value if isinstance(value, dict) else {}
 
 
-def _dtype(value: Any) -> np.dtype:
+def _dtype(value: object) -> np.dtype:
     if isinstance(value, Opaque) and value.args:
         value = (value.state[1] if value.state else "=") + value.args[0][:10]
     if not isinstance(value, str) or not re.fullmatch(
@@ -55,7 +55,9 @@ class Decoder:
         if self._bytes < 0 or self._parts < 0 or depth > _MAX_DEPTH:
             raise Damaged("it unpacks to far more than it holds")
 
-    def _from_bytes(self, data: Any, dtype: Any, shape: Any, fortran: bool = False) -> np.ndarray:
+    def _from_bytes(
+        self, data: object, dtype: object, shape: Any, fortran: bool = False
+    ) -> np.ndarray:
         kind = _dtype(dtype)
         if len(shape) > 32 or not all(type(n) is int and 0 <= n < 2**40 for n in shape):
             raise Damaged("an array has an impossible shape")
@@ -78,7 +80,7 @@ class Decoder:
         shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
         return self._from_bytes(data[file.tell() :], dtype.str, shape, fortran)
 
-    def array(self, value: Any) -> np.ndarray:
+    def array(self, value: object) -> np.ndarray:
         if isinstance(value, (bool, int, float)):
             return np.array(value, None if abs(value) < 2**63 else np.float64)
         if isinstance(value, str):
@@ -98,13 +100,13 @@ class Decoder:
                 return self._from_bytes(value.args[1], value.args[0], ())
         raise Unsupported(_describe(value))
 
-    def number(self, value: Any) -> Any:
+    def number(self, value: object) -> Any:
         number = self.array(value).item()
         if not math.isfinite(number):
             raise Damaged("a count is not a number")
         return number
 
-    def space(self, value: Any, depth: int = 0) -> spaces.Space:
+    def space(self, value: object, depth: int = 0) -> spaces.Space:
         """The env's own space, from a pickled one or from RLlib's description of it."""
         self._spend(depth=depth)
         own = fields(value)
@@ -134,7 +136,7 @@ class Decoder:
             return spaces.Tuple([self.space(child, depth + 1) for child in children])
         raise Unsupported(f"the space {name[:40]}")
 
-    def plain(self, value: Any, depth: int = 0) -> Any:
+    def plain(self, value: object, depth: int = 0) -> Any:
         """A setting. Of classes and functions, only torch's activations are known by name."""
         self._spend(len(value) if isinstance(value, (str, bytes)) else 0, depth)
         if value is None or isinstance(value, (bool, float, str)):
@@ -157,7 +159,7 @@ class Decoder:
         return array.copy() if array.ndim else array.item()
 
 
-def _describe(value: Any) -> str:
+def _describe(value: object) -> str:
     if not isinstance(value, Opaque):
         return f"a value of type {type(value).__name__}"
     if "cloudpickle" in value.name:

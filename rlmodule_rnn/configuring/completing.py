@@ -21,7 +21,7 @@ from rlmodule_rnn.mends.runners import refuse_old_stack
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.off_policy.configuring import prepare_replay, refuse_rainbow
-from rlmodule_rnn.offline import prepare_offline
+from rlmodule_rnn.offline.configuring import prepare_offline
 from rlmodule_rnn.options import Options, reads_earlier_steps
 from rlmodule_rnn.ported.configuring import may_read_earlier_steps, model_config_of, prepare_ports
 from rlmodule_rnn.ported.module import PortedModule
@@ -49,6 +49,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     _refuse_ignored_settings(config)
     refuse_ignored_options(config)
     if has_own_modules:
+        _refuse_other_algorithms(config)
         _refuse_unsupported(config)
     prepare_ports(config, specs_of(config, PortedModule))
     if specs_of(config, RecurrentModule):
@@ -106,7 +107,7 @@ def _settings_of(config: AlgorithmConfig, spec: RLModuleSpec) -> dict[str, Any]:
     return config.model_config | model_config_of(spec)
 
 
-def _reward_limit(config: AlgorithmConfig, setting: Any) -> bool | float:
+def _reward_limit(config: AlgorithmConfig, setting: object) -> bool | float:
     if setting is None:
         # The old stack's default, which a config written for the new one does not expect.
         return not specs_of(config, RecurrentModule) and _ray.is_atari(config)
@@ -118,7 +119,9 @@ def _reward_limit(config: AlgorithmConfig, setting: Any) -> bool | float:
     return setting if isinstance(setting, bool) else abs(float(setting))
 
 
-def _clip_rewards_in_evaluation(config: AlgorithmConfig, theirs: Any, needs: Needs) -> None:
+def _clip_rewards_in_evaluation(
+    config: AlgorithmConfig, theirs: _ray.ConnectorFactory | None, needs: Needs
+) -> None:
     overrides = config.evaluation_config
     if isinstance(overrides, dict) and "clip_rewards" in overrides:
         limit = _reward_limit(config, overrides["clip_rewards"])
@@ -164,16 +167,12 @@ def _refuse_other_algorithms(config: AlgorithmConfig) -> None:
 
 
 def _refuse_unsupported(config: AlgorithmConfig) -> None:
-    _refuse_other_algorithms(config)
     if config.episode_lookback_horizon < 1:
         raise ValueError(
             "`episode_lookback_horizon=0` drops the state wherever an episode is cut. Remove the "
             "setting, or make it 1 or more."
         )
-    scripted = (
-        spec for spec in _ray.module_specs(config) if hasattr(spec.module_class, "is_scripted")
-    )
-    count = len(_ray.module_specs(config)) - len(list(scripted))
+    count = sum(not hasattr(s.module_class, "is_scripted") for s in _ray.module_specs(config))
     kinds = [len(specs_of(config, kind)) for kind in (PortedModule, RecurrentModule)]
     if config.observation_filter != "NoFilter" and count not in kinds:
         raise ValueError(

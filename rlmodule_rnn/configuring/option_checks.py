@@ -6,6 +6,7 @@ import difflib
 import warnings
 from typing import Any
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
@@ -15,7 +16,7 @@ from rlmodule_rnn.ported.configuring import model_config_of
 from rlmodule_rnn.ported.module import PortedModule
 
 
-def refuse_ignored_options(config: Any) -> None:
+def refuse_ignored_options(config: AlgorithmConfig) -> None:
     specs, shared = _ray.module_specs(config), _ray.changed_model_config(config)
     library = _ray.specs_of(config, RecurrentModule)
     # A port's model config is its old dict, whose keys are the class's own affair.
@@ -44,7 +45,7 @@ def refuse_ignored_options(config: Any) -> None:
             _object_to_unknown(name, known)
 
 
-def _refuse_shadowed(name: str, value: Any, specs: list[RLModuleSpec]) -> None:
+def _refuse_shadowed(name: str, value: object, specs: list[RLModuleSpec]) -> None:
     own = [model_config_of(spec).get(name, value) for spec in specs]
     if not any(_as_list(x) == _as_list(value) for x in own):
         raise ValueError(
@@ -53,7 +54,7 @@ def _refuse_shadowed(name: str, value: Any, specs: list[RLModuleSpec]) -> None:
         )
 
 
-def _as_list(value: Any) -> Any:
+def _as_list(value: object) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 

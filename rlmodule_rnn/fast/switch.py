@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from rlmodule_rnn._ray import hooks
 from rlmodule_rnn.algorithms import record_of
@@ -17,14 +17,14 @@ LEARNERS = {
 }
 
 
-def switch_off(config: Any) -> None:
+def switch_off(config: AlgorithmConfig) -> None:
     if config.env_runner_cls in _RUNNERS.values():
         config.env_runners(env_runner_cls=None)
     if hooks.chosen_learner(config) in LEARNERS.values():
         config.learners(learner_class=None)
 
 
-def switch_on(config: Any) -> None:
+def switch_on(config: AlgorithmConfig) -> None:
     """For a config that has been mended."""
     notices, evaluation = Notices(), config.evaluation_config
     if reason := hooks.misfit():

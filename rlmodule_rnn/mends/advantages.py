@@ -10,12 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module import MultiRLModule, RLModule
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets
 from torch import Tensor
+
+#: The columns of a train batch, or of a module's outputs.
+Tensors = dict[str, Tensor]
 
 #: On a config: `vf_clip_param` limits how far a value moves, as it did before Ray 1.12.
 CLIPS_VALUE_CHANGES = "clips_value_changes"
@@ -23,7 +28,7 @@ CLIPS_VALUE_CHANGES = "clips_value_changes"
 _READ = (Columns.REWARDS, Columns.TERMINATEDS, Columns.TRUNCATEDS, Columns.LOSS_MASK)
 
 
-def without_padding(columns: Any) -> Tensor:
+def without_padding(columns: Tensors) -> Tensor:
     """True at each step of a train batch, bootstrap steps included."""
     mask = columns[Columns.LOSS_MASK]
     if mask.ndim == 1:
@@ -38,7 +43,9 @@ class EstimateAdvantages(GeneralAdvantageEstimation):
     #: The learner's, which changes as modules are added.
     config: Any = None
 
-    def __call__(self, *, rl_module: Any, batch: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self, *, rl_module: MultiRLModule, batch: dict[str, Tensors], **kwargs: object
+    ) -> Any:
         # In the order of the modules, which may draw random numbers.
         for name in filter(batch.__contains__, rl_module.keys()):
             module = rl_module[name].unwrapped()
@@ -48,7 +55,9 @@ class EstimateAdvantages(GeneralAdvantageEstimation):
         return batch
 
 
-def _estimates(module: Any, columns: dict[str, Any], config: Any) -> dict[str, Tensor]:
+def _estimates(
+    module: RLModule, columns: dict[str, Any], config: AlgorithmConfig
+) -> dict[str, Tensor]:
     with torch.no_grad():
         padded = module.compute_values(columns)
     kept = without_padding(columns).cpu().numpy()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+from collections.abc import Sequence
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.utils import force_list
@@ -23,15 +23,14 @@ _LEARNERS = (MendedPPOLearner, MendedAPPOLearner, MendedIMPALALearner)
 _DEFAULTS = AlgorithmConfig()
 
 
-def mend(config: Any, has_statistics: bool) -> None:
+def mend(config: AlgorithmConfig, has_statistics: bool) -> None:
     """`has_statistics` says whether a connector in rollouts may gather any."""
     runner = config.env_runner_cls
     if runner is None or runner in RUNNERS or runner in (cls.__bases__[-1] for cls in RUNNERS):
         runner = MendedMultiAgentEnvRunner if config.is_multi_agent else MendedEnvRunner
     config.env_runners(env_runner_cls=_mended(runner, RUNNERS))
     if record_of(config).is_on_policy:
-        if (learner := _mended(config.learner_class, _LEARNERS)) is not config.learner_class:
-            config.learners(learner_class=learner)
+        mend_learner(config, _LEARNERS)
 
     if config.sample_timeout_s == _DEFAULTS.sample_timeout_s:
         config.sample_timeout_s = None  # A slower fragment would be dropped, every time.
@@ -45,7 +44,12 @@ def mend(config: Any, has_statistics: bool) -> None:
         config.callbacks_on_evaluate_start = [share_statistics, *hooks]
 
 
-def _mended(theirs: Any, choices: tuple[type, ...]) -> Any:
+def mend_learner(config: AlgorithmConfig, choices: Sequence[type]) -> None:
+    if (learner := _mended(config.learner_class, choices)) is not config.learner_class:
+        config.learners(learner_class=learner)
+
+
+def _mended(theirs: object, choices: Sequence[type]) -> object:
     """Ours goes between the user's class and RLlib's, so that their `super()` reaches it."""
     for ours in choices:
         stock = ours.__bases__[-1]

@@ -6,14 +6,13 @@ iteration before. Algorithm checkpoints name this function by its path.
 
 from __future__ import annotations
 
-from typing import Any
-
+from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import COMPONENT_ENV_TO_MODULE_CONNECTOR
 
 from rlmodule_rnn.algorithms import record_of
 
 
-def share_statistics(*, algorithm: Any, **kwargs: Any) -> None:
+def share_statistics(*, algorithm: Algorithm, **kwargs: object) -> None:
     """For `on_evaluate_start`."""
     config, training = algorithm.config, algorithm.env_runner_group
     evaluating = algorithm.eval_env_runner_group

@@ -8,13 +8,16 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.appo.torch.appo_torch_learner import APPOTorchLearner
 from ray.rllib.algorithms.impala.torch.impala_torch_learner import IMPALATorchLearner
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module import RLModule
 from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
 from ray.rllib.utils.torch_utils import explained_variance
 from torch import Tensor
 
+from rlmodule_rnn.mends.advantages import Tensors
 from rlmodule_rnn.mends.vtrace import vtrace
 from rlmodule_rnn.ported.module import PortedModule
 
@@ -22,7 +25,7 @@ from rlmodule_rnn.ported.module import PortedModule
 _HIGHEST_WEIGHT = 2.0
 
 
-def _policy_and_values(module: Any, batch: Any, fwd_out: Any) -> tuple[Any, Tensor]:
+def _policy_and_values(module: RLModule, batch: Tensors, fwd_out: Tensors) -> tuple[Any, Tensor]:
     policy = module.get_train_action_dist_cls().from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
     return policy, module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))
 
@@ -33,7 +36,7 @@ def _mean(terms: Tensor) -> Tensor:
 
 class MendedIMPALALearner(IMPALATorchLearner):
     def compute_loss_for_module(
-        self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
+        self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
         module = self.module[module_id].unwrapped()
         policy, values = _policy_and_values(module, batch, fwd_out)
@@ -58,7 +61,7 @@ class MendedIMPALALearner(IMPALATorchLearner):
 
 class MendedAPPOLearner(APPOTorchLearner):
     def compute_loss_for_module(
-        self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
+        self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
         module, actions = self.module[module_id].unwrapped(), batch[Columns.ACTIONS]
         policy, values = _policy_and_values(module, batch, fwd_out)

@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.ppo.ppo import LEARNER_RESULTS_KL_KEY
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
@@ -21,7 +22,7 @@ from torch import Tensor
 
 from rlmodule_rnn._old_stack.results import LEARNER_STATS
 from rlmodule_rnn._ray import running
-from rlmodule_rnn.mends.advantages import CLIPS_VALUE_CHANGES, EstimateAdvantages
+from rlmodule_rnn.mends.advantages import CLIPS_VALUE_CHANGES, EstimateAdvantages, Tensors
 
 
 class MendedPPOLearner(PPOTorchLearner):
@@ -39,7 +40,7 @@ class MendedPPOLearner(PPOTorchLearner):
                 connectors[index].config = self.config
 
     def compute_loss_for_module(
-        self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
+        self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
         clips_changes = config.use_critic and getattr(config, CLIPS_VALUE_CHANGES, False)
         if clips_changes:
@@ -55,7 +56,9 @@ class MendedPPOLearner(PPOTorchLearner):
             loss = loss + config.vf_loss_coeff * self._value_loss(module_id, config, batch, fwd_out)
         return loss
 
-    def _value_loss(self, module_id: Any, config: Any, batch: Any, fwd_out: Any) -> Tensor:
+    def _value_loss(
+        self, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
+    ) -> Tensor:
         """That of the PPO paper's code: the worse of a value, and of one kept near its start."""
         module, real = self.module[module_id].unwrapped(), batch[Columns.LOSS_MASK]
         values = module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))[real]
@@ -72,7 +75,7 @@ class MendedPPOLearner(PPOTorchLearner):
         return loss
 
     def postprocess_gradients_for_module(
-        self, *, module_id: Any, config: Any, module_gradients_dict: Any
+        self, *, module_id: str, config: AlgorithmConfig, module_gradients_dict: Tensors
     ) -> Any:
         # The old stack always reported the norm, and RLlib does only in these two cases.
         clips_by_norm = config.grad_clip and config.grad_clip_by == "global_norm"
@@ -84,7 +87,9 @@ class MendedPPOLearner(PPOTorchLearner):
             module_id=module_id, config=config, module_gradients_dict=module_gradients_dict
         )
 
-    def _update_module_kl_coeff(self, *, module_id: Any, config: Any, kl_loss: float) -> None:
+    def _update_module_kl_coeff(
+        self, *, module_id: str, config: AlgorithmConfig, kl_loss: float
+    ) -> None:
         # RLlib passes that of the last minibatch. One with no step to train on gives NaN.
         seen = [x for x in self.divergences.pop(module_id, ()) if not math.isnan(x)]
         super()._update_module_kl_coeff(

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -21,7 +22,7 @@ from rlmodule_rnn._ray.whole_episodes import WholeEpisodes
 from rlmodule_rnn._util.mixing import mixed
 
 
-def refuse_old_stack(config: Any) -> None:
+def refuse_old_stack(config: AlgorithmConfig) -> None:
     if not (config.enable_rl_module_and_learner and config.enable_env_runner_and_connector_v2):
         raise ValueError(
             "This config opts out of the new API stack, where RLModules run. Remove the "
@@ -33,7 +34,7 @@ def _numbering(creator: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """RLlib gives all envs of a runner one context, whose `vector_index` is 0."""
     numbers = itertools.count()
 
-    def create(context: Any) -> Any:
+    def create(context: EnvContext) -> Any:
         # An env in a process of its own has its number only in the name of that process.
         name = re.fullmatch(r"Worker<\w+>-(\d+)", multiprocessing.current_process().name)
         if isinstance(context, EnvContext):
@@ -47,7 +48,7 @@ def _numbering(creator: Callable[[Any], Any]) -> Callable[[Any], Any]:
 class _Mended(WholeEpisodes):
     config: Any
 
-    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+    def __init__(self, *, config: AlgorithmConfig, **kwargs: object) -> None:
         refuse_old_stack(config)
         if config.is_multi_agent != isinstance(self, MultiAgentEnvRunner):
             raise ValueError(
@@ -68,7 +69,7 @@ class _Mended(WholeEpisodes):
 
 
 class MendedEnvRunner(_Mended, SingleAgentEnvRunner):
-    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+    def __init__(self, *, config: AlgorithmConfig, **kwargs: object) -> None:
         # Only now is it known: evaluation has a config of its own, and the same class.
         if config.output and config.env_runner_cls is MendedEnvRunner:
             from ray.rllib.offline.offline_env_runner import OfflineSingleAgentEnvRunner
@@ -88,7 +89,7 @@ class MendedEnvRunner(_Mended, SingleAgentEnvRunner):
 
 
 class MendedMultiAgentEnvRunner(_Mended, MultiAgentEnvRunner):
-    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+    def __init__(self, *, config: AlgorithmConfig, **kwargs: object) -> None:
         if config.output and config.env_runner_cls is MendedMultiAgentEnvRunner:
             raise ValueError("RLlib cannot record many agents. Remove `output`.")
         super().__init__(config=config, **kwargs)

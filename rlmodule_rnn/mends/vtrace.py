@@ -7,20 +7,13 @@ that was cut or truncated is trained toward a value of zero at its end.
 from __future__ import annotations
 
 from itertools import accumulate
-from typing import Any, NamedTuple
 
 import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from rlmodule_rnn.mends.advantages import without_padding
-
-
-class Trace(NamedTuple):
-    #: In the batch's shape, the steps to train on. The others have one entry for each of them.
-    steps: Tensor
-    value_targets: Tensor
-    advantages: Tensor
+from rlmodule_rnn.mends.advantages import Tensors, without_padding
 
 
 def _at_most(ratios: Tensor, limit: float | None) -> Tensor:
@@ -28,9 +21,12 @@ def _at_most(ratios: Tensor, limit: float | None) -> Tensor:
 
 
 @torch.no_grad()
-def vtrace(batch: Any, logp: Tensor, values: Tensor, config: Any) -> Trace:
-    """`logp` is that of the batch's actions under the policy to evaluate.
+def vtrace(
+    batch: Tensors, logp: Tensor, values: Tensor, config: AlgorithmConfig
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The steps to train on, in the batch's shape, and the value target and advantage of each.
 
+    `logp` is that of the batch's actions under the policy to evaluate.
     Steps must be in their order. A trace ends with its row, as it did on the old stack.
     """
     kept = without_padding(batch)
@@ -52,4 +48,4 @@ def vtrace(batch: Any, logp: Tensor, values: Tensor, config: Any) -> Trace:
     advantages = errors + discounts * goes_on * gaps[1:]
     advantages *= _at_most(ratios, config.vtrace_clip_pg_rho_threshold)
     steps = kept.masked_scatter(kept, counts)
-    return Trace(steps, (values + gaps[:-1])[counts], advantages[counts])
+    return steps, (values + gaps[:-1])[counts], advantages[counts]

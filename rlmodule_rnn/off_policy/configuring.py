@@ -6,9 +6,11 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
 from rlmodule_rnn import _ray
-from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.algorithms import record_of
+from rlmodule_rnn.mends.applying import mend_learner
 from rlmodule_rnn.off_policy.learners import (
     MANY_AGENTS,
     RecurrentDQNLearner,
@@ -23,7 +25,7 @@ _UNIFORM, _PRIORITIZED = "EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"
 _FOR_MANY = "MultiAgent"
 
 
-def prepare_replay(config: Any, sequence_lengths: Sequence[Any]) -> None:
+def prepare_replay(config: AlgorithmConfig, sequence_lengths: Sequence[Any]) -> None:
     """`sequence_lengths` has the `max_seq_len` of each module that reads earlier steps."""
     is_sac = record_of(config).has_q_critics
     if config.is_multi_agent and config.num_learners > 1:
@@ -40,7 +42,7 @@ def prepare_replay(config: Any, sequence_lengths: Sequence[Any]) -> None:
         refuse_unfit_actions(_action_space(config), config)
 
 
-def refuse_rainbow(config: Any) -> None:
+def refuse_rainbow(config: AlgorithmConfig) -> None:
     """For the library's Q network, which has neither part."""
     if config.num_atoms != 1 or config.noisy:
         raise ValueError(
@@ -49,7 +51,7 @@ def refuse_rainbow(config: Any) -> None:
         )
 
 
-def _refuse_unfit_for_sequences(config: Any, lengths: Sequence[Any]) -> None:
+def _refuse_unfit_for_sequences(config: AlgorithmConfig, lengths: Sequence[Any]) -> None:
     if config.is_multi_agent:
         raise ValueError(MANY_AGENTS)
     length = lengths[0]
@@ -71,12 +73,12 @@ def _refuse_unfit_for_sequences(config: Any, lengths: Sequence[Any]) -> None:
         )
 
 
-def _set_sequence_length(config: Any, length: Any) -> None:
+def _set_sequence_length(config: AlgorithmConfig, length: object) -> None:
     """The buffer is told the algorithm's, whatever the module's is."""
     config.rl_module(model_config=_ray.explicit_model_config(config) | {"max_seq_len": length})
 
 
-def _choose_buffer(config: Any, has_memory: bool) -> None:
+def _choose_buffer(config: AlgorithmConfig, has_memory: bool) -> None:
     given: Mapping[str, Any] = config.replay_buffer_config
     kind = given["type"]
     if is_sequence_buffer(kind) and not config.is_multi_agent:
@@ -99,7 +101,7 @@ def _choose_buffer(config: Any, has_memory: bool) -> None:
     config.replay_buffer_config = {**given, **chosen}
 
 
-def _stock_name(kind: Any) -> str:
+def _stock_name(kind: type | str) -> str:
     """That of the buffer's form for one agent, or nothing where the buffer is the user's."""
     if kind in MENDED.values() and isinstance(kind, type):
         kind = kind.__bases__[-1]
@@ -108,18 +110,14 @@ def _stock_name(kind: Any) -> str:
     return name.removeprefix(_FOR_MANY) if package.partition(".")[0] in ("", "ray") else ""
 
 
-def _choose_learner(config: Any, ours: type) -> None:
+def _choose_learner(config: AlgorithmConfig, ours: type) -> None:
     theirs, stock = config.learner_class, ours.__bases__[-1]
     if not (isinstance(theirs, type) and issubclass(theirs, stock)):
         raise ValueError(f"`learner_class` must be a subclass of {stock.__name__}, not {theirs!r}.")
-    if theirs is stock:
-        config.learners(learner_class=ours)
-    elif not issubclass(theirs, ours):
-        # Between theirs and RLlib's, so that their methods see the batch that they expect.
-        config.learners(learner_class=mixed(ours, theirs, behind=True))
+    mend_learner(config, [ours])
 
 
-def _action_space(config: Any) -> Any:
+def _action_space(config: AlgorithmConfig) -> Any:
     """None where only the learner will know it."""
     if config.action_space is not None or config.is_multi_agent:
         return config.action_space

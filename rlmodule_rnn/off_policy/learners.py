@@ -6,17 +6,20 @@ Algorithm checkpoints name these classes by their module path.
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
 import torch
 from gymnasium import spaces
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.dqn.dqn_learner import ATOMS
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
+from rlmodule_rnn.mends.advantages import Tensors
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.soft_actor_critic import LEGAL_COUNT
 from rlmodule_rnn.off_policy.replay import is_sequence_buffer
@@ -31,7 +34,9 @@ _AUTO_SHARE, _HIGHEST_SHARE = 0.3, 0.98
 class _OnRealSteps(TorchLearner):
     """Hands RLlib's loss one row for each step that is neither padding nor burn-in."""
 
-    def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
+    def configure_optimizers_for_module(
+        self, module_id: str, config: AlgorithmConfig | None = None
+    ) -> None:
         # The one hook that sees modules which are added later, too.
         super().configure_optimizers_for_module(module_id=module_id, config=config)
         module = self.module[module_id].unwrapped()
@@ -39,7 +44,7 @@ class _OnRealSteps(TorchLearner):
             module.has_own_learner = True
             self.prepare(module_id, module, config)
 
-    def prepare(self, module_id: Any, module: BaseModule, config: Any) -> None:
+    def prepare(self, module_id: str, module: BaseModule, config: AlgorithmConfig) -> None:
         has_memory = module.is_stateful() or module.history_length
         if has_memory and config.is_multi_agent:
             raise ValueError(MANY_AGENTS)
@@ -51,7 +56,7 @@ class _OnRealSteps(TorchLearner):
             )
 
     def compute_loss_for_module(
-        self, *, module_id: Any, config: Any, batch: Any, fwd_out: dict[str, Any]
+        self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: dict[str, Any]
     ) -> torch.Tensor:
         module = self.module[module_id].unwrapped()
         if isinstance(module, BaseModule):
@@ -67,11 +72,11 @@ class _OnRealSteps(TorchLearner):
             module_id=module_id, config=config, batch=batch, fwd_out=fwd_out
         )
 
-    def before_loss(self, module_id: Any, config: Any, fwd_out: dict[str, Any]) -> None:
+    def before_loss(self, module_id: str, config: AlgorithmConfig, fwd_out: dict[str, Any]) -> None:
         pass
 
 
-def _steps_that_count(batch: Any) -> torch.Tensor:
+def _steps_that_count(batch: Tensors) -> torch.Tensor:
     is_real = batch[Columns.LOSS_MASK].bool()
     counts = is_real & (batch["weights"] > 0)
     # One of several learners may get only burn-in, whose weights make a loss of zero.
@@ -79,7 +84,7 @@ def _steps_that_count(batch: Any) -> torch.Tensor:
 
 
 class RecurrentDQNLearner(_OnRealSteps, DQNTorchLearner):
-    def prepare(self, module_id: Any, module: BaseModule, config: Any) -> None:
+    def prepare(self, module_id: str, module: BaseModule, config: AlgorithmConfig) -> None:
         super().prepare(module_id, module, config)
         for _, optimizer in self.get_optimizers_for_module(module_id):
             for group in optimizer.param_groups:
@@ -87,11 +92,11 @@ class RecurrentDQNLearner(_OnRealSteps, DQNTorchLearner):
 
 
 class RecurrentSACLearner(_OnRealSteps, SACTorchLearner):
-    def prepare(self, module_id: Any, module: BaseModule, config: Any) -> None:
+    def prepare(self, module_id: str, module: BaseModule, config: AlgorithmConfig) -> None:
         super().prepare(module_id, module, config)
         refuse_unfit_actions(module.action_space, config)
 
-    def before_loss(self, module_id: Any, config: Any, fwd_out: dict[str, Any]) -> None:
+    def before_loss(self, module_id: str, config: AlgorithmConfig, fwd_out: dict[str, Any]) -> None:
         if LEGAL_COUNT in fwd_out:
             uniform = fwd_out[LEGAL_COUNT].log()
             if isinstance(config.target_entropy, Real):
@@ -103,7 +108,9 @@ class RecurrentSACLearner(_OnRealSteps, SACTorchLearner):
 
     # RLlib does not save the temperature, so a restored run would start over with the first one.
 
-    def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
+    def get_state(
+        self, components: Collection[str] | None = None, **kwargs: object
+    ) -> dict[str, Any]:
         state = super().get_state(components, **kwargs)
         if components is None:
             state[_LOG_ALPHAS] = {name: x.item() for name, x in self.curr_log_alpha.items()}
@@ -121,7 +128,7 @@ MANY_AGENTS = (
 )
 
 
-def refuse_unfit_actions(space: Any, config: Any) -> None:
+def refuse_unfit_actions(space: spaces.Space | None, config: AlgorithmConfig) -> None:
     """SAC's settings that depend on the action space."""
     target = config.target_entropy
     if isinstance(space, spaces.Discrete) and isinstance(target, Real):

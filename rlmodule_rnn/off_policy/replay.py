@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils import replay_buffers as stock
 
@@ -22,11 +23,17 @@ class _ToTheEnd(metaclass=PassesForItsParentsName):
     RLlib draws again, so it never trains on the last actions, and hangs on short episodes.
     """
 
-    def __init__(self, *args: Any, seed: int | None = None, **kwargs: Any) -> None:
+    def __init__(self, *args: object, seed: int | None = None, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
         self.rng = np.random.default_rng(seed)
 
-    def sample(self, *args: Any, n_step: Any = 1, gamma: float = 0.99, **kwargs: Any) -> Any:
+    def sample(
+        self,
+        *args: Any,
+        n_step: int | tuple[int, int] | None = 1,
+        gamma: float = 0.99,
+        **kwargs: Any,
+    ) -> Any:
         steps = super().sample(*args, n_step=1, gamma=gamma, **kwargs)  # type: ignore[misc]
         if n_step in (None, 1):
             return steps
@@ -85,7 +92,7 @@ class SequenceEpisodeReplayBuffer(_ToTheEnd, stock.EpisodeReplayBuffer):
             for piece, episode in zip(drawn, sources(self, drawn), strict=True)
         ]
 
-    def _around(self, step: int, episode: Any, length: int, burn_in: int) -> Any:
+    def _around(self, step: int, episode: SingleAgentEpisode, length: int, burn_in: int) -> Any:
         # Sequences that began at their step would hardly ever hold an episode's first ones.
         stop = step + 1 + int(self.rng.integers(length - burn_in))
         stop = min(max(stop, length), len(episode))
@@ -107,5 +114,5 @@ MENDED: dict[str, type] = {
 }
 
 
-def is_sequence_buffer(kind: Any) -> bool:
+def is_sequence_buffer(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, SequenceEpisodeReplayBuffer)

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tree
+from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.spaces.space_utils import clip_action, unbatch, unsquash_action
 
+from rlmodule_rnn._util.nests import Nest
+from rlmodule_rnn.upgrade.handles.episodes import Episode
+from rlmodule_rnn.upgrade.handles.module_policy import ModulePolicy
 from rlmodule_rnn.upgrade.handles.policy import input_dict_of
 
 
-class OldActing:
+class OldActing(Algorithm):
     """They take the env's own observations, and return actions that it takes."""
-
-    config: Any
-    workers: Any
 
     def _policy(self, policy_id: str) -> Any:
         return self.workers.local_worker().policy_map[policy_id]
 
-    def _for_env(self, policy: Any, action: Any, unsquash: bool | None, clip: bool | None) -> Any:
+    def _for_env(
+        self, policy: ModulePolicy, action: Nest, unsquash: bool | None, clip: bool | None
+    ) -> Any:
         if self.config.normalize_actions if unsquash is None else unsquash:
             return unsquash_action(action, policy.action_space_struct)
         # As on the old stack, `clip_actions` counts only beside an explicit `unsquash`.
@@ -33,18 +36,18 @@ class OldActing:
 
     def compute_single_action(
         self,
-        observation: Any = None,
-        state: Any = None,
-        prev_action: Any = None,
-        prev_reward: Any = None,
-        info: Any = None,
+        observation: Nest | None = None,
+        state: Sequence[Nest] | None = None,
+        prev_action: Nest | None = None,
+        prev_reward: Nest | None = None,
+        info: object = None,
         policy_id: str = DEFAULT_MODULE_ID,
         full_fetch: bool = False,
         explore: bool | None = None,
         *,
-        input_dict: Any = None,
+        input_dict: Mapping[str, Any] | None = None,
         timestep: int | None = None,
-        episode: Any = None,
+        episode: Episode | None = None,
         unsquash_action: bool | None = None,
         clip_action: bool | None = None,
         **kwargs: Any,
@@ -71,9 +74,9 @@ class OldActing:
         self,
         observations: Mapping[Any, Any],
         state: Mapping[Any, Any] | None = None,
-        prev_action: Any = None,
-        prev_reward: Any = None,
-        info: Any = None,
+        prev_action: Nest | None = None,
+        prev_reward: Nest | None = None,
+        info: object = None,
         policy_id: str = DEFAULT_MODULE_ID,
         full_fetch: bool = False,
         explore: bool | None = None,
@@ -81,14 +84,15 @@ class OldActing:
         timestep: int | None = None,
         unsquash_actions: bool | None = None,
         clip_actions: bool | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> Any:
         """For a dict of observations, by agent. Actions and states are dicts with the same keys."""
         policy, agents = self._policy(policy_id), list(observations)
 
-        def rows(given: Any) -> Any:
-            is_by_agent = isinstance(given, Mapping) and given.keys() >= set(agents)
-            return [given[agent] for agent in agents] if is_by_agent else given
+        def rows(given: Nest | None) -> Any:
+            if isinstance(given, Mapping) and given.keys() >= set(agents):
+                return [given[agent] for agent in agents]
+            return given
 
         obs = tree.map_structure(
             lambda *x: np.stack(x), *map(policy.prepared, observations.values())

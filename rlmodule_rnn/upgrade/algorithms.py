@@ -8,49 +8,56 @@ from __future__ import annotations
 import copy
 import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from gymnasium import Env, Space
+from ray import tune
 from ray.rllib.algorithms import algorithm, appo, bc, cql, dqn, impala, marwil, ppo, sac
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.tune.registry import get_trainable_cls
 
+from rlmodule_rnn._old_stack.tune import TRAINABLE_ARGUMENTS
 from rlmodule_rnn._util.mixing import mixed
-from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.upgrade import league, results
 from rlmodule_rnn.upgrade.acting import OldActing
-from rlmodule_rnn.upgrade.building import adapt
+from rlmodule_rnn.upgrade.building import adapt, count_schedules_in_agent_steps
 from rlmodule_rnn.upgrade.callbacks import AlgorithmCallbacks
-from rlmodule_rnn.upgrade.handles.configs import with_old_names
+from rlmodule_rnn.upgrade.envs.tasks import TaskSettableEnv
 from rlmodule_rnn.upgrade.handles.learners import LearnerLink
 from rlmodule_rnn.upgrade.handles.module_policy import ModulePolicy
-from rlmodule_rnn.upgrade.handles.worker_sets import WorkerSet
-from rlmodule_rnn.upgrade.loggers import logger_for
+from rlmodule_rnn.upgrade.handles.workers import WorkerSet
+from rlmodule_rnn.upgrade.loggers import Logger, logger_for
 from rlmodule_rnn.upgrade.models import shared_model
+from rlmodule_rnn.upgrade.old_names import with_old_names
 from rlmodule_rnn.upgrade.saving.methods import OldSaving
-from rlmodule_rnn.upgrade.schedules import count_schedules_in_agent_steps
-from rlmodule_rnn.upgrade.table import setting
-from rlmodule_rnn.upgrade.trainables import with_old_arguments
-from rlmodule_rnn.upgrade.versions import WRITTEN_FOR
+from rlmodule_rnn.upgrade.scripted import ToTrain
+from rlmodule_rnn.upgrade.versions import WRITTEN_FOR, setting
 
 
 class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
     """Takes an old config or an upgraded one. It goes before RLlib's class among the bases."""
 
-    _link: LearnerLink | None = None
+    config: AlgorithmConfig
     _logger: Any = None
     #: What a `custom_evaluation_function` of the old kind has just returned.
     custom_evaluation: dict[str, Any] | None = None
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         if own := vars(cls).get("get_default_config"):
             cls.get_default_config = classmethod(_returning_an_object(own))
 
     def __init__(
-        self, config: Any = None, env: Any = None, logger_creator: Any = None, **kwargs: Any
+        self,
+        config: AlgorithmConfig | Mapping[str, Any] | None = None,
+        env: str | Callable[..., Env] | None = None,
+        logger_creator: Callable[..., Logger] | None = None,
+        **kwargs: object,
     ) -> None:
         config = self.upgraded({} if config is None else config)
         if env is not None:
@@ -64,7 +71,7 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
         super().__init__(config=adapt(config), **kwargs)
 
     @classmethod
-    def upgraded(cls, config: Any, written_for: str = "") -> Any:
+    def upgraded(cls, config: AlgorithmConfig | Mapping[str, Any], written_for: str = "") -> Any:
         """A config of its own, as an object."""
         from rlmodule_rnn.upgrade.config import upgrade_config  # Which names these classes.
 
@@ -77,14 +84,13 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
         return config.copy(copy_frozen=False)
 
     @classmethod
-    def for_class(cls, saved: Any) -> Any:
+    def for_class(cls, saved: type | str) -> Any:
         """The class that opens a checkpoint of `saved`: a class, or the name of a lost one."""
-        return (
-            (algorithm_named(saved) or cls) if isinstance(saved, str) else upgrade_algorithm(saved)
-        )
+        found = upgraded_class(saved) if isinstance(saved, str) else upgrade_algorithm(saved)
+        return found or cls
 
     @classmethod
-    def default_resource_request(cls, config: Any) -> Any:
+    def default_resource_request(cls, config: AlgorithmConfig | Mapping[str, Any]) -> Any:
         return super().default_resource_request(cls.upgraded(config).to_dict())
 
     @property
@@ -92,29 +98,24 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
         return self._callbacks
 
     @callbacks.setter
-    def callbacks(self, objects: Any) -> None:
+    def callbacks(self, objects: Sequence[RLlibCallback]) -> None:
         first = {"on_algorithm_init": self._when_built, "on_evaluate_end": self._when_evaluated}
         self._callbacks = AlgorithmCallbacks(objects, first)
 
-    def _when_built(self, **kwargs: Any) -> None:
+    def _when_built(self, **kwargs: object) -> None:
         if worker := getattr(self.env_runner_group and self.env_runner, "worker", None):
             self._link = worker.learners = LearnerLink(self)
         count_schedules_in_agent_steps(self)
         self.config = with_old_names(self.config, shared_model(self.config))
 
     def after_restoring(self) -> None:
-        self._counted = results.counters_in(self.metrics.peek(), self._trains_on_all)
+        self._counted = results.counters_in(self.metrics.peek(), self.config)
         if self._link:
             self._link.learners_changed()
 
     # Results.
 
-    @property
-    def _trains_on_all(self) -> bool:
-        record = record_of(self.config)
-        return record.is_on_policy and not record.is_asynchronous
-
-    def _finished_episodes(self, group: Any) -> list[Any]:
+    def _finished_episodes(self, group: EnvRunnerGroup) -> list[Any]:
         found = group.foreach_env_runner(lambda runner: runner.worker.get_metrics())
         return [episode for own in found for episode in own]
 
@@ -126,16 +127,14 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
         result.get("evaluation", {}).pop("evaluation", None)
         if link:
             link.learners_changed()
-            fresh, window = (
-                self._finished_episodes(self.env_runner_group),
-                config.metrics_num_episodes_for_smoothing,
-            )
-            self._history = (self._history + fresh)[-max(window, len(fresh)) :]
+            fresh = self._finished_episodes(self.env_runner_group)
+            window = max(config.metrics_num_episodes_for_smoothing, len(fresh))
+            self._history = (self._history + fresh)[-window:]
             keep = config.keep_per_episode_custom_metrics
             results.add_summary(result, results.summarize_episodes(self._history, fresh, keep))
         else:
             results.add_summary(result, results.summary_without_episodes(result))
-        counters = results.counters_in(result, self._trains_on_all)
+        counters = results.counters_in(result, self.config)
         results.add_progress(
             result, counters, self._counted, config.count_steps_by.removesuffix("_steps")
         )
@@ -147,13 +146,13 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
             )
         return result
 
-    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def evaluate(self, *args: object, **kwargs: object) -> dict[str, Any]:
         """Its keys are also under "evaluation", where Ray had them until 2.9."""
         if self._link:
             self._link.flush()
         return super().evaluate(*args, **kwargs)
 
-    def _when_evaluated(self, *, evaluation_metrics: dict[str, Any], **kwargs: Any) -> None:
+    def _when_evaluated(self, *, evaluation_metrics: dict[str, Any], **kwargs: object) -> None:
         found, custom, self.custom_evaluation = evaluation_metrics, self.custom_evaluation, None
         if self._link:
             episodes = self._finished_episodes(self.eval_env_runner_group or self.env_runner_group)
@@ -188,7 +187,7 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
 
     # Policies and workers.
 
-    def _workers_of(self, group: Any) -> Any:
+    def _workers_of(self, group: EnvRunnerGroup) -> Any:
         if self._link is None:
             raise NotImplementedError(
                 "This algorithm has offline data, or env runners, connectors or vector envs of the "
@@ -203,7 +202,7 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
     def get_policy(self, policy_id: str = DEFAULT_MODULE_ID) -> ModulePolicy | None:
         return self.workers.local_worker().get_policy(policy_id)
 
-    def get_weights(self, policies: Any = None) -> dict[str, Any]:
+    def get_weights(self, policies: Collection[str] | None = None) -> dict[str, Any]:
         if self._link is None:
             return super().get_weights(policies)
         return self.workers.local_worker().get_weights(policies)
@@ -211,7 +210,7 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         self.workers.local_worker().set_weights(weights)
 
-    def set_state(self, state: Any) -> None:
+    def set_state(self, state: Mapping[str, Any]) -> None:
         super().set_state(state)
         if self._link:
             self._link.learners_changed()
@@ -219,16 +218,16 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
     def add_policy(
         self,
         policy_id: str,
-        policy_cls: Any = None,
-        policy: Any = None,
+        policy_cls: type | None = None,
+        policy: ModulePolicy | None = None,
         *,
-        observation_space: Any = None,
-        action_space: Any = None,
-        config: Any = None,
-        policy_state: Any = None,
-        policy_mapping_fn: Any = None,
-        policies_to_train: Any = None,
-        **kwargs: Any,
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+        config: AlgorithmConfig | Mapping[str, Any] | None = None,
+        policy_state: Mapping[str, Any] | None = None,
+        policy_mapping_fn: Callable[..., str] | None = None,
+        policies_to_train: ToTrain | None = None,
+        **kwargs: object,
     ) -> Any:
         spaces = observation_space, action_space
         if policy is not None:
@@ -237,7 +236,7 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
         spec, settings = league.spec_for(self, policy_id, policy_cls, spaces, config)
         league.add_module(self, policy_id, spec, settings)
         league.set_roles(self, policy_mapping_fn, policies_to_train)
-        added = self.workers.local_worker().policy_map[policy_id]
+        added = self._policy(policy_id)
         if policy_state is not None:
             added.set_state(policy_state)
         return added
@@ -246,17 +245,17 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
         self,
         policy_id: str = DEFAULT_MODULE_ID,
         *,
-        policy_mapping_fn: Any = None,
-        policies_to_train: Any = None,
-        **kwargs: Any,
+        policy_mapping_fn: Callable[..., str] | None = None,
+        policies_to_train: ToTrain | None = None,
+        **kwargs: object,
     ) -> None:
-        self.workers.local_worker().policy_map[policy_id]
+        self._policy(policy_id)  # Raises the error for an unknown one.
         league.set_roles(self, policy_mapping_fn, policies_to_train)
         league.remove_module(self, policy_id)
         self.after_restoring()
 
     def export_policy_model(
-        self, export_dir: str, policy_id: str = DEFAULT_MODULE_ID, onnx: Any = None
+        self, export_dir: str, policy_id: str = DEFAULT_MODULE_ID, onnx: int | None = None
     ) -> None:
         self._policy(policy_id).export_model(export_dir, onnx)
 
@@ -264,19 +263,22 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
         self._policy(policy_id).export_checkpoint(export_dir)
 
 
-def _set_task(env: Any, task: Any) -> None:
+def _set_task(env: TaskSettableEnv, task: object) -> None:
     if env.get_task() != task:
         env.set_task(task)
 
 
-def _returning_an_object(method: Any) -> Any:
+def _rllibs(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if base.__module__.startswith("ray."))
+
+
+def _returning_an_object(method: classmethod) -> Any:
     """Ray 1's `get_default_config` returned a dict."""
 
     def get_default_config(cls: Any) -> Any:
         config = method.__get__(None, cls)()
         if isinstance(config, Mapping):
-            stock = next(base for base in cls.__mro__ if base.__module__.startswith("ray."))
-            config = stock.get_default_config().update_from_dict(copy.deepcopy(dict(config)))
+            config = _rllibs(cls).get_default_config().update_from_dict(copy.deepcopy(dict(config)))
         return config
 
     return get_default_config
@@ -314,12 +316,10 @@ class CQL(Algorithm, cql.CQL):
     pass
 
 
-_OURS = {
-    cls.__bases__[-1]: cls for cls in (Algorithm, PPO, APPO, IMPALA, DQN, SAC, BC, MARWIL, CQL)
-}
+_OURS = {cls.__bases__[-1]: cls for cls in (Algorithm, *Algorithm.__subclasses__())}
 
 
-def algorithm_named(name: str) -> Any:
+def upgraded_class(name: str) -> Any:
     """One of ours, by Tune's name for it or by that of its class in any Ray."""
     ours = importlib.import_module(__package__)
     name = name.removesuffix("Trainer").upper()
@@ -328,24 +328,42 @@ def algorithm_named(name: str) -> Any:
 
 @cache
 def _with_old_members(cls: Any) -> Any:
-    stock = next(base for base in cls.__mro__ if base.__module__.startswith("ray."))
+    stock = _rllibs(cls)
     ours = _OURS.get(stock) or mixed(Algorithm, stock)
     # Between theirs and RLlib's, so that their `super()` calls get the old results.
     return ours if cls is stock else type(cls.__name__, (cls, ours), {})
 
 
-def upgrade_algorithm(trainable: Any) -> Any:
+def upgrade_algorithm(trainable: object) -> Any:
     """The class of an algorithm, given by class or by name, with the members of the old stack.
 
     A function that takes `reporter` or `checkpoint_dir` is given them. Anything else that Tune runs
     is returned as it is.
     """
     if inspect.isfunction(trainable):
-        return with_old_arguments(trainable)
+        return _with_old_arguments(trainable)
     cls: Any = trainable
     if isinstance(trainable, str):
-        cls = algorithm_named(trainable) or get_trainable_cls(trainable)
+        cls = upgraded_class(trainable) or get_trainable_cls(trainable)
     bases = getattr(cls, "__mro__", ())
     if algorithm.Algorithm not in bases:
         return trainable
     return cls if Algorithm in bases else _with_old_members(cls)
+
+
+def _with_old_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Ray 1's Tune passed more than the config. Any other function is returned as it is."""
+    names = inspect.signature(function).parameters.keys() & TRAINABLE_ARGUMENTS
+    if not names:
+        return function
+
+    def report(**metrics: object) -> None:
+        tune.report(metrics)
+
+    def trial(config: Mapping[str, Any], **given: object) -> Any:
+        checkpoint = tune.get_checkpoint() if "checkpoint_dir" in names else None
+        old = {"reporter": report, "checkpoint_dir": checkpoint and checkpoint.to_directory()}
+        return function(config, **{name: old[name] for name in names}, **given)
+
+    trial.__name__ = function.__name__  # Tune names its trials by it.
+    return trial

@@ -1,23 +1,33 @@
-"""The last changes to a config, made when its algorithm is built and its env is known."""
+"""The last changes to a config, and to its algorithm, made once the env is known."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.policy.policy import PolicySpec
+from ray.rllib.utils.metrics import (
+    ENV_RUNNER_RESULTS,
+    NUM_AGENT_STEPS_SAMPLED_LIFETIME,
+    NUM_ENV_STEPS_SAMPLED_LIFETIME,
+)
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.table import ADAPTED
 from rlmodule_rnn._util.mixing import mixed
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.configuring.completing import configure
 from rlmodule_rnn.fast.runners import FastEnvRunner, FastMultiAgentEnvRunner
 from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
 from rlmodule_rnn.upgrade.envs.making import makes_many_agents
 from rlmodule_rnn.upgrade.envs.spaces import DECLARED
+from rlmodule_rnn.upgrade.members import view_as
 from rlmodule_rnn.upgrade.runners import JSON_OUTPUT, OLD_RUNNERS
-from rlmodule_rnn.upgrade.table import setting
+from rlmodule_rnn.upgrade.versions import is_before, setting
 
 _FAST = (FastEnvRunner, FastMultiAgentEnvRunner)
 
@@ -37,7 +47,9 @@ class OldEvaluation:
 
     function: Callable[..., Any]
 
-    def __call__(self, algorithm: Any, group: Any) -> tuple[dict[str, Any], int, int]:
+    def __call__(
+        self, algorithm: Algorithm, group: EnvRunnerGroup
+    ) -> tuple[dict[str, Any], int, int]:
         returned = self.function(algorithm, algorithm.evaluation_workers)
         if isinstance(returned, tuple):
             return returned
@@ -49,12 +61,12 @@ class OldEvaluation:
         return returned, 1, 1  # RLlib ignores these counts of steps, but Ray 2.53 refuses a zero.
 
 
-def settings_for_the_adapter(config: Any) -> list[str]:
+def settings_for_the_adapter(config: AlgorithmConfig) -> list[str]:
     """Those that are set, and that RLlib by itself would ignore."""
     return [key for key in (*ADAPTED, JSON_OUTPUT) if setting(config, key)]
 
 
-def refuse_plain_algorithm(*, algorithm: Any, **kwargs: Any) -> None:
+def refuse_plain_algorithm(*, algorithm: Algorithm, **kwargs: object) -> None:
     """A callback for a config with such settings. Checkpoints name it by its path."""
     if not hasattr(algorithm, "custom_evaluation"):
         raise ValueError(
@@ -64,7 +76,7 @@ def refuse_plain_algorithm(*, algorithm: Any, **kwargs: Any) -> None:
         )
 
 
-def _why_it_samples_its_own_way(config: Any) -> str | None:
+def _why_it_samples_its_own_way(config: AlgorithmConfig) -> str | None:
     """Each of these was written for the new stack, and expects its envs as they are."""
     connectors = [getattr(f, "theirs", f) for f in _ray.saved_connector_factories(vars(config))]
     if config.env_runner_cls not in (None, *OLD_RUNNERS) or config.output:
@@ -75,7 +87,7 @@ def _why_it_samples_its_own_way(config: Any) -> str | None:
     return "connectors for many agents" if config.is_multi_agent and any(connectors) else None
 
 
-def adapt(config: Any) -> Any:
+def adapt(config: AlgorithmConfig) -> Any:
     """It may change `config`."""
     function = config.custom_evaluation_function
     if function and not isinstance(function, OldEvaluation):
@@ -88,8 +100,7 @@ def adapt(config: Any) -> Any:
             raise ValueError(f"A config with {reason} cannot have {lost}. Do that in the env.")
         return config
     if config.env and not config.is_multi_agent and makes_many_agents(config):
-        plain, config = config, object.__new__(mixed(ForManyAgents, type(config)))
-        vars(config).update(vars(plain))
+        config = view_as(mixed(ForManyAgents, type(config)), config)
         configure(config, fast=config.env_runner_cls in _FAST)
     mended = MendedMultiAgentEnvRunner if config.is_multi_agent else MendedEnvRunner
     config.env_runners(env_runner_cls=OLD_RUNNERS[config.env_runner_cls or mended])
@@ -99,7 +110,7 @@ def adapt(config: Any) -> Any:
     return config
 
 
-def _hand_spaces_to_the_adapters(config: Any) -> None:
+def _hand_spaces_to_the_adapters(config: AlgorithmConfig) -> None:
     """RLlib would give them to the modules as they are, and so without the filter's changes."""
     declared, earlier = {}, getattr(config, DECLARED, {})
     for name, given in config.policies.items():
@@ -111,3 +122,21 @@ def _hand_spaces_to_the_adapters(config: Any) -> None:
     setattr(config, DECLARED, declared)
     config.policies = {name: PolicySpec() for name in declared}
     config.observation_space = config.action_space = None
+
+
+def count_schedules_in_agent_steps(algorithm: Algorithm) -> None:
+    """Advances those of `lr` and `entropy_coeff` by the steps that the old stack counted."""
+    config, since = algorithm.config, record_of(algorithm.config).counts_agent_steps_since
+    if not (since and config.is_multi_agent) or is_before(config, *since):
+        return
+    update = algorithm.learner_group.update
+
+    def update_at_agent_steps(
+        *, timesteps: Mapping[str, int] | None = None, **kwargs: object
+    ) -> Any:
+        key = ENV_RUNNER_RESULTS, NUM_AGENT_STEPS_SAMPLED_LIFETIME
+        steps = sum(algorithm.metrics.peek(key, default={}).values())
+        timesteps = timesteps and {**timesteps, NUM_ENV_STEPS_SAMPLED_LIFETIME: steps}
+        return update(timesteps=timesteps, **kwargs)
+
+    algorithm.learner_group.update = update_at_agent_steps

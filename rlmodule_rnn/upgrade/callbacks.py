@@ -6,12 +6,15 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rlmodule_rnn._old_stack.table import HOOKS_NEVER_CALLED
 from rlmodule_rnn.upgrade.handles.batches import Samples
+
+if TYPE_CHECKING:
+    from rlmodule_rnn.upgrade.handles.workers import RolloutWorker
 
 _OF_EPISODES = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
 #: The old hooks that a new one also calls.
@@ -21,14 +24,14 @@ _OLD_NAMES = {
 }
 
 
-def _nothing(self: Any, *args: Any, **kwargs: Any) -> None:
+def _nothing(self: Any, *args: object, **kwargs: object) -> None:
     """Takes whatever a subclass passes on with `super()`."""
 
 
 class DefaultCallbacks(RLlibCallback):
     """The base of callbacks that were written for the old stack, with the hooks of every Ray."""
 
-    def __init__(self, legacy_callbacks_dict: Any = None) -> None:
+    def __init__(self, legacy_callbacks_dict: Mapping[str, Any] | None = None) -> None:
         pass
 
     on_algorithm_init = on_trainer_init = on_train_result = on_checkpoint_loaded = _nothing
@@ -49,7 +52,7 @@ class FunctionCallbacks(DefaultCallbacks):
             if function:
                 setattr(self, name, partial(self._call, function))
 
-    def _call(self, function: Callable[[Any], Any], **given: Any) -> None:
+    def _call(self, function: Callable[[Any], Any], **given: object) -> None:
         function(given | {"env": given.get("base_env"), "policy": given.get("policies")})
 
 
@@ -59,7 +62,7 @@ def _flattened(objects: Sequence[Any]) -> Iterator[Any]:
         yield from [one] if inner is None else _flattened(inner)
 
 
-def _own_hook(callback: Any, name: str) -> Callable[..., Any] | None:
+def _own_hook(callback: RLlibCallback, name: str) -> Callable[..., Any] | None:
     hook = getattr(callback, name, None)
     is_stock = getattr(hook, "__func__", hook) in (_nothing, getattr(RLlibCallback, name, None))
     return None if is_stock else hook
@@ -92,7 +95,7 @@ class Callbacks(RLlibCallback):
     def listens_to(self, name: str) -> bool:
         return name in self._hooks
 
-    def call(self, name: str, /, **given: Any) -> None:
+    def call(self, name: str, /, **given: object) -> None:
         for one in (name, *_OLD_NAMES.get(name, ())):
             if one in self._hooks:
                 arguments = given | self.old_arguments(one, given)
@@ -110,7 +113,7 @@ class Callbacks(RLlibCallback):
 
 
 class RunnerCallbacks(Callbacks):
-    def __init__(self, objects: Sequence[Any], worker: Any) -> None:
+    def __init__(self, objects: Sequence[Any], worker: RolloutWorker) -> None:
         super().__init__(objects)
         self._worker = worker
 
@@ -119,8 +122,8 @@ class RunnerCallbacks(Callbacks):
         old = {"worker": worker, "base_env": worker.async_env, "policies": worker.policy_map}
         if name in _OF_EPISODES:
             adapter = worker.adapters[given["env_index"]]
-            old["episode"] = adapter.next_episode() if name == _OF_EPISODES[0] else adapter.episode
-            old["episode"].chunk = given["episode"]
+            episode = adapter.next_episode() if name == _OF_EPISODES[0] else adapter.episode
+            old["episode"], episode.chunk = episode, given["episode"]
         elif name == "on_sample_end":
             old["samples"] = Samples(given["samples"], worker)
         return old
@@ -141,7 +144,7 @@ class AlgorithmCallbacks(Callbacks):
                 stacklevel=2,
             )
 
-    def call(self, name: str, /, **given: Any) -> None:
+    def call(self, name: str, /, **given: object) -> None:
         if name in self._first:
             self._first[name](**given)
         super().call(name, **given)

@@ -23,13 +23,8 @@ from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.configuring.completing import configure
 from rlmodule_rnn.ported.defaults import copy_containers
 from rlmodule_rnn.upgrade import r2d2
-from rlmodule_rnn.upgrade.algorithms import algorithm_named, upgrade_algorithm
+from rlmodule_rnn.upgrade.algorithms import upgrade_algorithm, upgraded_class
 from rlmodule_rnn.upgrade.building import refuse_plain_algorithm, settings_for_the_adapter
-from rlmodule_rnn.upgrade.defaults import (
-    DEFAULTS_OF,
-    apply_old_defaults,
-    keep_old_meanings,
-)
 from rlmodule_rnn.upgrade.models import (
     set_specs,
     split_policies,
@@ -39,9 +34,14 @@ from rlmodule_rnn.upgrade.models import (
 from rlmodule_rnn.upgrade.old_names import plain_copy
 from rlmodule_rnn.upgrade.q_learning import keep_old_exploration
 from rlmodule_rnn.upgrade.runners import JSON_OUTPUT
+from rlmodule_rnn.upgrade.search_spaces import has_search
 from rlmodule_rnn.upgrade.settings import is_dump, translated
-from rlmodule_rnn.upgrade.table import has_search
-from rlmodule_rnn.upgrade.versions import WRITTEN_FOR
+from rlmodule_rnn.upgrade.versions import (
+    DEFAULTS_OF,
+    WRITTEN_FOR,
+    apply_old_defaults,
+    keep_old_meanings,
+)
 
 # `config["lambda"] = 0.9` sets an attribute of that name, which nothing reads.
 _OLD_ATTRIBUTES = (*TRANSLATED, *UNSUPPORTED, *ATTRIBUTES, "evaluation_config")
@@ -114,11 +114,11 @@ def upgrade_config(
     return configure(upgraded)
 
 
-def trainable_named(name: Any) -> Any:
+def trainable_named(name: object) -> Any:
     """Tune's class of that name. Anything but a name stands for itself."""
     if name == "R2D2":
         r2d2.register()
-    return (algorithm_named(name) or get_trainable_cls(name)) if isinstance(name, str) else name
+    return (upgraded_class(name) or get_trainable_cls(name)) if isinstance(name, str) else name
 
 
 def _guard_adapted_settings(config: AlgorithmConfig) -> None:
@@ -143,7 +143,7 @@ def _take_old_attributes(config: AlgorithmConfig, defaults: AlgorithmConfig) -> 
     return given
 
 
-def _default_config(algorithm: Any) -> AlgorithmConfig:
+def _default_config(algorithm: type | str | None) -> AlgorithmConfig:
     cls = trainable_named(algorithm)
     config = cls.get_default_config() if hasattr(cls, "get_default_config") else None
     if not isinstance(config, AlgorithmConfig):
@@ -156,7 +156,7 @@ def _default_config(algorithm: Any) -> AlgorithmConfig:
     return config
 
 
-def _refuse_custom_policy(algorithm: Any) -> None:
+def _refuse_custom_policy(algorithm: object) -> None:
     for cls in getattr(algorithm, "__mro__", ()):
         if "get_default_policy_class" in vars(cls) and not cls.__module__.startswith("ray."):
             raise ValueError(
@@ -165,7 +165,7 @@ def _refuse_custom_policy(algorithm: Any) -> None:
             )
 
 
-def _assign_gpus(config: AlgorithmConfig, gpus: Any, is_default: bool) -> None:
+def _assign_gpus(config: AlgorithmConfig, gpus: float, is_default: bool) -> None:
     if has_search(gpus):
         raise ValueError("`num_gpus` is a search space. Search over `num_gpus_per_learner`.")
     # IMPALA asks for one by default, also of a machine that has none.

@@ -36,7 +36,7 @@ def upgrade_experiments(
     return {name: _upgraded(dict(one), written_for) for name, one in experiments.items()}
 
 
-def upgrade_run(run_or_experiment: Any, *, written_for: str = "", **options: Any) -> Any:
+def upgrade_run(run_or_experiment: object, *, written_for: str = "", **options: Any) -> Any:
     """`tune.run`, for a call whose algorithm or options are known only at run time."""
     trainable = upgrade_algorithm(run_or_experiment)
     if isinstance(trainable, type) and issubclass(trainable, Algorithm):

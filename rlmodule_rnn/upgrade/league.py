@@ -3,60 +3,60 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.env_runner import EnvRunner
 
 from rlmodule_rnn._ray import running
+from rlmodule_rnn.agent.resuming import on_runners, runner_groups
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.filter import filtered_space
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.upgrade import models
-from rlmodule_rnn.upgrade.envs.spaces import in_gymnasium, unfiltered
+from rlmodule_rnn.upgrade.envs.spaces import KINDS, in_gymnasium, unfiltered
 from rlmodule_rnn.upgrade.handles.acting import spaces_of
-from rlmodule_rnn.upgrade.scripted import ScriptedModule, is_scripted, scripted_spec
+from rlmodule_rnn.upgrade.scripted import ScriptedModule, ToTrain, is_scripted, scripted_spec
 from rlmodule_rnn.upgrade.settings import translated
 
 
-def _groups(algorithm: Any) -> Iterator[Any]:
-    return filter(None, (algorithm.env_runner_group, algorithm.eval_env_runner_group))
-
-
 def spec_for(
-    algorithm: Any, name: str, cls: Any, spaces: tuple[Any, Any], config: Any
+    algorithm: Algorithm,
+    name: str,
+    cls: Any,
+    spaces: tuple[Any, Any],
+    config: AlgorithmConfig | Mapping[str, Any],
 ) -> tuple[RLModuleSpec, dict[str, Any]]:
     """What `add_policy`'s arguments describe, and the settings that the module has of its own."""
     modules, own = algorithm.env_runner.worker.modules, copy.copy(algorithm.config)
     given = config.to_dict() if isinstance(config, AlgorithmConfig) else dict(config or {})
     settings = translated(given, record_of(own).name, own)
     model = dict(
-        config.model
-        if hasattr(config, "_old_model")
-        else models.take_model(settings, type(own)().model)
+        getattr(config, "_old_model", None) or models.take_model(settings, type(own)().model)
     )
-    first = next((m for m in modules.values() if isinstance(m, PortedModule)), None)
     if is_scripted(cls):
         spec = scripted_spec(cls, given, model)
     else:
         models.refuse_custom_policy(name, cls)
         spec = models.spec_of(models.shared_model(own) | model)
         spec.model_config = own.model_config | (spec.model_config or {})
-    known = list(map(spaces_of, modules.values()))
-    for index, (kind, space) in enumerate(
-        zip(("observation_space", "action_space"), spaces, strict=True)
-    ):
-        if space is None and any(pair[index] != known[0][index] for pair in known):
+    for kind, space, *others in zip(KINDS, spaces, *map(spaces_of, modules.values()), strict=True):
+        if space is None and any(other != others[0] for other in others):
             raise ValueError(f"The policies differ in their {kind}, so pass one for {name!r}.")
-        space = known[0][index] if space is None else getattr(space, "original_space", space)
+        space = others[0] if space is None else getattr(space, "original_space", space)
         setattr(spec, kind, in_gymnasium(space))
-    if own.observation_filter != "NoFilter" and first is not None:
+    has_ports = any(isinstance(module, PortedModule) for module in modules.values())
+    if own.observation_filter != "NoFilter" and has_ports:
         spec.observation_space = filtered_space(spec.observation_space)
     return spec, models.own_settings(own, settings)
 
 
-def add_module(algorithm: Any, name: str, spec: RLModuleSpec, settings: Any = None) -> None:
+def add_module(
+    algorithm: Algorithm, name: str, spec: RLModuleSpec, settings: Mapping[str, Any] | None = None
+) -> None:
     if name in algorithm.config.policies:
         raise KeyError(f"There is a policy {name!r} already.")
     with running.unfrozen(algorithm.config) as config:  # RLlib is about to replace its spec.
@@ -68,24 +68,24 @@ def add_module(algorithm: Any, name: str, spec: RLModuleSpec, settings: Any = No
         algorithm.add_module(name, spec, config_overrides=settings or None)
     weights = algorithm.learner_group.get_weights([name])[name]
 
-    def announce(runner: Any) -> None:
+    def announce(runner: EnvRunner) -> None:
         runner.worker.policy_spaces[name] = spaces
         runner.worker.load_here(name, weights, None)
         runner.policy_created(name)
 
-    for group in _groups(algorithm):
-        group.foreach_env_runner(announce)
+    on_runners(algorithm, announce)
     set_roles(algorithm, None, algorithm.config.policies_to_train)
 
 
-def remove_module(algorithm: Any, name: str) -> None:
+def remove_module(algorithm: Algorithm, name: str) -> None:
     algorithm.remove_module(name)
-    for group in _groups(algorithm):
-        group.foreach_env_runner(lambda runner: runner.worker.policy_spaces.pop(name, None) and 0)
+    on_runners(algorithm, lambda runner: runner.worker.policy_spaces.pop(name, None) and 0)
     set_roles(algorithm, None, None)
 
 
-def set_roles(algorithm: Any, mapping: Any, to_train: Any) -> None:
+def set_roles(
+    algorithm: Algorithm, mapping: Callable[..., str] | None, to_train: ToTrain | None
+) -> None:
     """Which policy acts for an agent, and which ones learn. None leaves each as it is."""
     with running.unfrozen(algorithm.config) as config:
         if mapping is not None:
@@ -93,10 +93,10 @@ def set_roles(algorithm: Any, mapping: Any, to_train: Any) -> None:
         to_train = config.policies_to_train if to_train is None else to_train
         config.policies_to_train = to_train = models.without_scripted(config, to_train)
 
-    def announce(runner: Any) -> None:
+    def announce(runner: EnvRunner) -> None:
         runner.worker.set_policy_mapping_fn(mapping)
         runner.worker.set_is_policy_to_train(to_train)
 
-    for group in _groups(algorithm):
+    for group in runner_groups(algorithm):
         group.foreach_env_runner(announce)
         running.update_future_runners(group, algorithm.config)

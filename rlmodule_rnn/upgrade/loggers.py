@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
 
-from rlmodule_rnn.upgrade.table import setting
+from rlmodule_rnn.upgrade.versions import setting
 
 DEFAULT_RESULTS_DIR = os.path.expanduser(os.environ.get("TUNE_RESULT_DIR") or "~/ray_results")
 
 
 class Logger:
-    def __init__(self, config: Any, logdir: str, trial: Any = None) -> None:
+    def __init__(self, config: Mapping[str, Any], logdir: str, trial: object = None) -> None:
         self.config, self.logdir, self.trial = config, logdir, trial
         self._init()
 
@@ -26,7 +27,7 @@ class Logger:
     def on_result(self, result: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def update_config(self, config: Any) -> None:
+    def update_config(self, config: Mapping[str, Any]) -> None:
         pass
 
     def flush(self) -> None:
@@ -80,7 +81,11 @@ DEFAULT_LOGGERS = (JsonLogger, CSVLogger, TBXLogger)
 
 class UnifiedLogger(Logger):
     def __init__(
-        self, config: Any, logdir: str, trial: Any = None, loggers: Sequence[type] | None = None
+        self,
+        config: Mapping[str, Any],
+        logdir: str,
+        trial: object = None,
+        loggers: Sequence[type] | None = None,
     ) -> None:
         super().__init__(config, logdir, trial)
         self._loggers = [cls(config, logdir, trial) for cls in loggers or DEFAULT_LOGGERS]
@@ -94,7 +99,7 @@ class UnifiedLogger(Logger):
             logger.close()
 
 
-def logger_for(config: Any, title: str, creator: Any) -> Any:
+def logger_for(config: AlgorithmConfig, title: str, creator: Callable[..., Logger] | None) -> Any:
     """From `logger_creator`, or `logger_config`, or else the one that every algorithm had."""
     if creator := creator or setting(config, "logger_creator"):
         return creator(config.to_dict())

@@ -18,12 +18,14 @@ from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
 from rlmodule_rnn.upgrade.scripted import (
     ScriptedModule,
+    ToTrain,
     is_scripted,
+    is_trained,
     learning_method,
     scripted_spec,
 )
+from rlmodule_rnn.upgrade.search_spaces import for_each_choice, has_search
 from rlmodule_rnn.upgrade.settings import translated
-from rlmodule_rnn.upgrade.table import for_each_choice, has_search
 
 Model = dict[str, Any]
 #: A policy's own model, or the spec of a scripted one.
@@ -99,16 +101,14 @@ def own_settings(config: AlgorithmConfig, settings: Mapping[str, Any]) -> dict[s
 
 
 def _refuse_to_train(config: AlgorithmConfig, name: str, policy_class: type) -> None:
-    chosen = config.policies_to_train
-    is_trained = chosen is None or (chosen(name, None) if callable(chosen) else name in chosen)
-    if is_trained and (method := learning_method(policy_class)):
+    if is_trained(config, name) and (method := learning_method(policy_class)):
         raise ValueError(
             f"Policy {name!r} learns in `{policy_class.__name__}.{method}`, which the new stack "
             "never calls. Move that to a Learner, or leave the policy out of `policies_to_train`."
         )
 
 
-def without_scripted(config: AlgorithmConfig, chosen: Any) -> Any:
+def without_scripted(config: AlgorithmConfig, chosen: ToTrain | None) -> Any:
     """`policies_to_train`, less the modules that have nothing to learn."""
     specs = getattr(explicit_spec(config), "rl_module_specs", {})
     scripted = {name for name, spec in specs.items() if spec.module_class is ScriptedModule}
@@ -119,7 +119,7 @@ def without_scripted(config: AlgorithmConfig, chosen: Any) -> Any:
     return [name for name in chosen if name not in scripted]
 
 
-def refuse_custom_policy(name: str, policy_class: Any) -> None:
+def refuse_custom_policy(name: str, policy_class: object) -> None:
     if policy_class is not None and not is_stock_policy(policy_class):
         raise ValueError(
             f"Policy {name!r} has the class {policy_class}, and the new stack runs no Policy that "
@@ -128,7 +128,7 @@ def refuse_custom_policy(name: str, policy_class: Any) -> None:
         )
 
 
-def is_stock_policy(policy_class: Any) -> bool:
+def is_stock_policy(policy_class: object) -> bool:
     """Scripts also pass `type(algorithm.get_policy())`, for one more of the same."""
     stock = (
         "ray.rllib.algorithms.",
@@ -219,7 +219,7 @@ def spec_of(model: Model) -> RLModuleSpec:
     return RLModuleSpec(module_class=_module_class(model.get("custom_model")), model_config=rest)
 
 
-def _module_class(chosen: Any) -> type:
+def _module_class(chosen: object) -> type:
     if not chosen:
         return BuiltInModel
     chosen = class_named(chosen)

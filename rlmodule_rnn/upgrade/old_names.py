@@ -1,13 +1,17 @@
-"""`old_config`: a config that answers to the old stack's names, with its defaults."""
+"""Configs that answer to the old stack's names: `old_config`, and those of built algorithms."""
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, TypeVar
 
+from gymnasium import Env
 from ray import tune
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils.from_config import NotProvided
 
 from rlmodule_rnn._old_stack.table import (
@@ -15,6 +19,7 @@ from rlmodule_rnn._old_stack.table import (
     OBSOLETE,
     RENAMED,
     RENAMED_METHODS,
+    SCHEDULES,
     UNSET,
     UNSUPPORTED,
     checked_version,
@@ -22,14 +27,19 @@ from rlmodule_rnn._old_stack.table import (
 )
 from rlmodule_rnn._ray import stock
 from rlmodule_rnn._util.mixing import mixed
-from rlmodule_rnn.upgrade.defaults import apply_old_defaults
+from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
+from rlmodule_rnn.upgrade.envs.spaces import declared_spaces
+from rlmodule_rnn.upgrade.loggers import Logger
+from rlmodule_rnn.upgrade.members import view_as
+from rlmodule_rnn.upgrade.search_spaces import has_search
 from rlmodule_rnn.upgrade.settings import AS_DUMPED, renamed
-from rlmodule_rnn.upgrade.table import has_search
+from rlmodule_rnn.upgrade.versions import apply_old_defaults
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
 #: Those that may be given an old setting.
 _BUILDERS = BUILDER_METHODS.keys() - {"api_stack", "callbacks", "python_environment"}
+_MULTIAGENT = ("policy_mapping_fn", "policies_to_train", "count_steps_by")
 #: The old stack's switches to parts of the new one.
 _OFF = ("_enable_learner_api", "_enable_new_api_stack", "_enable_rl_module_api")
 
@@ -44,9 +54,8 @@ def old_config(config: Config, *, written_for: str = "") -> Config:
         raise TypeError(
             f"`old_config` takes an AlgorithmConfig such as PPOConfig(), not {config!r}."
         )
-    attributes = vars(config.copy(copy_frozen=False))
-    old = blank(type(config))
-    vars(old).update(attributes)
+    old = view_as(mixed(OldNames, type(config)), config.copy(copy_frozen=False))
+    attributes = dict(vars(old))
     for name in RENAMED.keys() & attributes.keys():  # As a subclass's constructor may have set.
         if not is_among(attributes[name], (None, UNSET)):
             vars(old).update({name: UNSET, RENAMED[name]: attributes[name]})
@@ -59,35 +68,42 @@ def blank(cls: type) -> Any:
     return object.__new__(mixed(OldNames, cls))
 
 
-class OldNames:
-    """Goes before an AlgorithmConfig among the bases."""
+class _Aliases:
+    """Goes before an AlgorithmConfig among the bases, and reads each old name as its new one."""
+
+    __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _OFF:
-            return vars(self).get(name) is True
         return super().__getattribute__(RENAMED.get(name, name))
+
+    def __getitem__(self, key: str) -> Any:
+        return stock(super()).__getitem__(RENAMED.get(key, key))
+
+
+class OldNames(_Aliases):
+    """For a config that is still being written."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return vars(self).get(name) is True if name in _OFF else super().__getattribute__(name)
 
     def __getattr__(self, name: str) -> Any:
         if name not in UNSUPPORTED or UNSUPPORTED[name].only:
-            return super().__getattribute__(RENAMED.get(name, name))  # Raises the usual error.
+            return super().__getattribute__(name)  # Raises the usual error.
         return next(iter(UNSUPPORTED[name].harmless), None)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in OBSOLETE or (name in RENAMED and is_among(value, (None, UNSET))):
             vars(self)[name] = value
         else:
             super().__setattr__(RENAMED.get(name, name), value)
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         if key in RENAMED or key in OBSOLETE:
             setattr(self, key, value)
         else:
             stock(super()).__setitem__(key, value)
 
-    def __getitem__(self, key: str) -> Any:
-        return stock(super()).__getitem__(RENAMED.get(key, key))
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         return blank, (type(self).__bases__[-1],), dict(vars(self))
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Any:
@@ -116,21 +132,22 @@ class OldNames:
     def validate(self) -> None:
         self._upgraded().validate()
 
-    def build_algo(self, env: Any = None, logger_creator: Any = None, use_copy: bool = True) -> Any:
+    def build_algo(
+        self,
+        env: str | Callable[..., Env] | None = None,
+        logger_creator: Callable[..., Logger] | None = None,
+        use_copy: bool = True,
+    ) -> Any:
         config = self._upgraded()
         return config.algo_class(config=config, env=env, logger_creator=logger_creator)
 
     build = build_algo
 
 
-def plain_copy(config: Any) -> Any:
+def plain_copy(config: AlgorithmConfig) -> Any:
     """A copy that can be changed, and that has only RLlib's names."""
-    copy = config.copy(copy_frozen=False)
-    if not isinstance(copy, OldNames):
-        return copy
-    plain: Any = object.__new__(type(copy).__bases__[-1])
-    vars(plain).update(vars(copy))
-    return plain
+    own = config.copy(copy_frozen=False)
+    return view_as(type(own).__bases__[-1], own) if isinstance(own, OldNames) else own
 
 
 def _parameters(cls: type, method: str) -> set[str]:
@@ -139,7 +156,7 @@ def _parameters(cls: type, method: str) -> set[str]:
 
 
 def _builder(method: str) -> Callable[..., Any]:
-    def build(self: Any, *args: Any, **settings: Any) -> Any:
+    def build(self: Any, *args: object, **settings: object) -> Any:
         accepted = _parameters(type(self), method)
         for key, value in list(settings.items()):
             is_retired = key in RENAMED or key in OBSOLETE or key == "vf_share_layers"
@@ -154,3 +171,49 @@ def _builder(method: str) -> Callable[..., Any]:
 
 for _name in _BUILDERS:
     setattr(OldNames, _name, _builder(RENAMED_METHODS.get(_name, _name)))
+
+
+class _Built(_Aliases):
+    """For the one config of a built algorithm. Its copies, which RLlib validates, are plain."""
+
+    __slots__ = ()
+
+    def __getattribute__(self: Any, name: str) -> Any:
+        if name == "multiagent":
+            policies = {
+                name: PolicySpec(None, *own, {}) for name, own in declared_spaces(self).items()
+            }
+            return {key: getattr(self, key) for key in _MULTIAGENT} | {"policies": policies}
+        if name == "model":
+            return self._old_model
+        if name == "num_gpus":
+            return self.num_gpus_per_learner * max(self.num_learners, 1)
+        if name in SCHEDULES:
+            value = getattr(self, SCHEDULES[name], None)
+            return value if isinstance(value, list) else None
+        return super().__getattribute__(name)
+
+    def __setitem__(self: Any, key: str, value: object) -> None:
+        raise TypeError(
+            f"Setting `config[{key!r}]` on a built algorithm or policy changes nothing on the new "
+            "stack. Set it before building, or give `lr` and `entropy_coeff` a schedule."
+        )
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return object.__new__, (type(self).__bases__[-1],), dict(vars(self))
+
+    def get_state(self) -> dict[str, Any]:
+        return copy.copy(self).get_state()
+
+
+@cache
+def _class_for(plain: type) -> type:
+    return type(plain.__name__, (_Built, plain), {"__slots__": ("_old_model",)})
+
+
+def with_old_names(config: AlgorithmConfig, model_config: Mapping[str, Any]) -> Any:
+    """A view of the config of a built algorithm, worker or policy."""
+    view = view_as(_class_for(copy.copy(config).__class__), config)
+    model = {key: value for key, value in model_config.items() if key in MODEL_DEFAULTS}
+    object.__setattr__(view, "_old_model", with_defaults(model))
+    return view

@@ -9,13 +9,16 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.utils.typing import EpisodeType
 from torch import Tensor
 
 from rlmodule_rnn._ray import running
+from rlmodule_rnn.mends.advantages import Tensors
 from rlmodule_rnn.upgrade.algorithms import PPO
 
 #: Ray's last, where they differed from PPO's.
@@ -35,13 +38,13 @@ class AddReturns(ConnectorV2):
     #: The learner's, which changes as policies are added.
     config: Any = None
 
-    def __call__(self, *, batch: Any, episodes: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self, *, batch: dict[str, Any], episodes: list[EpisodeType], **kwargs: object
+    ) -> Any:
         for own in self.single_agent_episode_iterator(episodes, agents_that_stepped_only=False):
             if len(own):
-                gamma, backwards = (
-                    self.config.get_config_for_module(own.module_id).gamma,
-                    own.get_rewards()[::-1],
-                )
+                gamma = self.config.get_config_for_module(own.module_id).gamma
+                backwards = own.get_rewards()[::-1]
                 sums = accumulate(backwards, lambda later, reward, g=gamma: reward + g * later)  # type: ignore[misc]
                 returns = np.array(list(sums)[::-1], np.float32)
                 self.add_n_batch_items(batch, Columns.ADVANTAGES, returns, len(own), own)
@@ -51,13 +54,12 @@ class AddReturns(ConnectorV2):
 class PGLearner(TorchLearner):
     def build(self) -> None:
         super().build()
-        connectors = running.learner_connectors(self)
         returns = AddReturns()
         returns.config = self.config
-        connectors.prepend(returns)
+        running.learner_connectors(self).prepend(returns)
 
     def compute_loss_for_module(
-        self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any
+        self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
         cls = self.module[module_id].unwrapped().get_train_action_dist_cls()
         logp = cls.from_logits(fwd_out[Columns.ACTION_DIST_INPUTS]).logp(batch[Columns.ACTIONS])

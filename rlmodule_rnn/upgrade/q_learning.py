@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 
 from rlmodule_rnn._old_stack.decisions import is_episode_buffer, kind_name
 from rlmodule_rnn._old_stack.table import TABLE, UNSET, UNSUPPORTED, same
 from rlmodule_rnn._ray import search_choices
 from rlmodule_rnn.algorithms import record_of
-from rlmodule_rnn.upgrade.table import for_each_choice, has_search
+from rlmodule_rnn.upgrade.search_spaces import for_each_choice, has_search
 
 _EPSILON = {
     "initial_epsilon": 1.0,
@@ -30,7 +31,9 @@ _MOVED_OUT = {
 _PRIORITIES = {"alpha": 0.6, "beta": 0.4}
 
 
-def translate_off_policy(settings: dict[str, Any], algorithm: str, defaults: Any) -> None:
+def translate_off_policy(
+    settings: dict[str, Any], algorithm: str, defaults: AlgorithmConfig
+) -> None:
     """Replace, in `settings`, those that the table marks as translated for `algorithm`."""
     given = {}
     for key, row in UNSUPPORTED.items():
@@ -77,7 +80,9 @@ def _epsilon(exploration: Mapping[str, Any]) -> Any:
     return [[0, first], [steps, last]] if steps else last
 
 
-def _buffer(old: dict[str, Any], settings: dict[str, Any], defaults: Any) -> dict[str, Any]:
+def _buffer(
+    old: dict[str, Any], settings: dict[str, Any], defaults: AlgorithmConfig
+) -> dict[str, Any]:
     old = {key: value for key, value in old.items() if value is not None and not same(value, UNSET)}
     for key in old.keys() & _MOVED_OUT.keys():
         if old[key] or key == "learning_starts":
@@ -99,7 +104,7 @@ def _buffer(old: dict[str, Any], settings: dict[str, Any], defaults: Any) -> dic
     return {key: value for key, value in new.items() if key not in _PRIORITIES}
 
 
-def keep_old_exploration(config: Any) -> None:
+def keep_old_exploration(config: AlgorithmConfig) -> None:
     """The default schedule used to end at 0.02."""
     if record_of(config).has_q_heads and same(config.epsilon, DQNConfig().epsilon):
         config.epsilon = _epsilon({})

@@ -5,12 +5,13 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.tune.registry import register_trainable
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn.upgrade.algorithms import DQN
-from rlmodule_rnn.upgrade.table import has_search
+from rlmodule_rnn.upgrade.search_spaces import has_search
 
 #: Ray 2's, where they differed from DQN's.
 _DEFAULTS = {
@@ -37,7 +38,7 @@ class R2D2Config(DQNConfig):
         #: True once `upgrade_config` has added the burn-in to `max_seq_len`.
         self.is_upgraded = False
 
-    def training(self, **kwargs: Any) -> Any:
+    def training(self, **kwargs: object) -> Any:
         for key in _OWN.keys() & kwargs.keys():
             setattr(self, key, kwargs.pop(key))
         return super().training(**kwargs)
@@ -62,7 +63,7 @@ def register() -> None:
     register_trainable("R2D2", R2D2)
 
 
-def add_burn_in(config: Any) -> None:
+def add_burn_in(config: AlgorithmConfig) -> None:
     """R2D2 put the burn-in before `max_seq_len`, where DQN puts it inside."""
     if config.is_upgraded:
         return

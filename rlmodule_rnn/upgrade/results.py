@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import ray
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import ALL_MODULES
 
 from rlmodule_rnn._old_stack.results import LEARNER_STATS
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.upgrade.handles.episodes import RolloutMetrics
 
 _SUMMARIES: dict[str, Any] = {"mean": np.mean, "min": np.min, "max": np.max}
@@ -67,7 +69,9 @@ def collect_episodes(*args: Any, **kwargs: Any) -> Any:
     return [x for own in (*found, workers.get_metrics() if workers else ()) for x in own], []
 
 
-def collect_metrics(*args: Any, keep_custom_metrics: bool = False, **kwargs: Any) -> dict[str, Any]:
+def collect_metrics(
+    *args: object, keep_custom_metrics: bool = False, **kwargs: object
+) -> dict[str, Any]:
     found = collect_episodes(*args, **kwargs)
     return summarize_episodes(
         found[0] if isinstance(found, tuple) else found, None, keep_custom_metrics
@@ -92,12 +96,12 @@ def summary_without_episodes(result: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _total(count: Any) -> int:
+def _total(count: float | Mapping[str, float] | None) -> int:
     return int(sum(count.values()) if isinstance(count, Mapping) else count or 0)
 
 
-def counters_in(result: Mapping[str, Any], trains_on_all: bool) -> dict[str, int]:
-    """`trains_on_all` for an algorithm that counted each sampled step as trained, once."""
+def counters_in(result: Mapping[str, Any], config: AlgorithmConfig) -> dict[str, int]:
+    trains_on_all = record_of(config).trains_in_batches
     runners, learners = result.get("env_runners", {}), result.get("learners", {})
     counters = {
         "num_env_steps_sampled": _total(runners.get("num_env_steps_sampled_lifetime")),

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import Any
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
 from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.offline import IOContext, JsonWriter
 
 from rlmodule_rnn import _ray
@@ -29,7 +33,7 @@ from rlmodule_rnn.upgrade.handles.workers import RolloutWorker
 JSON_OUTPUT = "json_output"
 
 
-def _mapped(policies: dict[Any, str], agent_id: Any, episode: Any) -> str:
+def _mapped(policies: dict[Any, str], agent_id: Hashable, episode: object) -> str:
     return policies[agent_id]
 
 
@@ -37,7 +41,7 @@ class _FollowMapping(RLlibCallback):
     """The adapter has asked `policy_mapping_fn` before RLlib sees an agent."""
 
     def on_episode_created(
-        self, *, episode: Any, env_runner: Any, env_index: int, **_: Any
+        self, *, episode: MultiAgentEpisode, env_runner: EnvRunner, env_index: int, **_: object
     ) -> None:
         own = env_runner.worker.adapters[env_index].next_episode()
         # Only the dict, since the episode takes its function along to the learner.
@@ -50,7 +54,7 @@ class OldRunner:
     config: Any
     env: Any
 
-    def __init__(self: Any, *, config: Any, **kwargs: Any) -> None:
+    def __init__(self: Any, *, config: AlgorithmConfig, **kwargs: object) -> None:
         self.worker = RolloutWorker(self)
         super().__init__(config=config, **kwargs)  # type: ignore[call-arg]
         callbacks = self._old_callbacks()
@@ -93,7 +97,7 @@ class OldRunner:
             self.config.output_compress_columns,
         )
 
-    def sample(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def sample(self: Any, *args: object, **kwargs: object) -> Any:
         episodes = _ray.stock(super()).sample(*args, **kwargs)
         if hasattr(self.config, JSON_OUTPUT):
             self._writer.write(old_batch(episodes, self.worker))

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from rlmodule_rnn._old_stack.decisions import Fate, decide
 from rlmodule_rnn._old_stack.table import ATTRIBUTES, RENAMED, SCHEDULES, UNSET, is_among, same
 from rlmodule_rnn._ray import search_choices
 from rlmodule_rnn.upgrade.callbacks import FunctionCallbacks
 from rlmodule_rnn.upgrade.q_learning import translate_off_policy
-from rlmodule_rnn.upgrade.table import for_each_choice
+from rlmodule_rnn.upgrade.search_spaces import for_each_choice
 
 #: In a dump that has each setting under all its names: the values that it started with.
 AS_DUMPED = "_values_as_dumped"
@@ -40,7 +42,9 @@ def renamed(given: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def translated(given: Mapping[str, Any], algorithm: str, defaults: Any) -> dict[str, Any]:
+def translated(
+    given: Mapping[str, Any], algorithm: str, defaults: AlgorithmConfig
+) -> dict[str, Any]:
     """The same settings under their new names. `model` and `num_gpus` are left to the caller."""
     settings = renamed({**given, **(given.get("multiagent") or {})})
     settings.pop("multiagent", None)
@@ -63,8 +67,8 @@ def translated(given: Mapping[str, Any], algorithm: str, defaults: Any) -> dict[
     return settings
 
 
-def _scheduled(name: str, schedule: Any, fixed: Any) -> Any:
-    def convert(points: Any) -> Any:
+def _scheduled(name: str, schedule: object, fixed: object) -> Any:
+    def convert(points: Sequence[Sequence[float]] | None) -> Any:
         if points is None:
             return fixed
         points = [list(point) for point in points]
@@ -77,7 +81,7 @@ def _scheduled(name: str, schedule: Any, fixed: Any) -> Any:
     return for_each_choice(schedule, name, convert)
 
 
-def _stays(key: str, value: Any, algorithm: str, defaults: Any) -> bool:
+def _stays(key: str, value: object, algorithm: str, defaults: AlgorithmConfig) -> bool:
     """Raises an error for a setting that learning would miss."""
     worst = decide(key, ..., {algorithm})
     if worst.fate in (Fate.KEEP, Fate.CONFIGURE, Fate.ADAPT):

@@ -6,10 +6,11 @@ episodes at the horizon, maps agents to policies, and keeps the episode that cal
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
-from gymnasium.vector import VectorWrapper
+from gymnasium.vector import VectorEnv, VectorWrapper
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.utils.spaces.space_utils import (
@@ -19,9 +20,11 @@ from ray.rllib.utils.spaces.space_utils import (
 )
 
 from rlmodule_rnn._ray.many_agents import has_many_agents
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import leaf_spaces
 from rlmodule_rnn.upgrade.envs.interface import (
     ALL,
+    ByAgent,
     Forwarding,
     as_five,
     seed_env,
@@ -29,7 +32,7 @@ from rlmodule_rnn.upgrade.envs.interface import (
 )
 from rlmodule_rnn.upgrade.envs.spaces import fitted, policy_spaces
 from rlmodule_rnn.upgrade.handles.episodes import ONLY_AGENT, AgentStep, Episode
-from rlmodule_rnn.upgrade.table import setting
+from rlmodule_rnn.upgrade.versions import setting
 
 if TYPE_CHECKING:
     from rlmodule_rnn.upgrade.handles.workers import RolloutWorker
@@ -39,7 +42,7 @@ _SEEDS_PER_WORKER = 1000
 
 
 class EnvAdapter(Forwarding):
-    def __init__(self, worker: RolloutWorker, env: Any, context: EnvContext) -> None:
+    def __init__(self, worker: RolloutWorker, env: gymnasium.Env, context: EnvContext) -> None:
         config = worker.runner.config
         self.worker, self.context, self.env = worker, context, env
         self._has_many = has_many_agents(self.env)
@@ -49,6 +52,7 @@ class EnvAdapter(Forwarding):
         if isinstance(self._observation_fn, type):
             self._observation_fn = self._observation_fn()
         self._renders = bool(setting(config, "render_env"))
+        self.metadata: dict[str, Any] = {"render_modes": []}
         self._boxes: dict[str, Any] = {}
         self.episode = Episode(worker, context.vector_index)
         if not worker.policy_spaces:
@@ -108,7 +112,7 @@ class EnvAdapter(Forwarding):
         return steps, ends[0], ends[1]
 
     def _hand_out(
-        self, obs: Any, terminated: Any, truncated: Any, info: Any
+        self, obs: ByAgent, terminated: ByAgent, truncated: ByAgent, info: ByAgent
     ) -> dict[Any, AgentStep]:
         episode, worker, steps = self.episode, self.worker, {}
         if self._observation_fn:
@@ -140,7 +144,7 @@ class EnvAdapter(Forwarding):
         episode.note_steps(steps, info.get("__common__", {}))
         return steps
 
-    def _for_env(self, agent: Any, action: Any) -> Any:
+    def _for_env(self, agent: Hashable, action: Nest) -> Any:
         """RLlib would look the space up by agent, and some agents have no name until they come."""
         name, config = self.episode.policy_for(agent), self.worker.runner.config
         if name not in self._boxes:
@@ -155,7 +159,7 @@ class EnvAdapter(Forwarding):
 
 
 class OneAgent(EnvAdapter, gymnasium.Env):
-    def __init__(self, worker: RolloutWorker, env: Any, context: EnvContext) -> None:
+    def __init__(self, worker: RolloutWorker, env: gymnasium.Env, context: EnvContext) -> None:
         super().__init__(worker, env, context)
         if self._has_many:
             raise ValueError(
@@ -164,15 +168,16 @@ class OneAgent(EnvAdapter, gymnasium.Env):
                 'policy_mapping_fn=lambda *args, **kwargs: "shared")`.'
             )
         ((self.observation_space, self.action_space),) = worker.policy_spaces.values()
-        self.metadata = {"render_modes": list[str]()}
         self.info: Any = {}
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: object = None
+    ) -> tuple[Any, dict[str, Any]]:
         step = self._reset()[ONLY_AGENT]
         self.info = step.info
         return step.obs, {}
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Nest) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         step = self._step({ONLY_AGENT: action})[0][ONLY_AGENT]
         self.info = step.info
         return step.obs, step.reward, step.terminated, step.truncated, {}
@@ -181,7 +186,7 @@ class OneAgent(EnvAdapter, gymnasium.Env):
 class WholeInfos(VectorWrapper):
     """gymnasium would merge the envs' infos into arrays, and fail where their types differ."""
 
-    def __init__(self, env: Any, adapters: list[Any]) -> None:
+    def __init__(self, env: VectorEnv, adapters: list[Any]) -> None:
         super().__init__(env)
         self._adapters = adapters
 
@@ -195,15 +200,14 @@ class WholeInfos(VectorWrapper):
 class ManyAgents(EnvAdapter, MultiAgentEnv):
     """It declares the policies as its agents, so that RLlib gives each module its own spaces."""
 
-    def __init__(self, worker: RolloutWorker, env: Any, context: EnvContext) -> None:
+    def __init__(self, worker: RolloutWorker, env: gymnasium.Env, context: EnvContext) -> None:
         super().__init__(worker, env, context)
         known = worker.policy_spaces
         self.possible_agents, self.agents = list(known), list(known)
         self.observation_spaces = {name: pair[0] for name, pair in known.items()}
         self.action_spaces = {name: pair[1] for name, pair in known.items()}
-        self.metadata = {"render_modes": list[str]()}
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[Any, Any]:
         steps = self._reset()
         self._playing, self._held_back = set(steps), dict[Any, AgentStep]()
         return {a: step.obs for a, step in steps.items()}, {a: s.info for a, s in steps.items()}

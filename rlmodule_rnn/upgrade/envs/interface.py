@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import gymnasium
 
 from rlmodule_rnn._ray.many_agents import has_many_agents
 from rlmodule_rnn._util.mixing import mixed
+
+ByAgent = dict[Hashable, Any]
 
 ALL = "__all__"
 
@@ -20,15 +22,15 @@ def has_new_reset(reset: Callable[..., Any]) -> bool:
     return "seed" in names and "return_info" not in names
 
 
-def seed_env(env: Any, seed: int) -> None:
+def seed_env(env: gymnasium.Env, seed: int | None) -> None:
     """A wrapper's `reset(**kwargs)` does not say which interface it passes on."""
-    if not has_new_reset(env.reset) and callable(getattr(env, "seed", None)):
-        env.seed(seed)
+    if not has_new_reset(env.reset) and callable(own := getattr(env, "seed", None)):
+        own(seed)
     elif has_new_reset(env.reset) or has_new_reset(getattr(env, "unwrapped", env).reset):
         env.reset(seed=seed)
 
 
-def split_reset(env: Any, returned: Any) -> tuple[Any, Any]:
+def split_reset(env: gymnasium.Env, returned: object) -> tuple[Any, Any]:
     """The observation and the info in what `env.reset()` returned."""
     if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
         return returned, {}
@@ -41,7 +43,7 @@ def split_reset(env: Any, returned: Any) -> tuple[Any, Any]:
     return returned
 
 
-def as_five(returned: Any) -> tuple[Any, Any, Any, Any, Any]:
+def as_five(returned: tuple[Any, ...]) -> tuple[Any, Any, Any, Any, Any]:
     """The old stack took each `done` for a termination, that of a time limit too."""
     if len(returned) == 5:
         return returned
@@ -51,7 +53,7 @@ def as_five(returned: Any) -> tuple[Any, Any, Any, Any, Any]:
     return obs, reward, done, {ALL: False} if isinstance(done, Mapping) else False, info
 
 
-def as_four(returned: Any) -> tuple[Any, Any, Any, Any]:
+def as_four(returned: tuple[Any, ...]) -> tuple[Any, Any, Any, Any]:
     if len(returned) == 4:
         return returned
     obs, reward, terminated, truncated, info = returned
@@ -72,7 +74,7 @@ class Forwarding:
         return getattr(self.env, name)
 
 
-def forwarding(env: Any) -> Any:
+def forwarding(env: gymnasium.Env) -> Any:
     """Gives that to each of gymnasium's wrappers in `env`, and returns it."""
     layer = env
     while isinstance(layer, gymnasium.Wrapper):

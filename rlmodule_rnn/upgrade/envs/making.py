@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import pkgutil
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
@@ -17,7 +19,7 @@ from rlmodule_rnn.upgrade.gym import registration
 from rlmodule_rnn.upgrade.versions import is_before
 
 
-def _creator_of(env: Any) -> Any:
+def _creator_of(env: str | Callable[..., gymnasium.Env]) -> Any:
     """None for an id in the registry of gymnasium or gym."""
     if not isinstance(env, str):
         return env
@@ -26,7 +28,7 @@ def _creator_of(env: Any) -> Any:
     return pkgutil.resolve_name(env) if "." in env else None
 
 
-def make_env(source: Any, config: Any, context: EnvContext) -> Any:
+def make_env(source: Any, config: AlgorithmConfig, context: EnvContext) -> Any:
     if creator := _creator_of(source):
         env = creator(context)
     elif source not in gymnasium.registry and ":" not in source and find_spec("gym"):
@@ -44,7 +46,7 @@ def make_env(source: Any, config: Any, context: EnvContext) -> Any:
     return forwarding(env)
 
 
-def makes_many_agents(config: Any) -> bool:
+def makes_many_agents(config: AlgorithmConfig) -> bool:
     """A class shows it. A creator must be asked, so its env is made once more and closed."""
     creator = _creator_of(config.env)
     if creator is None:

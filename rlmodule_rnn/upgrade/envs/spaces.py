@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 
 from rlmodule_rnn import _ray
@@ -40,7 +41,7 @@ def unfiltered(space: Any) -> Any:
     return space
 
 
-def _agents_of(env: Any) -> set[Any]:
+def _agents_of(env: Env) -> set[Any]:
     found: set[Any] = set()
     for name in ("_agent_ids", "possible_agents", "agents"):
         listed = getattr(env, name, None)
@@ -49,7 +50,7 @@ def _agents_of(env: Any) -> set[Any]:
     return found
 
 
-def _by_agent(env: Any, space: Any) -> Mapping[Any, Any] | None:
+def _by_agent(env: Env, space: Any) -> Mapping[Any, Any] | None:
     """The parts of `space`, if it maps agents to theirs."""
     if not has_many_agents(env) or not isinstance(space, (dict, spaces.Dict)):
         return None
@@ -65,7 +66,7 @@ def _are_equal(by_agent: Mapping[Any, Any]) -> bool:
     return all(other == first for other in others)
 
 
-def _of_env(env: Any, kind: str) -> Any:
+def _of_env(env: Env, kind: str) -> Any:
     """One space for all agents, a dict by agent, or None."""
     space = in_gymnasium(getattr(env, kind, None))
     if not has_many_agents(env):
@@ -80,7 +81,7 @@ def _of_env(env: Any, kind: str) -> Any:
     return _by_agent(env, space) or space
 
 
-def declared_spaces(config: Any) -> dict[str, tuple[Any, Any]]:
+def declared_spaces(config: AlgorithmConfig) -> dict[str, tuple[Any, Any]]:
     """A policy that was added later has them in its module's spec."""
     given, spec = getattr(config, DECLARED, {}), _ray.explicit_spec(config)
     specs = spec.rl_module_specs if isinstance(spec, MultiRLModuleSpec) else {}
@@ -91,11 +92,11 @@ def declared_spaces(config: Any) -> dict[str, tuple[Any, Any]]:
 
 
 def policy_spaces(
-    config: Any, env: Any, policy_for: Callable[[Any], str]
+    config: AlgorithmConfig, env: Env, policy_for: Callable[[Any], str]
 ) -> dict[str, tuple[Any, Any]]:
     """From the policy's own spec, or else the config, or else the env."""
 
-    def space_of(name: str, kind: str, declared: Any) -> Any:
+    def space_of(name: str, kind: str, declared: spaces.Space | None) -> Any:
         given = in_gymnasium(declared if declared is not None else getattr(config, kind))
         space = _of_env(env, kind) if given is None else _by_agent(env, given) or given
         if space is None:
@@ -125,7 +126,9 @@ def policy_spaces(
     }
 
 
-def _object_to_all_agents(config: Any, name: str, kind: str, by_agent: Mapping[Any, Any]) -> None:
+def _object_to_all_agents(
+    config: AlgorithmConfig, name: str, kind: str, by_agent: Mapping[Any, Any]
+) -> None:
     message = (
         f"The policy {name!r} was given the Dict of all agents' spaces as its {kind}. Index it by "
         f"agent, as in `env.{kind}[{next(iter(by_agent))!r}]`."
@@ -136,7 +139,7 @@ def _object_to_all_agents(config: Any, name: str, kind: str, by_agent: Mapping[A
     warnings.warn(f"{message} Until then, it gets the space of its own agents.", stacklevel=2)
 
 
-def fitted(space: Any, value: Any, place: str = "The observation") -> Any:
+def fitted(space: spaces.Space, value: Any, place: str = "The observation") -> Any:
     """`value` in the types of its space. The old stack also took lists, numbers and doubles."""
     if isinstance(space, spaces.Dict):
         try:

@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn.upgrade.envs.interface import (
     Forwarding,
     as_four,
@@ -33,7 +34,7 @@ class OldInterface:
         seed, self._next_seed = self._next_seed, None
         return super().reset(**{"seed": seed, **kwargs})[0]  # type: ignore[misc]
 
-    def step(self: Any, action: Any) -> Any:
+    def step(self: Any, action: Nest) -> Any:
         return as_four(super().step(action))  # type: ignore[misc]
 
     def seed(self, seed: int | None = None) -> None:
@@ -57,7 +58,7 @@ class Wrapper(Forwarding, Env):
     reward_range = _own_or_inner("reward_range")
     spec = _own_or_inner("spec")
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: gymnasium.Env) -> None:
         self.env = forwarding(env)
 
     @property
@@ -69,10 +70,10 @@ class Wrapper(Forwarding, Env):
             kwargs = {"seed": vars(self).pop("_next_seed"), **kwargs}
         return split_reset(self.env, self.env.reset(**kwargs))[0]
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: Nest) -> Any:
         return as_four(self.env.step(action))
 
-    def seed(self, seed: Any = None) -> Any:
+    def seed(self, seed: int | None = None) -> Any:
         if has_new_reset(self.env.reset):
             self._next_seed = seed
         else:
@@ -93,19 +94,19 @@ class ObservationWrapper(Wrapper):
     def reset(self, **kwargs: Any) -> Any:
         return self.observation(super().reset(**kwargs))
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: Nest) -> Any:
         obs, *rest = super().step(action)
         return self.observation(obs), *rest
 
 
 class RewardWrapper(Wrapper):
-    def step(self, action: Any) -> Any:
+    def step(self, action: Nest) -> Any:
         obs, reward, *rest = super().step(action)
         return obs, self.reward(reward), *rest
 
 
 class ActionWrapper(Wrapper):
-    def step(self, action: Any) -> Any:
+    def step(self, action: Nest) -> Any:
         return super().step(self.action(action))
 
 

@@ -12,6 +12,7 @@ from rlmodule_rnn._old_stack.table import EXAMPLE_ENVS
 from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.upgrade.envs.interface import (
     ALL,
+    ByAgent,
     as_four,
     split_reset,
 )
@@ -25,7 +26,7 @@ class _Zoo(MultiAgentEnv):
 
     def __init__(self, env: Any) -> None:
         super().__init__()
-        self._inner, self._seed = env, dict[str, int]()
+        self._inner, self._seed = env, dict[str, int | None]()
         env.reset()
         self._agent_ids, self.agents = set(env.agents), list(env.agents)
         for kind in ("observation_space", "action_space"):
@@ -37,13 +38,13 @@ class _Zoo(MultiAgentEnv):
         seed, self._seed = self._seed, {}
         return self._inner.reset(**seed)
 
-    def seed(self, seed: Any = None) -> None:
+    def seed(self, seed: int | None = None) -> None:
         if hasattr(self._inner, "seed"):
             self._inner.seed(seed)
         elif "seed" in self._inner.reset.__code__.co_varnames:
             self._seed = {"seed": seed}
 
-    def render(self, *args: Any, **kwargs: Any) -> Any:
+    def render(self, *args: object, **kwargs: object) -> Any:
         return self._inner.render(*args, **kwargs)
 
     def close(self) -> None:
@@ -59,7 +60,7 @@ class PettingZooEnv(_Zoo):
         self._restart()
         return {self.env.agent_selection: self.env.observe(self.env.agent_selection)}
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: ByAgent) -> Any:
         game, turns = self.env, {}
         game.step(action[game.agent_selection])
         while game.agents:
@@ -79,7 +80,7 @@ class ParallelPettingZooEnv(_Zoo):
     def reset(self) -> Any:
         return split_reset(self, self._restart())[0]
 
-    def step(self, action_dict: Any) -> Any:
+    def step(self, action_dict: ByAgent) -> Any:
         obs, rewards, dones, infos = as_four(self.par_env.step(action_dict))
         return obs, rewards, {**dones, ALL: all(dones.values())}, infos
 
@@ -88,7 +89,7 @@ def make_multi_agent(env_name_or_creator: str | Callable[[Any], Any]) -> type:
     """A class whose agents, `config["num_agents"]` of them, each play a copy of the env."""
 
     class MultiEnv(MultiAgentEnv):
-        def __init__(self, config: Any = None) -> None:
+        def __init__(self, config: dict[str, Any] | None = None) -> None:
             super().__init__()
             config, source = config or {}, env_name_or_creator
             self._agent_ids = set(range(config.pop("num_agents", 1)))
@@ -102,7 +103,7 @@ def make_multi_agent(env_name_or_creator: str | Callable[[Any], Any]) -> type:
             self.dones: set[int] = set()
             return {i: split_reset(env, env.reset())[0] for i, env in enumerate(self.agents)}
 
-        def step(self, action_dict: Any) -> Any:
+        def step(self, action_dict: dict[int, Any]) -> Any:
             steps = {i: as_four(self.agents[i].step(action)) for i, action in action_dict.items()}
             obs, rewards, dones, infos = ({a: s[i] for a, s in steps.items()} for i in range(4))
             self.dones.update(agent for agent, done in dones.items() if done)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 import tree
-from gymnasium import spaces
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module import RLModule
 from torch import Tensor
 
-from rlmodule_rnn._util.nests import map_leaves
-from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
+from rlmodule_rnn._util.nests import Nest, map_leaves
+from rlmodule_rnn._util.spaces import CATEGORICAL, leaf_spaces, leaf_values, nest_values
 from rlmodule_rnn.modules import q_learning
 from rlmodule_rnn.modules.base import BaseModule, eval_mode
 from rlmodule_rnn.ported import views
@@ -27,25 +27,25 @@ from rlmodule_rnn.upgrade.handles.policy import Decisions, as_array, states_in
 _ARGUMENTS = {"prev_actions": "prev_action", "prev_rewards": "prev_reward"}
 
 
-def spaces_of(module: Any) -> tuple[Any, Any]:
+def spaces_of(module: RLModule) -> tuple[Any, Any]:
     """The env's own. Legacy code may edit the module's attributes."""
     arguments = module.get_ctor_args_and_kwargs()[1]
     return unfiltered(arguments["observation_space"]), arguments["action_space"]
 
 
-def has_attention(module: Any) -> bool:
+def has_attention(module: RLModule) -> bool:
     """Its state went in as a window of steps, and came out as the newest step alone."""
     return isinstance(getattr(vars(module).get("forward"), "__self__", None), Attention)
 
 
-def _tensor(value: Any) -> Tensor:
+def _tensor(value: Nest) -> Tensor:
     tensor = torch.as_tensor(np.array(as_array(value)))  # A copy: models edit their inputs.
     if tensor.dtype == torch.int32:
         return tensor.long()
     return tensor.float() if tensor.is_floating_point() else tensor
 
 
-def _column(value: Any) -> Any:
+def _column(value: Nest) -> Any:
     """A list holds the rows."""
     if isinstance(value, list) and value and isinstance(value[0], (dict, tuple)):
         value = tree.map_structure(lambda *rows: np.stack(list(map(as_array, rows))), *value)
@@ -54,12 +54,12 @@ def _column(value: Any) -> Any:
     return map_leaves(_tensor, value)
 
 
-def _observations(module: Any, obs: Any) -> Any:
+def _observations(module: PortedModule, obs: Nest) -> Any:
     """A policy took preprocessed observations. Raw ones are told apart by their shape."""
     space = spaces_of(module)[0]
     if module._boundary.raw_obs:
         return obs
-    is_one_hot = isinstance(space, (spaces.Discrete, spaces.MultiDiscrete))
+    is_one_hot = isinstance(space, CATEGORICAL)
     if not isinstance(obs, Tensor) or (is_one_hot and obs.shape[1:] != processed_shape(space)):
         return preprocess(obs, space)
     if obs.shape[1:] != processed_shape(space):
@@ -70,7 +70,7 @@ def _observations(module: Any, obs: Any) -> Any:
     return obs.float() if space.dtype is None or space.dtype.kind == "f" or is_one_hot else obs
 
 
-def _checked_state(module: Any, states: list[Any], rows: int) -> list[Tensor]:
+def _checked_state(module: PortedModule, states: list[Any], rows: int) -> list[Tensor]:
     initial = list(module._boundary.initial_state.values())
     if len(states) < len(initial):
         raise ValueError(
@@ -87,7 +87,7 @@ def _checked_state(module: Any, states: list[Any], rows: int) -> list[Tensor]:
     return [x.reshape(rows, *y.shape).to(y.dtype) for x, y in zip(given, initial, strict=True)]
 
 
-def _run_port(module: Any, input_dict: Mapping[str, Any]) -> tuple[Tensor, list[Any], Any]:
+def _run_port(module: PortedModule, input_dict: Mapping[str, Any]) -> tuple[Tensor, list[Any], Any]:
     boundary, device = module._boundary, next(module.parameters(), torch.empty(0)).device
     wanted = (key for key in input_dict if key != Columns.INFOS and not key.startswith("state_in"))
     columns = {key: _column(input_dict[key]) for key in wanted}
@@ -95,12 +95,9 @@ def _run_port(module: Any, input_dict: Mapping[str, Any]) -> tuple[Tensor, list[
     for name in boundary.read & boundary.views.keys() - columns.keys():
         how = f"`{_ARGUMENTS[name]}=`" if name in _ARGUMENTS else "it in `input_dict`"
         raise ValueError(f"{type(module).__name__} reads {name!r}. Pass {how}, zeros at the start.")
-    if not (
-        boundary.raw_actions or isinstance(columns.get("prev_actions", torch.empty(0)), Tensor)
-    ):
-        columns["prev_actions"] = views.flatten_actions(
-            columns["prev_actions"], boundary.action_space
-        )
+    actions = columns.get("prev_actions", torch.empty(0))
+    if not (boundary.raw_actions or isinstance(actions, Tensor)):
+        columns["prev_actions"] = views.flatten_actions(actions, boundary.action_space)
     if "prev_rewards" in columns:
         columns["prev_rewards"] = columns["prev_rewards"].float()
     rows = len(tree.flatten(columns[Columns.OBS])[0])
@@ -120,7 +117,7 @@ def _run_port(module: Any, input_dict: Mapping[str, Any]) -> tuple[Tensor, list[
     return logits, state_out, values_of(module.value_function, name, (rows,))
 
 
-def run_module(module: Any, input_dict: Mapping[str, Any]) -> tuple[Tensor, list[Any], Any]:
+def run_module(module: RLModule, input_dict: Mapping[str, Any]) -> tuple[Tensor, list[Any], Any]:
     """The inputs of the action distribution, the next state, and the values or None."""
     with torch.no_grad(), eval_mode(module):
         if isinstance(module, PortedModule):
@@ -134,12 +131,14 @@ def run_module(module: Any, input_dict: Mapping[str, Any]) -> tuple[Tensor, list
         return outputs[Columns.ACTION_DIST_INPUTS], [], None
 
 
-def log_likelihoods(module: Any, input_dict: Mapping[str, Any], actions: Any) -> Tensor:
+def log_likelihoods(module: RLModule, input_dict: Mapping[str, Any], actions: Nest) -> Tensor:
     logits = run_module(module, input_dict)[0]
     return module.get_exploration_action_dist_cls().from_logits(logits).logp(_column(actions))
 
 
-def decide(module: Any, input_dict: Mapping[str, Any], explore: bool, env_steps: int) -> Decisions:
+def decide(
+    module: RLModule, input_dict: Mapping[str, Any], explore: bool, env_steps: int | None
+) -> Decisions:
     logits, state, values = run_module(module, input_dict)
     extra = {Columns.ACTION_DIST_INPUTS: logits, Columns.ACTION_LOGP: logits.new_zeros(len(logits))}
     if getattr(module, "learns_q_values", False):

@@ -5,15 +5,21 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch, concat_samples
 
 from rlmodule_rnn._util.nests import stack
+from rlmodule_rnn.upgrade.handles.episodes import KEPT_OUTPUTS
+
+if TYPE_CHECKING:
+    from rlmodule_rnn.upgrade.handles.module_policy import ModulePolicy
+    from rlmodule_rnn.upgrade.handles.workers import RolloutWorker
 
 
 class _Rollout(SampleBatch):
@@ -24,7 +30,7 @@ class _Rollout(SampleBatch):
         )
 
 
-def _columns(episode: Any, policy: Any, is_filtered: bool) -> SampleBatch:
+def _columns(episode: SingleAgentEpisode, policy: ModulePolicy, is_filtered: bool) -> SampleBatch:
     count = len(episode)
     obs = [episode.get_observations(t) for t in range(count + 1)]
     obs = obs if is_filtered else list(map(policy.preprocessor.transform, obs))
@@ -42,15 +48,12 @@ def _columns(episode: Any, policy: Any, is_filtered: bool) -> SampleBatch:
             count, int((episode.multi_agent_episode_id or episode.id_)[:15], 16)
         ),
     }
-    for key in episode.extra_model_outputs.keys() & {
-        Columns.ACTION_DIST_INPUTS,
-        Columns.ACTION_LOGP,
-    }:
+    for key in episode.extra_model_outputs.keys() & KEPT_OUTPUTS:
         columns[key] = np.array(episode.get_extra_model_outputs(key))
     return SampleBatch(columns)
 
 
-def old_batch(episodes: Sequence[Any], worker: Any) -> Any:
+def old_batch(episodes: Sequence[Any], worker: RolloutWorker) -> Any:
     config, parts = worker.runner.config, defaultdict(list)
     for own in ConnectorV2.single_agent_episode_iterator(list(episodes), False):
         if len(own):
@@ -66,7 +69,7 @@ def old_batch(episodes: Sequence[Any], worker: Any) -> Any:
 class Samples(list[Any]):
     """The new stack's list of episodes, which becomes the old batch when it is asked as one."""
 
-    def __init__(self, episodes: Sequence[Any], worker: Any) -> None:
+    def __init__(self, episodes: Sequence[Any], worker: RolloutWorker) -> None:
         super().__init__(episodes)
         self._worker = worker
 
@@ -76,10 +79,10 @@ class Samples(list[Any]):
 
     count = property(lambda self: sum(map(len, self)))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: str | SupportsIndex | slice) -> Any:
         return self._batch[key] if isinstance(key, str) else super().__getitem__(key)
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._batch if isinstance(key, str) else super().__contains__(key)
 
     def __getattr__(self, name: str) -> Any:

@@ -5,19 +5,28 @@ from __future__ import annotations
 import inspect
 import random
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.spaces.space_utils import flatten_to_single_ndarray
 
-from rlmodule_rnn.upgrade.members import no_member
+from rlmodule_rnn.upgrade.members import member_of
 from rlmodule_rnn.upgrade.versions import is_before
+
+if TYPE_CHECKING:
+    from rlmodule_rnn.upgrade.handles.workers import RolloutWorker
 
 #: What the old stack called the agent of an env that has only one.
 ONLY_AGENT = "agent0"
+#: What a rollout has of an old policy's extra outputs.
+KEPT_OUTPUTS = (Columns.ACTION_DIST_INPUTS, Columns.ACTION_LOGP)
+_NEW_WAY = (
+    "Read its steps with `episode.get_observations()`, `get_actions()` and `get_rewards()`, and "
+    "edit them in a connector."
+)
 
 
 class AgentStep(NamedTuple):
@@ -44,7 +53,7 @@ class _Flag(int):
 
     of_agent: Callable[[Any], bool]
 
-    def __call__(self, agent_id: Any = ONLY_AGENT) -> bool:
+    def __call__(self, agent_id: Hashable = ONLY_AGENT) -> bool:
         return self.of_agent(agent_id)
 
 
@@ -56,7 +65,9 @@ class _Outputs(dict[str, Any]):
         )
 
 
-def call_mapping(function: Callable[..., str], agent_id: Any, episode: Any, worker: Any) -> str:
+def call_mapping(
+    function: Callable[..., str], agent_id: Hashable, episode: Episode, worker: object
+) -> str:
     """With as much as it takes. Each release of Ray passed something else."""
     signature = inspect.signature(function)
     for args, kwargs in (
@@ -76,7 +87,7 @@ def call_mapping(function: Callable[..., str], agent_id: Any, episode: Any, work
 class Episode:
     """The old stack's members, and behind them those of RLlib's current chunk."""
 
-    def __init__(self, worker: Any, env_id: int) -> None:
+    def __init__(self, worker: RolloutWorker, env_id: int) -> None:
         self.worker, self.env_id, self.has_started = worker, env_id, False
         self.episode_id = random.randrange(10**18)
         self.length = self.total_agent_steps = 0
@@ -100,7 +111,7 @@ class Episode:
         for agent, action in actions.items():
             self._actions[agent] = [*self._actions[agent][-1:], action]
 
-    def note_steps(self, steps: dict[Any, AgentStep], common_info: Any) -> None:
+    def note_steps(self, steps: dict[Any, AgentStep], common_info: object) -> None:
         self._last_infos["__common__"] = common_info
         for agent, step in steps.items():
             if agent in self.last_steps:
@@ -118,7 +129,7 @@ class Episode:
             rewards = {key: x for key, x in rewards.items() if key[1] != DEFAULT_MODULE_ID}
         return RolloutMetrics(self.length, self.total_reward, rewards, *own)
 
-    def is_playing(self, agent_id: Any) -> bool:
+    def is_playing(self, agent_id: Hashable) -> bool:
         return agent_id in self.last_steps and not self.last_done_for(agent_id)
 
     @property
@@ -133,7 +144,7 @@ class Episode:
     def policy_mapping_fn(self) -> Any:
         return self.worker.policy_mapping_fn
 
-    def policy_for(self, agent_id: Any = ONLY_AGENT) -> str:
+    def policy_for(self, agent_id: Hashable = ONLY_AGENT) -> str:
         if agent_id not in self._agent_to_policy:
             config, name = self.worker.runner.config, DEFAULT_MODULE_ID
             if config.is_multi_agent:
@@ -149,66 +160,65 @@ class Episode:
     def get_agents(self) -> list[Any]:
         return list(self.last_steps)
 
-    def agent_index(self, agent_id: Any) -> int:
+    def agent_index(self, agent_id: Hashable) -> int:
         return self.get_agents().index(agent_id)
 
-    def last_raw_obs_for(self, agent_id: Any = ONLY_AGENT) -> Any:
+    def last_raw_obs_for(self, agent_id: Hashable = ONLY_AGENT) -> Any:
         return self.last_steps[agent_id].raw if agent_id in self.last_steps else None
 
-    def last_observation_for(self, agent_id: Any = ONLY_AGENT) -> Any:
+    def last_observation_for(self, agent_id: Hashable = ONLY_AGENT) -> Any:
         if agent_id not in self.last_steps:
             return None
         return self.policy_map[self.policy_for(agent_id)].prepared(self.last_steps[agent_id].obs)
 
-    def last_info_for(self, agent_id: Any = ONLY_AGENT) -> Any:
+    def last_info_for(self, agent_id: Hashable = ONLY_AGENT) -> Any:
         return self._last_infos.get(agent_id)
 
-    def last_terminated_for(self, agent_id: Any = ONLY_AGENT) -> bool:
+    def last_terminated_for(self, agent_id: Hashable = ONLY_AGENT) -> bool:
         return agent_id in self.last_steps and self.last_steps[agent_id].terminated
 
-    def last_truncated_for(self, agent_id: Any = ONLY_AGENT) -> bool:
+    def last_truncated_for(self, agent_id: Hashable = ONLY_AGENT) -> bool:
         return agent_id in self.last_steps and self.last_steps[agent_id].truncated
 
-    def last_done_for(self, agent_id: Any = ONLY_AGENT) -> bool:
+    def last_done_for(self, agent_id: Hashable = ONLY_AGENT) -> bool:
         return self.last_terminated_for(agent_id) or self.last_truncated_for(agent_id)
 
-    def last_reward_for(self, agent_id: Any = ONLY_AGENT) -> float:
+    def last_reward_for(self, agent_id: Hashable = ONLY_AGENT) -> float:
         return (self._agent_reward_history.get(agent_id) or [0.0])[-1]
 
-    def prev_reward_for(self, agent_id: Any = ONLY_AGENT) -> float:
+    def prev_reward_for(self, agent_id: Hashable = ONLY_AGENT) -> float:
         return [0.0, 0.0, *self._agent_reward_history.get(agent_id, [])[-2:]][-2]
 
-    def last_action_for(self, agent_id: Any = ONLY_AGENT) -> Any:
+    def last_action_for(self, agent_id: Hashable = ONLY_AGENT) -> Any:
         return self._action(agent_id, -1)
 
-    def prev_action_for(self, agent_id: Any = ONLY_AGENT) -> Any:
+    def prev_action_for(self, agent_id: Hashable = ONLY_AGENT) -> Any:
         return self._action(agent_id, -2)
 
-    def _action(self, agent_id: Any, index: int) -> Any:
+    def _action(self, agent_id: Hashable, index: int) -> Any:
         """As the policy gave it, in one array. Zeros before the first, as on the old stack."""
         if len(self._actions[agent_id]) >= -index:
             return flatten_to_single_ndarray(self._actions[agent_id][index])
         space = self.worker.policy_spaces[self.policy_for(agent_id)][1]
         return np.zeros_like(flatten_to_single_ndarray(space.sample()))
 
-    def last_extra_action_outs_for(self, agent_id: Any = ONLY_AGENT) -> dict[str, Any]:
+    def last_extra_action_outs_for(self, agent_id: Hashable = ONLY_AGENT) -> dict[str, Any]:
         outputs = self._outputs(agent_id)
-        keys = outputs.keys() & {Columns.ACTION_DIST_INPUTS, Columns.ACTION_LOGP}
-        found = _Outputs({key: outputs[key] for key in sorted(keys)})
+        found = _Outputs({key: outputs[key] for key in KEPT_OUTPUTS if key in outputs})
         if Columns.ACTION_LOGP in found:
             found["action_prob"] = np.exp(found[Columns.ACTION_LOGP])
         return found
 
     last_pi_info_for = last_extra_action_outs_for
 
-    def rnn_state_for(self, agent_id: Any = ONLY_AGENT) -> list[Any]:
+    def rnn_state_for(self, agent_id: Hashable = ONLY_AGENT) -> list[Any]:
         policy = self.policy_map[self.policy_for(agent_id)]
         if not (policy.is_recurrent() and self._actions[agent_id]):
             return policy.get_initial_state()
         state = self._outputs(agent_id)[Columns.STATE_OUT]
         return [state[key] for key in policy.module.get_initial_state()]
 
-    def _outputs(self, agent_id: Any) -> _Outputs:
+    def _outputs(self, agent_id: Hashable) -> _Outputs:
         """The module's outputs for the agent's last finished step."""
         own = getattr(self.chunk, "agent_episodes", {ONLY_AGENT: self.chunk}).get(agent_id)
         stored = own.extra_model_outputs if own is not None else {}
@@ -239,11 +249,4 @@ class Episode:
         return self.chunk[steps]
 
     def __getattr__(self, name: str) -> Any:
-        if hasattr(chunk := vars(self).get("chunk"), name) and not name.startswith("__"):
-            return getattr(chunk, name)
-        raise no_member(
-            "episode",
-            name,
-            "Read its steps with `episode.get_observations()`, `get_actions()` and "
-            "`get_rewards()`, and edit them in a connector.",
-        )
+        return member_of(vars(self).get("chunk"), "episode", name, _NEW_WAY)

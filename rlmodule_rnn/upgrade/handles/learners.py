@@ -7,34 +7,37 @@ carried to the learners before they next work.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.core.learner import Learner
+from ray.rllib.core.rl_module import RLModule
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
 from rlmodule_rnn._ray import running
-from rlmodule_rnn.agent import resuming
+from rlmodule_rnn.agent.resuming import load_progress, on_learners, on_runners
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.checkpoints.converted import Converted
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.upgrade.handles.policy import as_array
+from rlmodule_rnn.upgrade.scripted import ToTrain
 
 _Snapshot = tuple[dict[str, np.ndarray], set[str]]
 
 
-def _snapshot(module: Any) -> _Snapshot:
+def _snapshot(module: RLModule) -> _Snapshot:
     weights = {key: as_array(value).copy() for key, value in module.state_dict().items()}
     return weights, {key for key, value in module.named_parameters() if not value.requires_grad}
 
 
-def _freeze(learner: Any, name: str, frozen: set[str]) -> None:
+def _freeze(learner: Learner, name: str, frozen: set[str]) -> None:
     for key, parameter in learner.module[name].unwrapped().named_parameters():
         parameter.requires_grad_(key not in frozen)
 
 
-def _progress(learner: Any, name: str) -> dict[str, Any]:
+def _progress(learner: Learner, name: str) -> dict[str, Any]:
     module, optimizers = learner.module[name].unwrapped(), learner.get_optimizers_for_module(name)
     kept = optimizers[0][1].state if len(optimizers) == 1 else {}
     coefficients = getattr(learner, "curr_kl_coeffs_per_module", None)
@@ -49,25 +52,17 @@ def _progress(learner: Any, name: str) -> dict[str, Any]:
 
 
 class LearnerLink:
-    def __init__(self, algorithm: Any) -> None:
-        self._algorithm, self._runner = algorithm, algorithm.env_runner
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._algorithm, self._worker = algorithm, algorithm.env_runner.worker
         self._fresh: set[str] = set()
         self._shared: set[str] = set()
         #: For each module that the user may edit, how the others last saw it.
         self._lent: dict[str, _Snapshot] = {}
 
-    def _groups(self) -> Iterator[Any]:
-        return filter(
-            None, (self._algorithm.env_runner_group, self._algorithm.eval_env_runner_group)
-        )
-
-    def _on_learners(self, function: Any, **arguments: Any) -> list[Any]:
-        return resuming.on_learners(self._algorithm, partial(function, **arguments))
-
     def learners_changed(self) -> None:
         """After training or a restore. A model that the user holds must follow at once."""
         self._fresh.clear()
-        modules = self._runner.worker.modules
+        modules = self._worker.modules
         self._shared &= modules.keys()
         self._lent = {name: was for name, was in self._lent.items() if name in modules}
         for name in self._lent:
@@ -75,15 +70,15 @@ class LearnerLink:
             self._lent[name] = _snapshot(modules[name])
 
     def refresh(self, name: str, to_edit: bool = False) -> None:
-        module = self._runner.worker.modules[name]
+        module = self._worker.modules[name]
         if name not in self._fresh | self._shared:
             module.set_state(self._algorithm.learner_group.get_weights([name])[name])
             self._fresh.add(name)
         if to_edit and name not in self._lent and hasattr(module, "state_dict"):
             self._share(name, module)
-            self._lent[name] = _snapshot(self._runner.worker.modules[name])
+            self._lent[name] = _snapshot(self._worker.modules[name])
 
-    def _share(self, name: str, copy: Any) -> None:
+    def _share(self, name: str, copy: RLModule) -> None:
         learner = running.local_learner(self._algorithm)
         # APPO's and IMPALA's learners work in a thread, while the runner samples.
         if learner is None or record_of(self._algorithm.config).is_asynchronous:
@@ -92,17 +87,17 @@ class LearnerLink:
         devices = {p.device for one in (module, copy) for p in one.parameters()}
         if isinstance(module, PortedModule) and len(devices) == 1:
             self._shared.add(name)
-            if isinstance(self._runner.module, MultiRLModule):
-                self._runner.module.add_module(name, module, override=True)
+            if isinstance((runner := self._worker.runner).module, MultiRLModule):
+                runner.module.add_module(name, module, override=True)
             else:
-                self._runner.module = module
+                runner.module = module
 
     def flush(self) -> None:
         """Carry the user's edits of `policy.model` to the learners and the other runners."""
         for name, (weights, frozen) in list(self._lent.items()):
-            now, now_frozen = _snapshot(self._runner.worker.modules[name])
+            now, now_frozen = _snapshot(self._worker.modules[name])
             if now_frozen != frozen:
-                self._on_learners(_freeze, name=name, frozen=now_frozen)
+                on_learners(self._algorithm, _freeze, name=name, frozen=now_frozen)
             if any(not np.array_equal(now[key], weights.get(key, ())) for key in now):
                 self.load(name, now, None)
             self._lent[name] = now, now_frozen
@@ -112,23 +107,20 @@ class LearnerLink:
         return self._algorithm.learner_group.get_weights([name])[name]
 
     def progress(self, name: str) -> dict[str, Any]:
-        is_torch = hasattr(self._runner.worker.modules[name], "state_dict")
-        return self._on_learners(_progress, name=name)[0] if is_torch else {}
+        is_torch = hasattr(self._worker.modules[name], "state_dict")
+        return on_learners(self._algorithm, _progress, name=name)[0] if is_torch else {}
 
-    def load(self, name: str, state: Any, rest: Converted | None) -> None:
-        self._runner.worker.load_here(
-            name, state, rest
-        )  # First, since its errors are the clearest.
+    def load(self, name: str, state: Mapping[str, Any], rest: Converted | None) -> None:
+        self._worker.load_here(name, state, rest)  # First, since its errors are the clearest.
         self._algorithm.learner_group.set_weights({name: state})
         if rest:
-            self._on_learners(resuming.load_progress, rests={name: rest})
-        # Each waits for its answer: RLlib's own sync skips a runner that is still busy.
-        for group in self._groups():
-            group.foreach_env_runner(lambda runner: runner.worker.load_here(name, state, rest))
+            on_learners(self._algorithm, load_progress, rests={name: rest})
+        on_runners(self._algorithm, lambda runner: runner.worker.load_here(name, state, rest))
         if name in self._lent:
-            self._lent[name] = _snapshot(self._runner.worker.modules[name])
+            self._lent[name] = _snapshot(self._worker.modules[name])
 
-    def set_policies_to_train(self, chosen: Any) -> None:
-        self._on_learners(
-            lambda learner: learner.config.multi_agent(policies_to_train=chosen) and 0
+    def set_policies_to_train(self, chosen: ToTrain) -> None:
+        on_learners(
+            self._algorithm,
+            lambda learner: learner.config.multi_agent(policies_to_train=chosen) and 0,
         )

@@ -2,49 +2,53 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+from ray.rllib.core.rl_module import RLModule
+
 from rlmodule_rnn._util.mixing import mixed
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn.ported.module import PortedModule
+from rlmodule_rnn.upgrade.members import view_as
 
 
 class _CalledTheOldWay:
-    """A second face of one module: both objects have the same `__dict__`."""
+    """Goes before the class of a port, in a view of that port."""
 
     __slots__ = ()
 
-    def __call__(self, input_dict: Any, state: Any = None, seq_lens: Any = None) -> Any:
-        return _true_face(self)(input_dict, state or [], seq_lens)
+    def __call__(
+        self,
+        input_dict: Mapping[str, Any],
+        state: Sequence[Nest] | None = None,
+        seq_lens: torch.Tensor | None = None,
+    ) -> Any:
+        return _as_module(self)(input_dict, state or [], seq_lens)
 
-    def from_batch(self, train_batch: Any, is_training: bool = True) -> Any:
+    def from_batch(self, train_batch: Mapping[str, Any], is_training: bool = True) -> Any:
         return self(train_batch)
 
     def value_function(self) -> Any:
-        module = _true_face(self)
-        return module.value_function()
+        return _as_module(self).value_function()
 
     # A property, since a direct port has an attribute of this name.
-    get_initial_state = property(lambda self: _true_face(self).initial_state_list)
+    get_initial_state = property(lambda self: _as_module(self).initial_state_list)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return _itself, (_true_face(self),)
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return _itself, (_as_module(self),)
 
 
-def _itself(module: Any) -> Any:
+def _itself(module: RLModule) -> Any:
     return module
 
 
-def _face(module: Any, cls: Any) -> Any:
-    face = object.__new__(cls)
-    object.__setattr__(face, "__dict__", vars(module))
-    return face
+def _as_module(model: object) -> Any:
+    return view_as(type(model).__bases__[-1], model)
 
 
-def _true_face(model: Any) -> Any:
-    return _face(model, type(model).__bases__[-1])
-
-
-def as_old_model(module: Any) -> Any:
+def as_old_model(module: RLModule) -> Any:
     if not isinstance(module, PortedModule):
         return module
-    return _face(module, mixed(_CalledTheOldWay, type(module)))
+    return view_as(mixed(_CalledTheOldWay, type(module)), module)

@@ -3,46 +3,60 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+import numpy as np
 import torch
+from gymnasium import Space
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.distribution.distribution import Distribution
+from ray.rllib.core.rl_module import RLModule
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
-from rlmodule_rnn._util.statistics import Moments
-from rlmodule_rnn.checkpoints.converted import Converted
+from rlmodule_rnn._util.nests import Nest, map_leaves
+from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted
 from rlmodule_rnn.ported.defaults import with_defaults
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.preprocessing import Preprocessor
 from rlmodule_rnn.upgrade.envs.spaces import fitted
 from rlmodule_rnn.upgrade.handles import acting
+from rlmodule_rnn.upgrade.handles.episodes import Episode
 from rlmodule_rnn.upgrade.handles.models import as_old_model
 from rlmodule_rnn.upgrade.handles.policy import Decisions, Policy, as_array, input_dict_of
+from rlmodule_rnn.upgrade.members import no_member
+from rlmodule_rnn.upgrade.old_names import with_old_names
 from rlmodule_rnn.upgrade.scripted import ScriptedModule
 
+_OF_THE_LEARNER = frozenset(
+    "cur_lr entropy_coeff exploration kl_coeff lr_schedule _lr_schedule entropy_coeff_schedule "
+    "_entropy_coeff_schedule _optimizers".split()
+)
+_TO_CHANGE_LEARNING = (
+    "Give the config a schedule, or change the Learner with "
+    "`algorithm.learner_group.foreach_learner`."
+)
 
-class Home(Protocol):
-    """Where a policy's module lives: on a worker, or alone after `Policy.from_checkpoint`."""
 
-    def module(self, name: str, to_edit: bool = False) -> Any: ...
-    def config_of(self, name: str) -> Any: ...
-    def weights(self, name: str) -> Any: ...
-    def rest(self, name: str, with_optimizer: bool = False) -> Converted: ...
-    def load(self, name: str, weights: Any, rest: Converted | None = None) -> None: ...
+def state_for(module: RLModule, weights: Mapping[str, Any]) -> Any:
+    """What `module.set_state` takes, for what `Policy.set_weights` took."""
+    if isinstance(module, ScriptedModule):
+        return {"weights": weights}
+    return map_leaves(lambda x: as_array(x).copy(), dict(weights))
 
 
 class _NoPreprocessor:
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Space) -> None:
         self.observation_space, self.shape = space, space.shape
 
-    def transform(self, observation: Any) -> Any:
+    def transform(self, observation: Nest) -> Any:
         return observation
 
 
 class _OldDistribution:
-    def __init__(self, distribution: Any, inputs: Any) -> None:
+    def __init__(self, distribution: Distribution, inputs: torch.Tensor) -> None:
         self._distribution, self.inputs = distribution, inputs
         self.sample, self.logp = distribution.sample, distribution.logp
         self.entropy = distribution.entropy
@@ -55,9 +69,10 @@ class _OldDistribution:
 
 
 class ModulePolicy(Policy):
-    def __init__(self, home: Home, name: str) -> None:
-        self._home, self._name = home, name
-        module = self.module
+    """A policy by itself, as `Policy.from_checkpoint` gives it."""
+
+    def __init__(self, module: RLModule, rest: Converted, explore: bool = True) -> None:
+        self._module, self._saved, self._explore = module, rest, explore
         self._env_space, self.action_space = acting.spaces_of(module)
         self.action_space_struct = get_base_struct_from_space(self.action_space)
         is_old = isinstance(module, (PortedModule, ScriptedModule))
@@ -66,17 +81,31 @@ class ModulePolicy(Policy):
         self.observation_space = self.preprocessor.observation_space
         self.observation_space_struct = get_base_struct_from_space(self.observation_space)
 
-    @property
-    def module(self) -> Any:
-        return self._home.module(self._name)
+    # Where its state is. A worker's policy overrides these.
 
-    @property
-    def model(self) -> Any:
-        return as_old_model(self._home.module(self._name, to_edit=True))
+    def _current(self, to_edit: bool = False) -> RLModule:
+        return self._module
+
+    def _config(self) -> AlgorithmConfig:
+        scaling = {key: getattr(self._saved, key) for key in ACTION_SETTINGS}
+        return AlgorithmConfig().env_runners(explore=self._explore).environment(**scaling)
+
+    def _module_state(self) -> dict[str, Any]:
+        return self.module.get_state()
+
+    def _rest(self, with_optimizer: bool = False) -> Converted:
+        return self._saved
+
+    def _load(self, weights: Mapping[str, Any], rest: Converted | None) -> None:
+        self._module.set_state(state_for(self._module, weights))
+        vars(self)["_saved"] = rest or self._saved
+
+    module = property(lambda self: self._current())
+    model = property(lambda self: as_old_model(self._current(to_edit=True)))
 
     @cached_property
     def config(self) -> Any:
-        return self._home.config_of(self._name)
+        return with_old_names(self._config(), self.module.model_config)
 
     @property
     def device(self) -> torch.device:
@@ -84,42 +113,46 @@ class ModulePolicy(Policy):
 
     @property
     def global_timestep(self) -> int:  # type: ignore[override]
-        return self._home.rest(self._name).env_steps
+        return self._rest().env_steps
 
     @property
     def view_requirements(self) -> Any:  # type: ignore[override]
         return self.module.view_requirements
 
-    def dist_class(self, inputs: Any, model: Any = None) -> _OldDistribution:
+    def dist_class(self, inputs: torch.Tensor, model: object = None) -> _OldDistribution:
         cls = self.module.get_exploration_action_dist_cls()
         return _OldDistribution(cls.from_logits(torch.as_tensor(inputs)), inputs)
 
-    def filtered(self, flat: Any, update: bool = False) -> Any:
+    def filtered(self, flat: np.ndarray, update: bool = False) -> Any:
         """By the filter's statistics as they are now."""
-        statistics: Moments | None = self._home.rest(self._name).statistics
+        statistics = self._rest().statistics
         return flat if statistics is None else statistics.standardise(flat).astype(flat.dtype)
 
-    def prepared(self, observation: Any) -> Any:
+    def prepared(self, observation: Nest) -> Any:
         """One observation of the env as the policy takes it."""
         return self.filtered(self.preprocessor.transform(fitted(self._env_space, observation)))
 
     def compute_actions(
         self,
-        obs_batch: Any,
-        state_batches: Any = None,
-        prev_action_batch: Any = None,
-        prev_reward_batch: Any = None,
-        info_batch: Any = None,
-        episodes: Any = None,
+        obs_batch: Nest,
+        state_batches: Sequence[Nest] | None = None,
+        prev_action_batch: Nest | None = None,
+        prev_reward_batch: Nest | None = None,
+        info_batch: Sequence[object] | None = None,
+        episodes: Sequence[Episode] | None = None,
         explore: bool | None = None,
-        timestep: Any = None,
-        **kwargs: Any,
+        timestep: int | None = None,
+        **kwargs: object,
     ) -> Decisions:
         inputs = input_dict_of(obs_batch, state_batches, prev_action_batch, prev_reward_batch)
         return self.compute_actions_from_input_dict(inputs, explore, timestep)
 
     def compute_actions_from_input_dict(
-        self, input_dict: Any, explore: bool | None = None, timestep: Any = None, **kwargs: Any
+        self,
+        input_dict: Mapping[str, Any],
+        explore: bool | None = None,
+        timestep: int | None = None,
+        **kwargs: object,
     ) -> Decisions:
         module = self.module
         explore = self.config["explore"] if explore is None else explore
@@ -131,11 +164,11 @@ class ModulePolicy(Policy):
 
     def compute_log_likelihoods(
         self,
-        actions: Any,
-        obs_batch: Any,
-        state_batches: Any = None,
-        prev_action_batch: Any = None,
-        prev_reward_batch: Any = None,
+        actions: Nest,
+        obs_batch: Nest,
+        state_batches: Sequence[Nest] | None = None,
+        prev_action_batch: Nest | None = None,
+        prev_reward_batch: Nest | None = None,
         actions_normalized: bool = True,
     ) -> Any:
         if not actions_normalized:
@@ -149,26 +182,28 @@ class ModulePolicy(Policy):
         return [window[-1] for window in state] if acting.has_attention(module) else state
 
     def get_weights(self) -> Any:
-        return self._home.weights(self._name)
+        module, state = self.module, self._module_state()
+        is_scripted = isinstance(module, ScriptedModule)
+        return module.policy.get_weights() if is_scripted else state_for(module, state)
 
-    def set_weights(self, weights: Any) -> None:
-        self._home.load(self._name, weights)
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        self._load(weights, None)
 
     def get_state(self) -> dict[str, Any]:
-        rest = self._home.rest(self._name, with_optimizer=True)
+        rest = self._rest(with_optimizer=True)
         return {"weights": self.get_weights(), "global_timestep": rest.env_steps, "rest": rest}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """With `get_state`'s filter statistics and optimizer, or with weights alone."""
-        self._home.load(self._name, state.get("weights", state), state.get("rest"))
+        self._load(state.get("weights", state), state.get("rest"))
 
     def export_checkpoint(self, export_dir: str | os.PathLike[str]) -> None:
         """A folder for `Policy.from_checkpoint` and for `rlmodule_rnn.Agent.from_checkpoint`."""
         folder = Path(export_dir).resolve()
         self.module.save_to_path(folder)
-        self._home.rest(self._name).write(folder)
+        self._rest().write(folder)
 
-    def export_model(self, export_dir: str | os.PathLike[str], onnx: Any = None) -> None:
+    def export_model(self, export_dir: str | os.PathLike[str], onnx: int | None = None) -> None:
         if onnx:
             raise NotImplementedError(
                 "The old `export_model(onnx=...)` is not available on the new stack. Use "
@@ -178,25 +213,16 @@ class ModulePolicy(Policy):
         torch.save(self.module, os.path.join(export_dir, "model.pt"))
 
     def __getattr__(self, name: str) -> Any:
-        module = self.module if "_home" in vars(self) and not name.startswith("__") else None
+        module = self.module if "_module" in vars(self) and not name.startswith("__") else None
         if isinstance(module, ScriptedModule):
             return getattr(module.policy, name)
         return super().__getattr__(name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         """`policy.cur_lr = ...` changed training, and here would change nothing."""
         if name in _OF_THE_LEARNER:
-            raise AttributeError(
-                f"The old `policy.{name}` is not available on the new stack. Give the config a "
-                "schedule, or change the Learner with `algorithm.learner_group.foreach_learner`."
-            )
+            raise no_member("policy", name, _TO_CHANGE_LEARNING)
         if "observation_space_struct" in vars(self) and isinstance(self.module, ScriptedModule):
             setattr(self.module.policy, name, value)
         else:
             super().__setattr__(name, value)
-
-
-_OF_THE_LEARNER = frozenset(
-    "cur_lr entropy_coeff exploration kl_coeff lr_schedule _lr_schedule entropy_coeff_schedule "
-    "_entropy_coeff_schedule _optimizers".split()
-)

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 import tree
+from gymnasium import Space
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.columns import Columns
+from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbatch
+from ray.tune import Checkpoint
 
+from rlmodule_rnn._util.nests import Nest
+from rlmodule_rnn.upgrade.handles.episodes import Episode
 from rlmodule_rnn.upgrade.members import no_member
 
 Decisions = tuple[Any, list[Any], dict[str, Any]]
@@ -21,11 +28,11 @@ _NEW_WAY = (
 )
 
 
-def as_array(value: Any) -> np.ndarray:
+def as_array(value: object) -> np.ndarray:
     return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
 
 
-def with_batch_axis(value: Any) -> Any:
+def with_batch_axis(value: Nest) -> Any:
     """A list is one array, as it was for the old stack; only dicts and tuples nest."""
     if isinstance(value, Mapping):
         return {key: with_batch_axis(part) for key, part in value.items()}
@@ -41,7 +48,12 @@ def states_in(input_dict: Mapping[str, Any]) -> list[Any]:
     return states
 
 
-def input_dict_of(obs: Any, states: Any, prev_actions: Any, prev_rewards: Any) -> dict[str, Any]:
+def input_dict_of(
+    obs: Nest | None,
+    states: Sequence[Nest] | None,
+    prev_actions: Nest | None,
+    prev_rewards: Nest | None,
+) -> dict[str, Any]:
     given = {Columns.OBS: obs, "prev_actions": prev_actions, "prev_rewards": prev_rewards}
     given |= {f"state_in_{i}": x for i, x in enumerate(() if states is None else states)}
     return {key: value for key, value in given.items() if value is not None}
@@ -53,25 +65,36 @@ class Policy:
     framework = "torch"
     global_timestep = 0
 
-    def __init__(self, observation_space: Any, action_space: Any, config: Any) -> None:
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        config: AlgorithmConfig | Mapping[str, Any],
+    ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.observation_space_struct = get_base_struct_from_space(observation_space)
         self.action_space_struct = get_base_struct_from_space(action_space)
-        self.config = config
+        self.config: Any = config
         self.view_requirements: dict[str, Any] = {}
 
     @staticmethod
-    def from_checkpoint(checkpoint: Any, policy_ids: Any = None) -> Any:
+    def from_checkpoint(
+        checkpoint: str | os.PathLike[str] | Checkpoint, policy_ids: Collection[str] | None = None
+    ) -> Any:
         """The policy in a policy's folder, or a dict of those in an algorithm's, old or new."""
         from rlmodule_rnn.upgrade.saving.policies import load_policies  # It builds on this class.
 
         return load_policies(checkpoint, policy_ids)
 
-    def compute_actions(self, obs_batch: Any, *args: Any, **kwargs: Any) -> Decisions:
+    def compute_actions(self, obs_batch: Nest, *args: Any, **kwargs: Any) -> Decisions:
         raise NotImplementedError(f"{type(self).__name__} does not define `compute_actions`.")
 
     def compute_actions_from_input_dict(
-        self, input_dict: Any, explore: bool | None = None, timestep: Any = None, **kwargs: Any
+        self,
+        input_dict: Mapping[str, Any],
+        explore: bool | None = None,
+        timestep: int | None = None,
+        **kwargs: object,
     ) -> Decisions:
         return self.compute_actions(
             input_dict[Columns.OBS],
@@ -86,17 +109,17 @@ class Policy:
 
     def compute_single_action(
         self,
-        obs: Any = None,
-        state: Any = None,
-        prev_action: Any = None,
-        prev_reward: Any = None,
-        info: Any = None,
+        obs: Nest | None = None,
+        state: Sequence[Nest] | None = None,
+        prev_action: Nest | None = None,
+        prev_reward: Nest | None = None,
+        info: object = None,
         *,
-        input_dict: Any = None,
-        episode: Any = None,
+        input_dict: Mapping[str, Any] | None = None,
+        episode: Episode | None = None,
         explore: bool | None = None,
-        timestep: Any = None,
-        **kwargs: Any,
+        timestep: int | None = None,
+        **kwargs: object,
     ) -> Decisions:
         if input_dict is None:
             input_dict = input_dict_of(obs, state, prev_action, prev_reward)
@@ -120,7 +143,7 @@ class Policy:
     def get_weights(self) -> Any:
         return {}
 
-    def set_weights(self, weights: Any) -> None:
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
         """A policy without weights has nothing to set."""
 
     def get_state(self) -> dict[str, Any]:
@@ -137,7 +160,7 @@ class Policy:
     def init_view_requirements(self) -> None:
         """A scripted policy always gets its previous action and reward."""
 
-    def learn_on_batch(self, samples: Any) -> Any:
+    def learn_on_batch(self, samples: SampleBatch) -> Any:
         raise NotImplementedError(str(no_member("Policy", "learn_on_batch", _NEW_WAY)))
 
     def compute_log_likelihoods(self, *args: Any, **kwargs: Any) -> Any:

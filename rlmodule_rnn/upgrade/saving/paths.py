@@ -11,6 +11,8 @@ from ray.tune import Checkpoint
 
 from rlmodule_rnn._ray import running
 
+StrPath = str | os.PathLike[str]
+
 LEARNERS = "learner_group"
 _NUMBERED = re.compile(r"checkpoint_0*(\d+)")
 
@@ -18,10 +20,10 @@ _NUMBERED = re.compile(r"checkpoint_0*(\d+)")
 class Saved(str, running.TrainingResult):
     """A path, which `save` returned until Ray 2.6, with the `checkpoint` and `metrics` of later."""
 
-    def __new__(cls, path: str, checkpoint: Any, metrics: Any) -> Saved:
+    def __new__(cls, path: str, checkpoint: Checkpoint | None, metrics: dict[str, Any]) -> Saved:
         return super().__new__(cls, path)
 
-    def __init__(self, path: str, checkpoint: Any, metrics: Any) -> None:
+    def __init__(self, path: str, checkpoint: Checkpoint | None, metrics: dict[str, Any]) -> None:
         self.checkpoint, self.metrics = checkpoint, metrics
 
     def __reduce__(self) -> Any:
@@ -36,7 +38,7 @@ def is_new(path: Path) -> bool:
     return (path / LEARNERS).is_dir()
 
 
-def local_path(given: Any) -> Path | None:
+def local_path(given: object) -> Path | None:
     """The checkpoint that `given` names. None for one that is not on this machine's disk."""
     path = given if isinstance(given, str) else getattr(given, "checkpoint", given)
     if isinstance(path, Checkpoint):

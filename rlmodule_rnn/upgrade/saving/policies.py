@@ -2,61 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn._old_stack.table import MODEL_SWITCHES
-from rlmodule_rnn._util.statistics import Moments
-from rlmodule_rnn.agent import saved
-from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
-from rlmodule_rnn.checkpoints.errors import CheckpointError
+from rlmodule_rnn.agent.resuming import ConvertedPolicy
+from rlmodule_rnn.checkpoints.converted import converted_policies
+from rlmodule_rnn.checkpoints.files import CheckpointError
 from rlmodule_rnn.checkpoints.policies import OldPolicy, read_checkpoint
 from rlmodule_rnn.ported.filter import filtered_space
-from rlmodule_rnn.upgrade.handles.configs import with_old_names
-from rlmodule_rnn.upgrade.handles.module_policy import ModulePolicy
-from rlmodule_rnn.upgrade.handles.workers import state_for, weights_of
+from rlmodule_rnn.upgrade.handles.module_policy import ModulePolicy, state_for
 from rlmodule_rnn.upgrade.models import spec_of
 from rlmodule_rnn.upgrade.saving.old_configs import load_state
 from rlmodule_rnn.upgrade.saving.paths import is_new, local_path
 
 POLICIES = "policies"
-
-
-class _Alone:
-    def __init__(self, module: Any, rest: Converted, explore: bool = True) -> None:
-        self._module, self._rest, self._explore = module, rest, explore
-
-    def module(self, name: str, to_edit: bool = False) -> Any:
-        return self._module
-
-    def config_of(self, name: str) -> Any:
-        config = AlgorithmConfig().env_runners(explore=self._explore)
-        config.environment(
-            normalize_actions=self._rest.normalize_actions, clip_actions=self._rest.clip_actions
-        )
-        return with_old_names(config, self._module.model_config)
-
-    def weights(self, name: str) -> Any:
-        return weights_of(self._module, self._module.get_state())
-
-    def rest(self, name: str, with_optimizer: bool = False) -> Converted:
-        return self._rest
-
-    def load(self, name: str, weights: Any, rest: Converted | None = None) -> None:
-        self._module.set_state(state_for(self._module, weights))
-        self._rest = rest or self._rest
-
-
-def rest_of(policy: OldPolicy, module: Any) -> Converted:
-    return Converted(
-        **policy.env_settings,
-        **policy.progress,
-        statistics=Moments(**policy.statistics) if policy.statistics else None,
-        optimizer=policy.optimizer_by_name(module),
-    )
 
 
 def old_spec(folder: Path, policy: OldPolicy) -> tuple[RLModuleSpec, dict[str, Any]]:
@@ -66,12 +29,14 @@ def old_spec(folder: Path, policy: OldPolicy) -> tuple[RLModuleSpec, dict[str, A
     spec = spec_of(model | policy.model_config)
     assert policy.spaces is not None
     spec.observation_space, spec.action_space = policy.spaces
-    if policy.statistics:
+    if policy.rest.statistics:
         spec.observation_space = filtered_space(spec.observation_space)
     return spec, config
 
 
-def _old_home(folder: Path) -> _Alone | None:
+def _policy_in(folder: Path) -> ModulePolicy | None:
+    if converted_policies(folder):
+        return ModulePolicy(*ConvertedPolicy.read(folder))
     try:
         (policy,) = read_checkpoint(folder, with_models=False).policies.values()
     except CheckpointError as error:
@@ -81,17 +46,10 @@ def _old_home(folder: Path) -> _Alone | None:
     spec, config = old_spec(folder, policy)
     module = spec.build()
     module.set_state(state_for(module, policy.weights))
-    return _Alone(module, rest_of(policy, module), config.get("explore", True))
+    return ModulePolicy(module, policy.rest_for(module), config.get("explore", True))
 
 
-def _policy_in(folder: Path) -> ModulePolicy | None:
-    if converted_policies(folder):
-        return ModulePolicy(_Alone(saved.module_in(folder), Converted.read(folder)), folder.name)
-    home = _old_home(folder)
-    return ModulePolicy(home, folder.name) if home else None
-
-
-def load_policies(checkpoint: Any, policy_ids: Any) -> Any:
+def load_policies(checkpoint: Any, policy_ids: Collection[str] | None) -> Any:
     path = local_path(checkpoint) or Path(checkpoint.to_directory())
     if is_new(path) and not (path / POLICIES).is_dir():
         raise CheckpointError(

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import pickle
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn.agent import resuming, saved
 from rlmodule_rnn.agent.loading import module_folders
 from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
-from rlmodule_rnn.checkpoints.errors import CheckpointError
+from rlmodule_rnn.checkpoints.files import CheckpointError
 from rlmodule_rnn.checkpoints.policies import read_checkpoint
 from rlmodule_rnn.upgrade import league
-from rlmodule_rnn.upgrade.handles.workers import state_for
+from rlmodule_rnn.upgrade.handles.module_policy import state_for
 from rlmodule_rnn.upgrade.saving import old_configs
 from rlmodule_rnn.upgrade.saving.paths import is_new
-from rlmodule_rnn.upgrade.saving.policies import POLICIES, old_spec, rest_of
+from rlmodule_rnn.upgrade.saving.policies import POLICIES, old_spec
 from rlmodule_rnn.upgrade.scripted import ScriptedModule
 from rlmodule_rnn.upgrade.versions import WRITTEN_FOR
 
 
-def _add_league(algorithm: Any, specs: Mapping[str, RLModuleSpec], settings: Any) -> None:
+def _add_league(
+    algorithm: Algorithm, specs: Mapping[str, RLModuleSpec], settings: Mapping[str, Any]
+) -> None:
     """Policies that were added while it trained come back, with the mapping that used them."""
     for name, spec in specs.items():
         league.add_module(algorithm, name, spec)
@@ -34,7 +37,7 @@ def _add_league(algorithm: Any, specs: Mapping[str, RLModuleSpec], settings: Any
     )
 
 
-def add_saved_modules(algorithm: Any, path: Path) -> None:
+def add_saved_modules(algorithm: Algorithm, path: Path) -> None:
     """RLlib would restore only the modules that the algorithm has."""
     specs = {}
     for name, folder in module_folders(path / saved.MODULES).items():
@@ -46,7 +49,7 @@ def add_saved_modules(algorithm: Any, path: Path) -> None:
         _add_league(algorithm, specs, saved.constructor_in(path)[1][0])
 
 
-def restore_old(algorithm: Any, path: Path, only: Any = None) -> None:
+def restore_old(algorithm: Algorithm, path: Path, only: Collection[str] | None = None) -> None:
     """`path` is an old checkpoint, or what `migrate checkpoint` made of one. It is only read."""
     modules = algorithm.env_runner.worker.modules
     if folders := converted_policies(path):
@@ -61,7 +64,7 @@ def restore_old(algorithm: Any, path: Path, only: Any = None) -> None:
             modules = algorithm.env_runner.worker.modules
         _check_names(path, policies, modules)
         weights = {name: policy.weights for name, policy in policies.items()}
-        rests = {name: rest_of(policy, modules[name]) for name, policy in policies.items()}
+        rests = {name: policy.rest_for(modules[name]) for name, policy in policies.items()}
         for problem in {text for policy in policies.values() for text in policy.problems}:
             warnings.warn(problem, stacklevel=2)
     _check_names(path, weights, modules)
@@ -82,7 +85,7 @@ def _check_names(path: Path, found: Mapping[str, Any], modules: Mapping[str, Any
         warnings.warn(f"The checkpoint lacks the policies {fresh}: they start anew.", stacklevel=3)
 
 
-def _check_settings(path: Path, rest: Converted, config: Any) -> None:
+def _check_settings(path: Path, rest: Converted, config: AlgorithmConfig) -> None:
     was_filtered = rest.statistics is not None
     if was_filtered != (config.observation_filter != "NoFilter"):
         raise CheckpointError(
@@ -105,7 +108,7 @@ def _roles(state: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def class_and_config(path: Path, called_on: Any) -> tuple[Any, Any]:
+def class_and_config(path: Path, called_on: type[Algorithm]) -> tuple[Any, Any]:
     """What the checkpoint's algorithm was built from."""
     if is_new(path):
         stored = pickle.loads((path / saved.ARGUMENTS).read_bytes())

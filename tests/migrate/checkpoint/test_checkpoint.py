@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import asdict
 
 import gymnasium
 import msgpack
@@ -181,7 +182,10 @@ def test_msgpack_checkpoint(tmp_path):
     ours, theirs = (
         read_checkpoint(p).policies["default_policy"] for p in (tmp_path, old("2.9.3", "filter"))
     )
-    np.testing.assert_equal((ours.weights, ours.statistics), (theirs.weights, theirs.statistics))
+    np.testing.assert_equal(
+        (ours.weights, asdict(ours.rest)["statistics"]),
+        (theirs.weights, asdict(theirs.rest)["statistics"]),
+    )
 
 
 @pytest.mark.parametrize(
@@ -226,7 +230,7 @@ def test_one_policy_of_several(tmp_path):
     whole = old("2.2.0", "two_policies")
     for path, only in ((whole, ["right"]), (whole / "policies/right", [])):
         ((name, policy),) = read_checkpoint(path, only=only).policies.items()
-        assert (name, policy.statistics["mean"].shape) == ("right", (3,))
+        assert (name, policy.rest.statistics.mean.shape) == ("right", (3,))
     # Until Ray 2.2 the filter was not in the policy's folder.
     with pytest.raises(MigrateError, match="Give that checkpoint's folder"):
         read_checkpoint(shutil.copytree(whole / "policies/right", tmp_path / "alone"))

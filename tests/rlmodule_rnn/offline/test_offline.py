@@ -18,7 +18,7 @@ from ray.rllib.utils import unflatten_dict
 from rlmodule_rnn import Agent, configure, recurrent_spec
 from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn.modules.history import HISTORY
-from rlmodule_rnn.offline import _sequences
+from rlmodule_rnn.offline.reading import _sequences
 from tests.support.rl import BOX, NoiseEnv
 
 POLICY = "default_policy"

@@ -1,4 +1,4 @@
-"""Ways to look at a config, and at values that may be search spaces."""
+"""Settings whose values may be Tune's search spaces."""
 
 from __future__ import annotations
 
@@ -7,18 +7,17 @@ from typing import Any
 
 from ray import tune
 
-from rlmodule_rnn._old_stack.table import UNSET, same
 from rlmodule_rnn._ray import search_choices
 
 
-def has_search(value: Any) -> bool:
+def has_search(value: object) -> bool:
     if search_choices(value) is not None:
         return True
-    items = value.values() if isinstance(value, dict) else value
-    return isinstance(value, (dict, list, tuple)) and any(map(has_search, items))
+    items = list(value.values()) if isinstance(value, dict) else value
+    return isinstance(items, (list, tuple)) and any(map(has_search, items))
 
 
-def for_each_choice(value: Any, name: str, convert: Callable[[Any], Any]) -> Any:
+def for_each_choice(value: object, name: str, convert: Callable[[Any], Any]) -> Any:
     """`convert(value)`, or for a search space, the same search over the converted values."""
     choices = search_choices(value)
     if choices is None:
@@ -30,9 +29,3 @@ def for_each_choice(value: Any, name: str, convert: Callable[[Any], Any]) -> Any
         )
     search = tune.grid_search if isinstance(value, dict) else tune.choice
     return search([convert(choice) for choice in choices])
-
-
-def setting(config: Any, key: str) -> Any:
-    """None for one that the config lacks or holds as retired."""
-    value = vars(config).get(key)
-    return None if same(value, UNSET) else value

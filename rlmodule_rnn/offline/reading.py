@@ -1,7 +1,7 @@
 """Feeds BC and MARWIL recorded episodes from their start.
 
 RLlib cuts pieces at random, gives each the initial state, and takes a piece's return from a value
-function that never learns. Algorithm checkpoints name these classes by their module path.
+function that never learns. Algorithm checkpoints name these classes by their paths.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.offline.offline_prelearner import OfflinePreLearner
 from ray.rllib.utils.replay_buffers.episode_replay_buffer import EpisodeReplayBuffer
 
+from rlmodule_rnn._util.spaces import children
 from rlmodule_rnn.connectors.pieces import STEP_NUMBER
 from rlmodule_rnn.modules.history import HISTORY
 
@@ -36,7 +37,7 @@ class WholeEpisodes(EpisodeReplayBuffer):
         for episode, key in product(self._episodes, _OF_THE_RECORDER):
             episode.extra_model_outputs.pop(key, None)
 
-    def sample(self, **request: Any) -> list[Any]:
+    def sample(self, **request: object) -> list[Any]:
         return [episode.to_numpy() for episode in self._episodes]
 
 
@@ -45,7 +46,7 @@ class RecurrentPreLearner(OfflinePreLearner):
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         prefix = f"{DEFAULT_MODULE_ID}/"
-        _refuse_tuples(self.observation_space, self.action_space)
+        refuse_tuples(self.observation_space, self.action_space)
         columns = {
             key.removeprefix(prefix): np.asarray(x) for key, x in super().__call__(batch).items()
         }
@@ -81,12 +82,11 @@ class RecurrentPreLearner(OfflinePreLearner):
         return result | {Columns.LOSS_MASK: is_trained, Columns.SEQ_LENS: (sources >= 0).sum(1)}
 
 
-def _refuse_tuples(*given: Any) -> None:
+def refuse_tuples(*given: spaces.Space) -> None:
     for space in given:
         if isinstance(space, spaces.Tuple):
             raise ValueError(f"RLlib's offline data cannot hold a {space}. Make it a Dict.")
-        if isinstance(space, spaces.Dict):
-            _refuse_tuples(*space.values())
+        refuse_tuples(*(part for _, part in children(space, sort=False)))
 
 
 def _sequences(
@@ -104,58 +104,3 @@ def _sequences(
             is_trained.append((places >= done - start) & (places < len(own)))
             done = start + len(own)
     return np.array(sources), np.array(is_trained)
-
-
-def prepare_offline(config: Any, sequence_lengths: Sequence[Any]) -> bool:
-    """Whether the config now reads whole episodes.
-
-    `sequence_lengths` has the `max_seq_len` of each module that reads earlier steps.
-    """
-    _refuse_tuples(config.observation_space, config.action_space)
-    if config.bc_logstd_coeff:
-        raise ValueError("RLlib's new loss crashes on `bc_logstd_coeff`. Remove the setting.")
-    if config.beta and config.lambda_ != 1:
-        raise ValueError(
-            f"With `lambda_={config.lambda_}`, RLlib would take MARWIL's targets from a copy of "
-            "the critic that never learns. Set it to 1."
-        )
-    if config.num_learners > 1 and not config.beta:
-        # The critic gets no gradient.
-        ddp_kwargs = {"find_unused_parameters": True, **config.torch_ddp_kwargs}
-        config.framework(torch_ddp_kwargs=ddp_kwargs)
-    if not config.input_read_episodes:
-        if sequence_lengths:
-            raise ValueError(
-                "RLlib reads each row of a table, or each old SampleBatch, as one episode, so the "
-                "module would learn from the wrong past. Record with `output_write_episodes=True` "
-                'and `batch_mode="complete_episodes"`, and set `input_read_episodes=True`.'
-            )
-        return False
-    if getattr(config, "prelearner_use_recorded_module_states", False):
-        raise ValueError(
-            "Recorded states belong to other weights than those being trained. Remove "
-            "`prelearner_use_recorded_module_states`."
-        )
-    if config.prelearner_buffer_class not in (None, WholeEpisodes):
-        raise ValueError(
-            "These modules learn from whole episodes, not from a buffer's samples. Remove "
-            "`prelearner_buffer_class`."
-        )
-    if burn_in := getattr(config, "burnin_len", 0):
-        if any(isinstance(n, int) and not 0 < burn_in < n for n in sequence_lengths):
-            raise ValueError(
-                f"`burnin_len={burn_in}` must leave some of a sequence's {sequence_lengths[0]} "
-                "steps to train on. Lower it, or raise `max_seq_len`, which counts the burn-in too."
-            )
-        # RLlib's loss would drop the first steps of each episode too.
-        config.burnin_len = 0
-        config.prelearner_buffer_kwargs = config.prelearner_buffer_kwargs | {"burn_in": burn_in}
-    config.offline_data(prelearner_buffer_class=WholeEpisodes)
-    theirs = config.prelearner_class or OfflinePreLearner
-    if theirs is OfflinePreLearner:
-        config.offline_data(prelearner_class=RecurrentPreLearner)
-    elif not issubclass(theirs, RecurrentPreLearner):
-        config.offline_data(
-            prelearner_class=type(theirs.__name__, (RecurrentPreLearner, theirs), {})
-        )
-    return True
