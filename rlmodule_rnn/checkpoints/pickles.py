@@ -48,6 +48,9 @@ class Members(list[Any]):
     """A set, whose members have not been hashed."""
 
 
+_EMPTY = {"EMPTY_LIST": list, "EMPTY_SET": Members, "EMPTY_DICT": dict}
+
+
 class _Bounded:
     """Refuses a length that the file cannot hold before anything is allocated for it."""
 
@@ -134,12 +137,8 @@ class _Machine:
             return self.memo[argument]
         if op in _CONSTANTS:
             return _CONSTANTS[op]
-        if op == "EMPTY_LIST":
-            return []
-        if op == "EMPTY_SET":
-            return Members()
-        if op == "EMPTY_DICT":
-            return {}
+        if op in _EMPTY:
+            return _EMPTY[op]()
         if op in ("TUPLE", "FROZENSET"):
             return tuple(self.since_mark())
         if op in ("TUPLE1", "TUPLE2", "TUPLE3"):

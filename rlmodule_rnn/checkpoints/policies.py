@@ -17,7 +17,7 @@ from rlmodule_rnn.checkpoints import settings
 from rlmodule_rnn.checkpoints.converted import Converted
 from rlmodule_rnn.checkpoints.files import MAX_SIZE, CheckpointError, Files, Stored, blaming, shown
 from rlmodule_rnn.checkpoints.pickles import Damaged, Opaque
-from rlmodule_rnn.checkpoints.values import Decoder, Unsupported, fields
+from rlmodule_rnn.checkpoints.values import Decoder, NotConvertible, fields
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -101,7 +101,7 @@ def read_checkpoint(
         with blaming(stored.file):
             try:
                 policy = _policy(stored, given or {}, with_models)
-            except Unsupported as what:
+            except NotConvertible as what:
                 raise CheckpointError(
                     f"The policy {name!r} in {shown(stored.file)} has {what}, which cannot be "
                     "converted. Unless the file is damaged, leave this policy out with --policy."
@@ -243,7 +243,7 @@ def _optimizer(saved: Any, decoder: Decoder) -> tuple[list[Arrays], list[str]]:
             }
             for position in decoder.plain(groups[0]["params"])
         ]
-    except Unsupported as what:
+    except NotConvertible as what:
         return [], [f"The optimizer's state holds {what}, {fresh}"]
     if not all(np.isfinite(x).all() for own in result for x in own.values()):
         return [], [f"The optimizer's state holds NaN or infinity, {fresh}"]
@@ -262,7 +262,7 @@ def _statistics(
     filters = [own for name, own in connectors.items() if "MeanStd" in name]
     if isinstance(of_worker, Opaque) and of_worker.short_name != "NoFilter":
         if of_worker.short_name not in ("MeanStdFilter", "ConcurrentMeanStdFilter"):
-            raise Unsupported("an observation filter of your own")
+            raise NotConvertible("an observation filter of your own")
         filters.append(of_worker)
     if not filters:
         if config.get("observation_filter", "NoFilter") != "NoFilter" and of_worker is None:
@@ -282,7 +282,7 @@ def _statistics(
 
 def _moments(own: Mapping[Any, Any], decoder: Decoder) -> Moments:
     if own.get("clip") or not (own["demean"] and own["destd"]):
-        raise Unsupported("an observation filter with settings of your own")
+        raise NotConvertible("an observation filter with settings of your own")
     running = own.get("running_stats", own.get("rs"))
     if isinstance(running, (list, tuple)) and len(running) == 1:
         running = running[0]
@@ -292,7 +292,7 @@ def _moments(own: Mapping[Any, Any], decoder: Decoder) -> Moments:
         for name in names:
             if name in fields(running):
                 return fields(running)[name]
-        raise Unsupported("an observation filter for each part of the observation")
+        raise NotConvertible("an observation filter for each part of the observation")
 
     mean = decoder.array(value("mean_array", "_M")).astype(np.float64)
     # `std_array` too is the sum of squared deviations.

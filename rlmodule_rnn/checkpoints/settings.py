@@ -11,7 +11,7 @@ from rlmodule_rnn.algorithms import ANY, old_policies
 from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted
 from rlmodule_rnn.checkpoints.files import CheckpointError
 from rlmodule_rnn.checkpoints.pickles import Opaque
-from rlmodule_rnn.checkpoints.values import Decoder, Unsupported, fields
+from rlmodule_rnn.checkpoints.values import Decoder, NotConvertible, fields
 
 _WITH_Q_HEADS = old_policies(lambda record: record.has_q_heads)
 _WITH_LOGITS = old_policies(lambda record: not (record.has_q_heads or record.has_q_critics))
@@ -87,8 +87,8 @@ def _decoded(
         try:
             decoded = decoder.plain(value)
             if inner != "model['custom_model']" and _names_code({key: decoded}):
-                raise Unsupported("the import path of a nested model")
-        except Unsupported as what:
+                raise NotConvertible("the import path of a nested model")
+        except NotConvertible as what:
             if key not in given:
                 raise CheckpointError(
                     f"{inner} is {what}, and no code is taken from a checkpoint. Give that key in "

@@ -23,7 +23,7 @@ _MAX_DEPTH = 50
 _SPARE_BYTES = 2**28
 
 
-class Unsupported(Exception):
+class NotConvertible(Exception):
     """A sound value that cannot be carried over. The message says what it is."""
 
 
@@ -40,7 +40,7 @@ def _dtype(value: object) -> np.dtype:
     if not isinstance(value, str) or not re.fullmatch(
         r"[<>=|]?(b1|[iu][1248]|f[248]|c8|c16)", value
     ):
-        raise Unsupported("an array that does not hold numbers")
+        raise NotConvertible("an array that does not hold numbers")
     return np.dtype(value)
 
 
@@ -98,7 +98,7 @@ class Decoder:
                 return self._from_bytes(data, dtype, shape, fortran is True)
             if value.short_name == "scalar":
                 return self._from_bytes(value.args[1], value.args[0], ())
-        raise Unsupported(_describe(value))
+        raise NotConvertible(_describe(value))
 
     def number(self, value: object) -> Any:
         number = self.array(value).item()
@@ -114,7 +114,7 @@ class Decoder:
             return self.space(inner, depth + 1)
         name = value.short_name if isinstance(value, Opaque) else own["space"]
         if own.keys() & {"concentration", "child_space"}:
-            raise Unsupported(f"the space {name[:40]}")
+            raise NotConvertible(f"the space {name[:40]}")
         if "low" in own:
             low, high = self.array(own["low"]), self.array(own["high"])
             return spaces.Box(low, high.astype(low.dtype), low.shape, low.dtype.type)
@@ -134,7 +134,7 @@ class Decoder:
             )
         if isinstance(children, (list, tuple)):
             return spaces.Tuple([self.space(child, depth + 1) for child in children])
-        raise Unsupported(f"the space {name[:40]}")
+        raise NotConvertible(f"the space {name[:40]}")
 
     def plain(self, value: object, depth: int = 0) -> Any:
         """A setting. Of classes and functions, only torch's activations are known by name."""
@@ -154,7 +154,7 @@ class Decoder:
             if re.match(r"gym(nasium)?\.spaces\.", value.name) and value.args is not None:
                 return self.space(value, depth)
         elif not isinstance(value, dict):
-            raise Unsupported(_describe(value))
+            raise NotConvertible(_describe(value))
         array = self.array(value)
         return array.copy() if array.ndim else array.item()
 

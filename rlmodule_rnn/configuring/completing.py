@@ -6,8 +6,8 @@ import dataclasses
 from numbers import Real
 from typing import Any, TypeVar
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.core.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._ray import specs_of

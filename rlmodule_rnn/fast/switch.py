@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 
 from rlmodule_rnn._ray import hooks
 from rlmodule_rnn.algorithms import record_of

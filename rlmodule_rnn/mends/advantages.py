@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
-from ray.rllib.core.columns import Columns
+from ray.rllib.core import Columns
 from ray.rllib.core.rl_module import MultiRLModule, RLModule
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.utils.numpy import convert_to_numpy

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.utils import force_list
 
 from rlmodule_rnn._util.mixing import mixed

@@ -6,7 +6,7 @@ iteration before. Algorithm checkpoints name this function by its path.
 
 from __future__ import annotations
 
-from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms import Algorithm
 from ray.rllib.core import COMPONENT_ENV_TO_MODULE_CONNECTOR
 
 from rlmodule_rnn.algorithms import record_of

@@ -12,12 +12,13 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.algorithms.ppo.ppo import LEARNER_RESULTS_KL_KEY
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
-from ray.rllib.core.columns import Columns
+from ray.rllib.core import Columns
 from ray.rllib.utils.torch_utils import explained_variance
+from ray.rllib.utils.typing import ModuleID
 from torch import Tensor
 
 from rlmodule_rnn._old_stack.results import LEARNER_STATS
@@ -40,7 +41,7 @@ class MendedPPOLearner(PPOTorchLearner):
                 connectors[index].config = self.config
 
     def compute_loss_for_module(
-        self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
+        self, *, module_id: ModuleID, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
         clips_changes = config.use_critic and getattr(config, CLIPS_VALUE_CHANGES, False)
         if clips_changes:
@@ -57,7 +58,7 @@ class MendedPPOLearner(PPOTorchLearner):
         return loss
 
     def _value_loss(
-        self, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
+        self, module_id: ModuleID, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
         """That of the PPO paper's code: the worse of a value, and of one kept near its start."""
         module, real = self.module[module_id].unwrapped(), batch[Columns.LOSS_MASK]
@@ -75,7 +76,7 @@ class MendedPPOLearner(PPOTorchLearner):
         return loss
 
     def postprocess_gradients_for_module(
-        self, *, module_id: str, config: AlgorithmConfig, module_gradients_dict: Tensors
+        self, *, module_id: ModuleID, config: AlgorithmConfig, module_gradients_dict: Tensors
     ) -> Any:
         # The old stack always reported the norm, and RLlib does only in these two cases.
         clips_by_norm = config.grad_clip and config.grad_clip_by == "global_norm"
@@ -88,7 +89,7 @@ class MendedPPOLearner(PPOTorchLearner):
         )
 
     def _update_module_kl_coeff(
-        self, *, module_id: str, config: AlgorithmConfig, kl_loss: float
+        self, *, module_id: ModuleID, config: AlgorithmConfig, kl_loss: float
     ) -> None:
         # RLlib passes that of the last minibatch. One with no step to train on gives NaN.
         seen = [x for x in self.divergences.pop(module_id, ()) if not math.isnan(x)]

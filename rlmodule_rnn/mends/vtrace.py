@@ -7,13 +7,21 @@ that was cut or truncated is trained toward a value of zero at its end.
 from __future__ import annotations
 
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.core.columns import Columns
+from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.core import Columns
 from torch import Tensor
 
 from rlmodule_rnn.mends.advantages import Tensors, without_padding
+
+
+class VTrace(NamedTuple):
+    #: In the batch's shape, the steps to train on. The others have one entry for each of them.
+    steps: Tensor
+    value_targets: Tensor
+    advantages: Tensor
 
 
 def _at_most(ratios: Tensor, limit: float | None) -> Tensor:
@@ -21,12 +29,9 @@ def _at_most(ratios: Tensor, limit: float | None) -> Tensor:
 
 
 @torch.no_grad()
-def vtrace(
-    batch: Tensors, logp: Tensor, values: Tensor, config: AlgorithmConfig
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The steps to train on, in the batch's shape, and the value target and advantage of each.
+def vtrace(batch: Tensors, logp: Tensor, values: Tensor, config: AlgorithmConfig) -> VTrace:
+    """`logp` is that of the batch's actions under the policy to evaluate.
 
-    `logp` is that of the batch's actions under the policy to evaluate.
     Steps must be in their order. A trace ends with its row, as it did on the old stack.
     """
     kept = without_padding(batch)
@@ -48,4 +53,4 @@ def vtrace(
     advantages = errors + discounts * goes_on * gaps[1:]
     advantages *= _at_most(ratios, config.vtrace_clip_pg_rho_threshold)
     steps = kept.masked_scatter(kept, counts)
-    return steps, (values + gaps[:-1])[counts], advantages[counts]
+    return VTrace(steps, (values + gaps[:-1])[counts], advantages[counts])

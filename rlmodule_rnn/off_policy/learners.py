@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.algorithms.dqn.dqn_learner import ATOMS
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
-from ray.rllib.core.columns import Columns
+from ray.rllib.core import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from rlmodule_rnn.mends.advantages import Tensors

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.offline.offline_prelearner import OfflinePreLearner
 
 from rlmodule_rnn.offline.reading import RecurrentPreLearner, WholeEpisodes, refuse_tuples

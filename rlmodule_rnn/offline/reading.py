@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.columns import Columns
+from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.offline.offline_prelearner import OfflinePreLearner
 from ray.rllib.utils.replay_buffers.episode_replay_buffer import EpisodeReplayBuffer
 

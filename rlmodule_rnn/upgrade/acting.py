@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 import tree
-from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.columns import Columns
+from ray.rllib.algorithms import Algorithm
+from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.utils.spaces.space_utils import clip_action, unbatch, unsquash_action
 
 from rlmodule_rnn._util.nests import Nest

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.utils import force_list
 from ray.tune.registry import get_trainable_cls
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ray import tune
-from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms import Algorithm
 
 from rlmodule_rnn._old_stack import results
 from rlmodule_rnn.upgrade.algorithms import upgrade_algorithm

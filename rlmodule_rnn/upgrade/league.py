@@ -6,9 +6,8 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.algorithms import Algorithm, AlgorithmConfig
+from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.env.env_runner import EnvRunner
 
 from rlmodule_rnn._ray import running

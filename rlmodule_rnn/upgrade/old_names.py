@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from gymnasium import Env
 from ray import tune
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils.from_config import NotProvided
 

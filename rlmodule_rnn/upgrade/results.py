@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import ray
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core import ALL_MODULES
 
 from rlmodule_rnn._old_stack.results import LEARNER_STATS

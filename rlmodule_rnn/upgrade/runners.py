@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import Any
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
 from ray.rllib.env.env_context import EnvContext

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 import tree
 from gymnasium import spaces
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.core import Columns
+from ray.rllib.core.rl_module import RLModule, RLModuleSpec
 
 from rlmodule_rnn._util.nests import Nest, map_leaves
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values

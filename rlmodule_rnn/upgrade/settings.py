@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 
 from rlmodule_rnn._old_stack.decisions import Fate, decide
 from rlmodule_rnn._old_stack.table import ATTRIBUTES, RENAMED, SCHEDULES, UNSET, is_among, same

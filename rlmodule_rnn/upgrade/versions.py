@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.table import UNSET, old_defaults, precedes, same

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Env, spaces
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.core.rl_module import MultiRLModuleSpec
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._ray.many_agents import has_many_agents

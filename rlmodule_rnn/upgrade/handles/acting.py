@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import tree
-from ray.rllib.core.columns import Columns
+from ray.rllib.core import Columns
 from ray.rllib.core.rl_module import RLModule
 from torch import Tensor
 

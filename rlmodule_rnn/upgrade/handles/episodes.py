@@ -9,8 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.columns import Columns
+from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.utils.spaces.space_utils import flatten_to_single_ndarray
 
 from rlmodule_rnn.upgrade.members import member_of

@@ -11,10 +11,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms import Algorithm
 from ray.rllib.core.learner import Learner
-from ray.rllib.core.rl_module import RLModule
-from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
+from ray.rllib.core.rl_module import MultiRLModule, RLModule
 
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.agent.resuming import load_progress, on_learners, on_runners

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.distribution.distribution import Distribution
 from ray.rllib.core.rl_module import RLModule
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 import tree
 from gymnasium import Space
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.core.columns import Columns
+from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.core import Columns
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unbatch
 from ray.tune import Checkpoint

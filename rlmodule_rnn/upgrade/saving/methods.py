@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.algorithms import Algorithm, AlgorithmConfig
+from ray.rllib.core.rl_module import MultiRLModuleSpec
 from ray.tune import Checkpoint
 
 from rlmodule_rnn import _ray

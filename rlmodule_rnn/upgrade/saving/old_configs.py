@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ray.cloudpickle import cloudpickle
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 
 from rlmodule_rnn._old_stack.table import (
     ATTRIBUTES,

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module import RLModuleSpec
 
 from rlmodule_rnn._old_stack.table import MODEL_SWITCHES
 from rlmodule_rnn.agent.resuming import ConvertedPolicy
