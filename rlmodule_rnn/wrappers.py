@@ -43,13 +43,8 @@ class ActionMaskWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs
 
     def step(self, action: Nest) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        return (
-            self._with_mask(obs, info, terminated or truncated),
-            reward,
-            terminated,
-            truncated,
-            info,
-        )
+        obs = self._with_mask(obs, info, is_final=terminated or truncated)
+        return obs, reward, terminated, truncated, info
 
     def _with_mask(self, obs: Any, info: dict[str, Any], is_final: bool) -> dict[str, Any]:
         if self.env.has_wrapper_attr("action_masks"):

@@ -30,7 +30,7 @@ class _Until:
         return False
 
 
-class WholeEpisodes:
+class EpisodeSampling:
     """Goes before an env runner among the bases.
 
     For `batch_mode="complete_episodes"`, running episodes go on in the next call. A call for a

@@ -4,7 +4,8 @@
     initial_state() -> a dict of tensors without a batch axis
     forward(x[B, T, input_size], state) -> (y[B, T, hidden_size], state)
 
-A step's output may depend only on that row's earlier steps.
+A step's output may depend only on that row's earlier steps. An entry in `CORES` gives a core
+its name in the specs and the tests of every core. Those there start from zeros of floating point.
 """
 
 from torch import Tensor, nn

@@ -20,7 +20,7 @@ logger = logging.getLogger("rlmodule_rnn")
 _ONLY_WITH_MANY_AGENTS = (AgentToModuleMapping, ModuleToAgentUnmapping)
 
 
-class Unsupported(Exception):
+class CannotFuse(Exception):
     """Says why RLlib's own connectors must do this. Raised before anything has been changed."""
 
 
@@ -36,7 +36,7 @@ class Notices:
             logger.warning("The fast path leaves %s to RLlib: %s.", part, reason)
 
 
-class Call(NamedTuple):
+class ConnectorCall(NamedTuple):
     """What a pipeline gives each connector beside the batch."""
 
     rl_module: RLModule
@@ -58,14 +58,16 @@ class FusedConnector:
         self.observation_space = originals[-1].observation_space
         self.action_space = originals[-1].action_space
 
-    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
+    def run(self, batch: dict[str, Any], call: ConnectorCall) -> dict[str, Any]:
         raise NotImplementedError
 
     def __call__(self, *, batch: dict[str, Any], **given: Any) -> dict[str, Any]:
-        call = Call(given["rl_module"], given["episodes"], given["shared_data"], given["explore"])
+        call = ConnectorCall(
+            given["rl_module"], given["episodes"], given["shared_data"], given["explore"]
+        )
         try:
             return self.run(batch, call)
-        except Unsupported as reason:
+        except CannotFuse as reason:
             self.notices.gives_way(self.job, reason)
         for connector in self.originals:
             batch = connector(batch=batch, **given)

@@ -25,7 +25,7 @@ from ray.rllib.utils.spaces.space_utils import (
 
 from rlmodule_rnn._ray import Episodes, buffers, hooks
 from rlmodule_rnn._util.nests import Array, Nest, map_leaves, stack, unstack
-from rlmodule_rnn.fast.fusing import Call, FusedConnector, Notices, Unsupported, episode_key
+from rlmodule_rnn.fast.fusing import CannotFuse, ConnectorCall, FusedConnector, Notices, episode_key
 from rlmodule_rnn.modules.base import BaseModule
 
 
@@ -40,7 +40,7 @@ def _to_numpy(x: Array) -> np.ndarray:
 def _one_item_each(name: str, column: object, keys: Sequence[Any]) -> list[Any]:
     """What earlier connectors put into a column for these episodes; nothing if it is not theirs."""
     if not isinstance(column, dict) or not all(type(key) is tuple for key in column):
-        raise Unsupported(f"a connector added the column {name!r} without naming episodes")
+        raise CannotFuse(f"a connector added the column {name!r} without naming episodes")
     entries = [column[key] for key in keys if key in column]
     if entries and (
         len(entries) != len(keys)
@@ -48,7 +48,7 @@ def _one_item_each(name: str, column: object, keys: Sequence[Any]) -> list[Any]:
         or type(entries[0][0]) is list
         or any(isinstance(leaf, BatchedNdArray) for leaf in tree.flatten(entries[0][0]))
     ):
-        raise Unsupported(f"the column {name!r} does not have one item for each episode")
+        raise CannotFuse(f"the column {name!r} does not have one item for each episode")
     return [entry[0] for entry in entries]
 
 
@@ -68,10 +68,10 @@ class GatherInputs(FusedConnector):
         self._initial_states: dict[int, Any] = {}
         self._device = hooks.device_of(originals[-1])
 
-    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
+    def run(self, batch: dict[str, Any], call: ConnectorCall) -> dict[str, Any]:
         rl_module, episodes, shared_data, _ = call
         if Columns.STATE_IN in batch:
-            raise Unsupported("a connector supplies the state")
+            raise CannotFuse("a connector supplies the state")
         if not isinstance(episodes[0], MultiAgentEpisode):
             inputs = self._inputs(rl_module, batch, episodes)
             hooks.note_rows(shared_data, [e.id_ for e in episodes], rl_module.is_stateful())
@@ -147,13 +147,13 @@ class ScatterOutputs(FusedConnector):
         self._has_box = any(isinstance(leaf, spaces.Box) for leaf in tree.flatten(self._space))
         self._converts = self._bounds.normalize_actions or self._bounds.clip_actions
 
-    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
+    def run(self, batch: dict[str, Any], call: ConnectorCall) -> dict[str, Any]:
         rl_module, episodes, shared_data, explore = call
         rows, has_time = hooks.noted_rows(shared_data)
         if rows is None:
-            raise Unsupported("no connector has noted which episode each row belongs to")
+            raise CannotFuse("no connector has noted which episode each row belongs to")
         if isinstance(rows, list) and len(set(rows)) != len(rows):
-            raise Unsupported("an episode has several rows")
+            raise CannotFuse("an episode has several rows")
         batch = self._get_actions(
             rl_module=rl_module, batch=batch, episodes=episodes, explore=explore
         )

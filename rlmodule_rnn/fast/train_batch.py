@@ -22,7 +22,7 @@ from ray.rllib.utils.spaces.space_utils import BatchedNdArray
 
 from rlmodule_rnn._ray import Episodes, buffers, hooks
 from rlmodule_rnn._util.nests import Nest, combine, map_leaves, stack
-from rlmodule_rnn.fast.fusing import Call, FusedConnector, Unsupported, episode_key
+from rlmodule_rnn.fast.fusing import CannotFuse, ConnectorCall, FusedConnector, episode_key
 
 _STATES = (Columns.STATE_IN, Columns.STATE_OUT)
 #: RLlib's connectors treat each of these in a way of its own.
@@ -32,7 +32,7 @@ _SPECIAL = (*_STATES, Columns.INFOS, Columns.NEXT_OBS, Columns.SEQ_LENS)
 def _agent_episodes(episodes: Episodes) -> list[Any]:
     found = list(ConnectorV2.single_agent_episode_iterator(episodes, False))
     if not all(map(len, found)):
-        raise Unsupported("an episode has no steps")
+        raise CannotFuse("an episode has no steps")
     return found
 
 
@@ -46,10 +46,10 @@ class AddBootstrapSteps(FusedConnector):
     job = "adding bootstrap steps"
     replaces = (learner.AddOneTsToEpisodesAndTruncate,)
 
-    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
+    def run(self, batch: dict[str, Any], call: ConnectorCall) -> dict[str, Any]:
         _, episodes, shared_data, _ = call
         if batch:
-            raise Unsupported("the batch has columns already")
+            raise CannotFuse("the batch has columns already")
         singles = _agent_episodes(episodes)
         # Two chunks of one episode must not share a key.
         for i, episode in enumerate(episodes):
@@ -99,7 +99,7 @@ def _added_steps(name: str, items: list[Any], count: int) -> Any:
             return stack(items)
     elif len(items) == 1 and all(len(leaf) == count for leaf in leaves):
         return map_leaves(np.asarray, items[0])
-    raise Unsupported(f"the column {name!r} does not have one item for each step")
+    raise CannotFuse(f"the column {name!r} does not have one item for each step")
 
 
 def _in_rows(pieces: Sequence[np.ndarray], width: int) -> np.ndarray:
@@ -116,10 +116,10 @@ def _in_rows(pieces: Sequence[np.ndarray], width: int) -> np.ndarray:
 def _row_states(episode: SingleAgentEpisode, initial: Nest, width: int) -> list[Any]:
     """The state before the first step of each row."""
     if (states := episode.extra_model_outputs.get(Columns.STATE_OUT)) is None:
-        raise Unsupported("an episode has not recorded its states")
+        raise CannotFuse("an episode has not recorded its states")
     data, first = buffers.contents(states)
     if episode.t_started and not first:
-        raise Unsupported("an episode lacks the state from before it was cut")
+        raise CannotFuse("an episode lacks the state from before it was cut")
 
     def before(step: int) -> Any:
         if episode.t_started + step == 0:
@@ -142,13 +142,13 @@ class BuildTrainBatch(FusedConnector):
         learner.NumpyToTensor,
     )
 
-    def run(self, batch: dict[str, Any], call: Call) -> dict[str, Any]:
+    def run(self, batch: dict[str, Any], call: ConnectorCall) -> dict[str, Any]:
         rl_module, episodes, shared_data, _ = call
         for name, column in batch.items():
             if name in _SPECIAL or name in rl_module or not isinstance(column, dict):
-                raise Unsupported(f"a connector has added {name!r} to the batch")
+                raise CannotFuse(f"a connector has added {name!r} to the batch")
         if not {Columns.LOSS_MASK, Columns.TERMINATEDS, Columns.TRUNCATEDS} <= batch.keys():
-            raise Unsupported("the episodes have no bootstrap steps")
+            raise CannotFuse("the episodes have no bootstrap steps")
         # In the order of the first column, as in RLlib.
         named = (key[2] for key in next(iter(batch.values())) if key[2:])
         by_module: dict[Any, list[Any]] = defaultdict(list, {name: [] for name in named})
@@ -171,12 +171,12 @@ class BuildTrainBatch(FusedConnector):
         for name, column in batch.items():
             if covered := [key for key in column if key[2:] == module_id]:
                 if covered != keys:
-                    raise Unsupported(f"the column {name!r} does not follow the episodes")
+                    raise CannotFuse(f"the column {name!r} does not follow the episodes")
                 pairs = zip(keys, lengths, strict=True)
                 pieces[name] = [_added_steps(name, column[key], count) for key, count in pairs]
         recorded = list(map(_recorded, episodes))
         if any(own.keys() != recorded[0].keys() for own in recorded):
-            raise Unsupported("the episodes have recorded different outputs")
+            raise CannotFuse("the episodes have recorded different outputs")
         for name in recorded[0]:
             if name not in batch:
                 pieces[name] = list(map(_steps, (own[name] for own in recorded), lengths))
@@ -184,7 +184,7 @@ class BuildTrainBatch(FusedConnector):
             return {name: combine(np.concatenate, own) for name, own in pieces.items()}
 
         if (width := module.model_config.get("max_seq_len")) is None:
-            raise Unsupported("a module has state but no `max_seq_len`")
+            raise CannotFuse("a module has state but no `max_seq_len`")
         columns = {
             name: combine(partial(_in_rows, width=width), own) for name, own in pieces.items()
         }

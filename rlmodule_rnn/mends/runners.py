@@ -18,7 +18,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._ray.many_agents import explain_failed_env
-from rlmodule_rnn._ray.whole_episodes import WholeEpisodes
+from rlmodule_rnn._ray.whole_episodes import EpisodeSampling
 from rlmodule_rnn._util.mixing import mixed
 
 
@@ -45,7 +45,7 @@ def _numbering(creator: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return create
 
 
-class _Mended(WholeEpisodes):
+class _Mended(EpisodeSampling):
     config: Any
 
     def __init__(self, *, config: AlgorithmConfig, **kwargs: object) -> None:

@@ -31,7 +31,6 @@ class Trunk(nn.Module):
         with torch.enable_grad():
             initial = tree.flatten(self.core.initial_state())
         self.has_state = bool(initial)
-        self._is_blank = all(x.is_floating_point() and (x.is_meta or not x.any()) for x in initial)
         if any(x.requires_grad for x in initial):
             warnings.warn(
                 f"The initial state of {type(self.core).__name__} cannot be learned, since RLlib "
@@ -44,7 +43,7 @@ class Trunk(nn.Module):
 
     @property
     def starts_from_zeros(self) -> bool:
-        return self._is_blank and type(self.core) in _OWN_CORES
+        return type(self.core) in _OWN_CORES
 
     def initial_state(self) -> Any:
         # A user's core may hand out its own parameters or buffers.

@@ -179,7 +179,7 @@ def _construct_without_options(
 
 def _connect(module: BaseModule, config: dict[str, Any], heads: QHeads | None) -> None:
     fix_random_initial_state(module)
-    boundary = Boundary(module, module._rllib_arguments, config, heads)
+    boundary = Boundary(module, config, heads)
     module.history_length = history_needed(boundary.views)
     if heads and heads.num_atoms > 1 and boundary.initial_state:
         raise ValueError(

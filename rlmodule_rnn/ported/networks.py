@@ -15,7 +15,7 @@ from ray.rllib.utils.spaces.space_utils import flatten_space
 from torch import Tensor, nn
 
 from rlmodule_rnn._util.nests import Nest
-from rlmodule_rnn._util.spaces import one_hot
+from rlmodule_rnn._util.spaces import CATEGORICAL, one_hot
 from rlmodule_rnn.modules.base import Batch
 from rlmodule_rnn.ported import q_heads
 from rlmodule_rnn.ported.defaults import ModelConfig
@@ -260,15 +260,10 @@ class ComplexInputNetwork(_Network):
                 config = {k: model_config.get(k) for k in ("conv_filters", "conv_activation")}
                 branch = VisionNetwork(leaf, action_space, None, config, key)
             else:
-                discrete = isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete))
-                group, key = (
-                    (self.one_hot, f"one_hot_{i}") if discrete else (self.flatten, f"flatten_{i}")
-                )
-                hiddens, activation = (
-                    model_config["fcnet_hiddens"],
-                    model_config.get("fcnet_activation"),
-                )
-                branch = dense(spaces.flatdim(leaf), hiddens, activation, key)
+                kind = "one_hot" if isinstance(leaf, CATEGORICAL) else "flatten"
+                group, key = getattr(self, kind), f"{kind}_{i}"
+                activation = model_config.get("fcnet_activation")
+                branch = dense(spaces.flatdim(leaf), model_config["fcnet_hiddens"], activation, key)
             # Old checkpoints hold each branch under both names.
             group[str(i)] = branch
             self.add_module(key, branch)

@@ -65,14 +65,8 @@ def fix_random_initial_state(model: BaseModule) -> None:
 class Boundary:
     """What one ported module needs to know to call its own methods."""
 
-    def __init__(
-        self,
-        model: BaseModule,
-        spec: dict[str, Any],
-        config: dict[str, Any],
-        q_heads: QHeads | None,
-    ) -> None:
-        self.name, self.q_heads = type(model).__name__, q_heads
+    def __init__(self, model: BaseModule, config: dict[str, Any], q_heads: QHeads | None) -> None:
+        self.name, self.q_heads, spec = type(model).__name__, q_heads, model._rllib_arguments
         self.obs_space, self.action_space = spec["observation_space"], spec["action_space"]
         self.raw_obs = bool(config["_disable_preprocessor_api"])
         self.raw_actions = bool(config["_disable_action_flattening"])

@@ -18,9 +18,9 @@ from torch import Tensor
 
 from rlmodule_rnn.modules.base import BaseModule, eval_mode, independent_copy
 from rlmodule_rnn.ported.adapter.unroll import (
-    Outputs,
     Sequences,
     Unroll,
+    Unrolled,
     at_once,
     row_by_row,
     step_by_step,
@@ -129,7 +129,7 @@ def _disturbed_copy(model: BaseModule, generator: torch.Generator) -> Any:
     return model
 
 
-def _attempt(unroll: Unroll, model: BaseModule, inputs: Sequences) -> Outputs | None:
+def _attempt(unroll: Unroll, model: BaseModule, inputs: Sequences) -> Unrolled | None:
     try:
         return unroll(model, inputs, True)
     except Exception:
@@ -137,14 +137,14 @@ def _attempt(unroll: Unroll, model: BaseModule, inputs: Sequences) -> Outputs | 
 
 
 def _agree(
-    found: Outputs | None, expected: Outputs, inputs: Sequences, tolerance: float = _TOLERANCE
+    found: Unrolled | None, expected: Unrolled, inputs: Sequences, tolerance: float = _TOLERANCE
 ) -> bool:
     if found is None or found.logits.shape != expected.logits.shape:
         return False
     steps = inputs.shape[1]
     real = torch.arange(steps, device=inputs.lengths.device) < inputs.lengths[:, None]
 
-    def comparable(outputs: Outputs) -> list[Tensor]:
+    def comparable(outputs: Unrolled) -> list[Tensor]:
         # A batched pass runs on through the padding, so only full rows end in the same state.
         state = [x[inputs.lengths == steps] for x in outputs.state]
         values = [] if outputs.values is None else [outputs.values[real]]

@@ -11,12 +11,12 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor
 
 from rlmodule_rnn.modules.base import BaseModule, Batch
-from rlmodule_rnn.ported.adapter.unroll import Outputs, Sequences, Unroll
+from rlmodule_rnn.ported.adapter.unroll import Sequences, Unroll, Unrolled
 
 
 def repair(
-    model: BaseModule, batch: Batch, unroll: Unroll, inputs: Sequences, outputs: Outputs
-) -> Outputs:
+    model: BaseModule, batch: Batch, unroll: Unroll, inputs: Sequences, outputs: Unrolled
+) -> Unrolled:
     """Deal with steps on which no action is legal, or which gave NaN.
 
     The new stack runs the model on an episode's final observation, whose mask may be all
@@ -47,20 +47,20 @@ def repair(
     return replace(outputs, logits=logits, values=values, embeddings=None)
 
 
-def _is_nan(outputs: Outputs) -> Tensor:
+def _is_nan(outputs: Unrolled) -> Tensor:
     nan = outputs.logits.isnan().any(-1)
     return nan if outputs.values is None else nan | ~outputs.values.isfinite()
 
 
-def unusable(outputs: Outputs) -> Tensor:
+def unusable(outputs: Unrolled) -> Tensor:
     # The largest logit is NaN if any is, and -inf if no action is legal.
     bad = ~(outputs.logits.detach().amax(-1) > -torch.inf)
     return bad if outputs.values is None else bad | ~outputs.values.isfinite()
 
 
 def _rerun_without(
-    model: BaseModule, unroll: Unroll, inputs: Sequences, outputs: Outputs, trained: Tensor
-) -> Outputs:
+    model: BaseModule, unroll: Unroll, inputs: Sequences, outputs: Unrolled, trained: Tensor
+) -> Unrolled:
     """Run again with a trained step standing in for each unusable one that is not trained on."""
     spoiled = unusable(outputs) & ~trained
     if not spoiled.any():

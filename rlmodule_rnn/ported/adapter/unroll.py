@@ -55,7 +55,7 @@ class Sequences:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class Unrolled:
     logits: Tensor  #: `[B, T, N]`
     values: Tensor | None  #: `[B, T]`
     state: list[Tensor]
@@ -65,7 +65,7 @@ class Outputs:
     embeddings: Any = None
 
 
-Unroll = Callable[[Any, Sequences, bool], Outputs]
+Unroll = Callable[[Any, Sequences, bool], Unrolled]
 
 
 def at_once(
@@ -74,7 +74,7 @@ def at_once(
     with_values: bool,
     read: set[str] | None = None,
     lazily: bool = False,
-) -> Outputs:
+) -> Unrolled:
     """One call on all steps, as the old stack trained.
 
     `read` collects the keys used. `lazily` leaves the values for later if there are embeddings.
@@ -87,12 +87,12 @@ def at_once(
         own = _call(model, inputs, False, read, lazily)
         q_values, extras = heads.q_values(model, own.logits.flatten(0, 1))
     q_values, extras = map_leaves(lambda x: x.unflatten(0, inputs.shape), (q_values, extras))
-    return Outputs(q_values, None, own.state, own.extras | extras)
+    return Unrolled(q_values, None, own.state, own.extras | extras)
 
 
 def _call(
     model: BaseModule, inputs: Sequences, with_values: bool, read: set[str] | None, lazily: bool
-) -> Outputs:
+) -> Unrolled:
     rows, steps = inputs.shape
     has_time_axis = model._is_direct and inputs.state
 
@@ -130,7 +130,7 @@ def _call(
             f"{name} returned logits of shape {tuple(logits.shape)} for {rows * steps} "
             "observations. It must return one row for each."
         )
-    return Outputs(
+    return Unrolled(
         logits.reshape(rows, steps, -1),
         values_of(value_function, name, (rows, steps)) if with_values else None,
         shaped_like(inputs.state, state_out, name),
@@ -184,7 +184,7 @@ def shaped_like(state_in: list[Tensor], state_out: list[Any], name: str) -> list
     return [x.reshape(old.shape) for x, old in zip(new, state_in, strict=True)]
 
 
-def step_by_step(model: BaseModule, inputs: Sequences, with_values: bool) -> Outputs:
+def step_by_step(model: BaseModule, inputs: Sequences, with_values: bool) -> Unrolled:
     """One call for each step, on all rows, as in a rollout with several envs."""
     state, ones, steps = inputs.state, torch.ones_like(inputs.lengths), []
     for t in range(inputs.shape[1]):
@@ -197,7 +197,7 @@ def step_by_step(model: BaseModule, inputs: Sequences, with_values: bool) -> Out
     return _joined(steps, 1, steps[-1].state)
 
 
-def row_by_row(model: BaseModule, inputs: Sequences, with_values: bool) -> Outputs:
+def row_by_row(model: BaseModule, inputs: Sequences, with_values: bool) -> Unrolled:
     """One call for each step of each row, as in a rollout with one env."""
     rows = []
     for i in range(inputs.shape[0]):
@@ -209,9 +209,9 @@ def row_by_row(model: BaseModule, inputs: Sequences, with_values: bool) -> Outpu
     return _joined(rows, 0, state)
 
 
-def _joined(parts: list[Outputs], axis: int, state: list[Tensor]) -> Outputs:
+def _joined(parts: list[Unrolled], axis: int, state: list[Tensor]) -> Unrolled:
     values = [part.values for part in parts if part.values is not None]
     logits = torch.cat([part.logits for part in parts], dim=axis)
     extras = [part.extras for part in parts]
     joined = tree.map_structure(lambda *xs: torch.cat(xs, dim=axis), *extras) if extras[0] else {}
-    return Outputs(logits, torch.cat(values, dim=axis) if values else None, state, joined)
+    return Unrolled(logits, torch.cat(values, dim=axis) if values else None, state, joined)
