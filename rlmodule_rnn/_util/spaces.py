@@ -75,7 +75,10 @@ def leaf_values(space: spaces.Space, value: Nest) -> list[Any]:
     if type(space) in _LEAVES or not isinstance(space, NESTED):
         return [value]
     nest: Any = value
-    return [x for key, part in children(space) for x in leaf_values(part, nest[key])]
+    leaves = []
+    for key, part in children(space):
+        leaves += [nest[key]] if type(part) in _LEAVES else leaf_values(part, nest[key])
+    return leaves
 
 
 def nest_values(space: spaces.Space, leaves: Iterable[object]) -> Any:
