@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator
 from itertools import groupby
 
 from migrate.edit.editor import Editor, gaps_between
@@ -42,15 +43,20 @@ def with_imports(editor: Editor, plan: ImportPlan, join_before: int = 0) -> byte
     earlier = [node for node in source.tree.body if node.lineno < plan.insert_at]
     line = editor.last_line(earlier[-1]) + 1 if earlier else first_line(source.tree.body[0])
     _remove(editor, gone, line if added else 0)
-    if added and not is_ended and line > len(editor.lines) and earlier[-1] not in gone:
-        editor.insert(len(source.text), "\n")
-    for module, group in groupby(added, key=lambda new: new.module):
-        start, names = f"from {module} import ", list(map(str, group))
-        flat = start + ", ".join(names)
-        code = flat if fits(flat, 0) else one_per_line(f"{start}(", names, ")", "    ")
-        editor.insert(editor.start_of(line), f"{code}\n")
+    # A last line without a line break needs one before anything can follow it.
+    is_open = not is_ended and line > len(editor.lines)
+    is_open = is_open and not set(_on_one_line(source.tree.body, earlier[-1])) <= set(gone)
+    if added:
+        editor.insert(editor.start_of(line), "\n" * is_open + "".join(_statements(added)))
     text = editor.render()
     return source.encode(text if is_ended else re.sub(r"\r?\n\Z", "", text))
+
+
+def _statements(imports: list[Import]) -> Iterator[str]:
+    for module, group in groupby(imports, key=lambda new: new.module):
+        start, names = f"from {module} import ", list(map(str, group))
+        flat = start + ", ".join(names)
+        yield (flat if fits(flat, 0) else one_per_line(f"{start}(", names, ")", "    ")) + "\n"
 
 
 def _takes(node: _Statement, new: Import) -> bool:
