@@ -8,17 +8,15 @@ CUSTOM_LOSS = manual(
     "Losses belong to the Learner on the new stack, so training would go on without this term.",
     "Subclass the algorithm's torch Learner, add the term in `compute_loss_for_module`, pass it as "
     "`config.learners(learner_class=...)`, and delete or rename this method.",
-    before="""
-    def custom_loss(self, policy_loss, loss_inputs):
-        return [loss + 0.01 * self.pi.weight.square().sum() for loss in policy_loss]
-    """,
-    after="""
-    class WithPenalty(PPOTorchLearner):
-        def compute_loss_for_module(self, *, module_id, **kwargs):
-            loss = super().compute_loss_for_module(module_id=module_id, **kwargs)
-            return loss + 0.01 * self.module[module_id].unwrapped().pi.weight.square().sum()
-
-    config = PPOConfig().learners(learner_class=WithPenalty)
+    example="""
+    - def custom_loss(self, policy_loss, loss_inputs):
+    -     return [loss + 0.01 * self.pi.weight.square().sum() for loss in policy_loss]
+    + class WithPenalty(PPOTorchLearner):
+    +     def compute_loss_for_module(self, *, module_id, **kwargs):
+    +         loss = super().compute_loss_for_module(module_id=module_id, **kwargs)
+    +         return loss + 0.01 * self.module[module_id].unwrapped().pi.weight.square().sum()
+    +
+    + config = PPOConfig().learners(learner_class=WithPenalty)
     """,
     recipe="custom-loss",
 )
@@ -28,25 +26,22 @@ ACTION_DISTRIBUTION = manual(
     "The new stack has another distribution interface and ignores `custom_action_dist`.",
     "Remove it if it equals the default. Otherwise port it to RLlib's `Distribution`, splitting on "
     "the last axis, and set `self.action_dist_cls` at the top of `setup`.",
-    before="""
-    class Cooled(TorchCategorical):
-        def __init__(self, inputs, model):
-            super().__init__(inputs / 0.5, model)
-
-    ModelCatalog.register_custom_action_dist("cooled", Cooled)
-    """,
-    after="""
-    from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
-
-    class Cooled(TorchCategorical):
-        @classmethod
-        def from_logits(cls, logits, **kwargs):
-            return cls(logits=logits / 0.5)
-
-    class Net(PortedModule):
-        def setup(self):
-            self.action_dist_cls = Cooled
-            ...
+    example="""
+    + from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
+    +
+      class Cooled(TorchCategorical):
+    -     def __init__(self, inputs, model):
+    -         super().__init__(inputs / 0.5, model)
+    -
+    - ModelCatalog.register_custom_action_dist("cooled", Cooled)
+    +     @classmethod
+    +     def from_logits(cls, logits, **kwargs):
+    +         return cls(logits=logits / 0.5)
+    +
+    + class Net(PortedModule):
+    +     def setup(self):
+    +         self.action_dist_cls = Cooled
+    +         ...
     """,
     recipe="action-distribution",
 )
@@ -56,18 +51,16 @@ CENTRAL_CRITIC = manual(
     "A custom Policy called this method. Nothing does now, so `value_function` is the critic.",
     "Put the other agents' data into the observation and use it in `value_function`, or add that "
     "data in a learner connector and use it in `compute_values`. Then delete this method.",
-    before="""
-    def central_value_function(self, obs, other_obs):
-        return self.vf(torch.cat([obs, other_obs], dim=1)).squeeze(1)
-    """,
-    after="""
-    def forward(self, input_dict, state, seq_lens):
-        self.seen = input_dict["obs"]  # The env now adds "other".
-        return self.pi(self.body(self.seen["own"])), state
-
-    def value_function(self):
-        both = torch.cat([self.seen["own"], self.seen["other"]], dim=1)
-        return self.vf(both).squeeze(1)
+    example="""
+    - def central_value_function(self, obs, other_obs):
+    -     return self.vf(torch.cat([obs, other_obs], dim=1)).squeeze(1)
+    + def forward(self, input_dict, state, seq_lens):
+    +     self.seen = input_dict["obs"]  # The env now adds "other".
+    +     return self.pi(self.body(self.seen["own"])), state
+    +
+    + def value_function(self):
+    +     both = torch.cat([self.seen["own"], self.seen["other"]], dim=1)
+    +     return self.vf(both).squeeze(1)
     """,
     recipe="central-critic",
 )
@@ -76,18 +69,14 @@ REPEATED = manual(
     "Repeated observations",
     "The new stack does not batch `Repeated` spaces, and a port refuses them.",
     "Make the env return a Box padded to the largest length, and flags for its real rows.",
-    before="""
-    def forward(self, input_dict, state, seq_lens):
-        items = input_dict["obs"]  # Repeated(Box(-1, 1, (4,)), max_len=5)
-        real = torch.arange(items.max_len) < items.lengths[:, None]
-        self.features = (self.body(items.values) * real[..., None]).sum(1)
-        return self.pi(self.features), state
-    """,
-    after="""
-    def forward(self, input_dict, state, seq_lens):
-        obs = input_dict["obs"]  # Dict(items=Box(-1, 1, (5, 4)), real=MultiBinary(5))
-        self.features = (self.body(obs["items"]) * obs["real"][..., None]).sum(1)
-        return self.pi(self.features), state
+    example="""
+      def forward(self, input_dict, state, seq_lens):
+    -     items = input_dict["obs"]  # Repeated(Box(-1, 1, (4,)), max_len=5)
+    -     real = torch.arange(items.max_len) < items.lengths[:, None]
+    -     self.features = (self.body(items.values) * real[..., None]).sum(1)
+    +     obs = input_dict["obs"]  # Dict(items=Box(-1, 1, (5, 4)), real=MultiBinary(5))
+    +     self.features = (self.body(obs["items"]) * obs["real"][..., None]).sum(1)
+          return self.pi(self.features), state
     """,
     recipe="repeated",
 )
@@ -96,13 +85,10 @@ NO_VALUE_FUNCTION = manual(
     "no value_function",
     "PPO, APPO and IMPALA need a value for each step.",
     "Add a `value_function` that returns one value for each row of the last `forward`.",
-    before="""
-    def value_function(self):
-        raise NotImplementedError
-    """,
-    after="""
-    def value_function(self):
-        return self.vf(self.features).squeeze(1)
+    example="""
+      def value_function(self):
+    -     raise NotImplementedError
+    +     return self.vf(self.features).squeeze(1)
     """,
 )
 GLOBAL_LAYER = manual(
@@ -110,17 +96,13 @@ GLOBAL_LAYER = manual(
     "layer shared through a global",
     "Only modules in one process share the layer, and each module's optimizer steps it separately.",
     "Build the layer in the constructor, or share it through a `MultiRLModule`.",
-    before="""
-    ENCODER = nn.Linear(4, 16)
-
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.body = ENCODER
-    """,
-    after="""
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.body = nn.Linear(4, 16)
+    example="""
+    - ENCODER = nn.Linear(4, 16)
+    -
+      def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+          ...
+    -     self.body = ENCODER
+    +     self.body = nn.Linear(4, 16)
     """,
 )
 UNSUPPLIED_INPUT = manual(
@@ -128,15 +110,11 @@ UNSUPPLIED_INPUT = manual(
     "input that a port does not get",
     "A port gets the observation and earlier observations, actions and rewards, nothing else.",
     "Put the value into the observation, or keep it in the model's state.",
-    before="""
-    def forward(self, input_dict, state, seq_lens):
-        self.features = self.body(input_dict["opponent_obs"])
-        return self.pi(self.features), state
-    """,
-    after="""
-    def forward(self, input_dict, state, seq_lens):
-        self.features = self.body(input_dict["obs"]["opponent"])  # The env adds it.
-        return self.pi(self.features), state
+    example="""
+      def forward(self, input_dict, state, seq_lens):
+    -     self.features = self.body(input_dict["opponent_obs"])
+    +     self.features = self.body(input_dict["obs"]["opponent"])  # The env adds it.
+          return self.pi(self.features), state
     """,
 )
 OLD_STACK_REMAINS = manual(
@@ -144,19 +122,14 @@ OLD_STACK_REMAINS = manual(
     "still uses the old stack",
     "This name belongs to the old stack and has no replacement, so the file depends on both.",
     "Rewrite or delete the code that uses it.",
-    before="""
-    from ray.rllib.models.torch.modules import GRUGate
+    example="""
+    - from ray.rllib.models.torch.modules import GRUGate
+    + from my_layers import Gate  # A plain nn.Module of your own.
 
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.gate = GRUGate(16)
-    """,
-    after="""
-    from my_layers import Gate  # A plain nn.Module of your own.
-
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.gate = Gate(16)
+      def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+          ...
+    -     self.gate = GRUGate(16)
+    +     self.gate = Gate(16)
     """,
 )
 IMPORT_GONE = manual(
@@ -164,17 +137,13 @@ IMPORT_GONE = manual(
     "import no longer exists",
     "The installed package has no such name, so this line fails when it runs.",
     "Rewrite or delete the code that uses it, or move it to a file that the model does not import.",
-    before="""
-    from ray.rllib.utils.torch_ops import Swish
-
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.activation = Swish()
-    """,
-    after="""
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.activation = nn.SiLU()
+    example="""
+    - from ray.rllib.utils.torch_ops import Swish
+    -
+      def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+          ...
+    -     self.activation = Swish()
+    +     self.activation = nn.SiLU()
     """,
 )
 CUSTOM_MODEL_CONFIG = manual(
@@ -185,13 +154,11 @@ CUSTOM_MODEL_CONFIG = manual(
     "Resolve the model's own finding and run migrate again. Or use "
     "`config.rl_module(rl_module_spec=RLModuleSpec(module_class=YourModel, "
     "model_config=<the old model dict without custom_model>))`, then `configure(config)`.",
-    before="""
-    ModelCatalog.register_custom_model("net", Net)
-    algo = PPO({"model": {"custom_model": "nett", "max_seq_len": 10}})
-    """,
-    after="""
-    spec = RLModuleSpec(module_class=Net, model_config={"max_seq_len": 10})
-    algo = configure(PPOConfig().rl_module(rl_module_spec=spec)).build_algo()
+    example="""
+    - ModelCatalog.register_custom_model("net", Net)
+    - algo = PPO({"model": {"custom_model": "nett", "max_seq_len": 10}})
+    + spec = RLModuleSpec(module_class=Net, model_config={"max_seq_len": 10})
+    + algo = configure(PPOConfig().rl_module(rl_module_spec=spec)).build_algo()
     """,
 )
 OLD_STYLE_ENV = manual(
@@ -201,22 +168,17 @@ OLD_STYLE_ENV = manual(
     "`reset` and have other return values. An upgraded algorithm takes an env with either.",
     "Write `reset(self, *, seed=None, options=None)` returning `(obs, info)`, and return "
     "`(obs, reward, terminated, truncated, info)` from `step`, or from PettingZoo's `last`.",
-    before="""
-    class Walk(gym.Env):
-        def reset(self):
-            return 0
+    example="""
+      class Walk(gym.Env):
+    -     def reset(self):
+    -         return 0
+    +     def reset(self, *, seed=None, options=None):
+    +         super().reset(seed=seed)
+    +         return 0, {}
 
-        def step(self, action):
-            return action, 1.0, action == 1, {}
-    """,
-    after="""
-    class Walk(gym.Env):
-        def reset(self, *, seed=None, options=None):
-            super().reset(seed=seed)
-            return 0, {}
-
-        def step(self, action):
-            return action, 1.0, action == 1, False, {}
+          def step(self, action):
+    -         return action, 1.0, action == 1, {}
+    +         return action, 1.0, action == 1, False, {}
     """,
 )
 UNDEFINED = manual(
@@ -224,15 +186,11 @@ UNDEFINED = manual(
     "undefined name",
     "The model uses a name or a method that nothing defines, and fails when that line runs.",
     "Define or import it, or delete the line.",
-    before="""
-    def forward(self, input_dict, state, seq_lens):
-        self.features = self.body(self.convert(input_dict["obs"]))
-        return self.pi(self.features), state
-    """,
-    after="""
-    def forward(self, input_dict, state, seq_lens):
-        self.features = self.body(input_dict["obs"].float())
-        return self.pi(self.features), state
+    example="""
+      def forward(self, input_dict, state, seq_lens):
+    -     self.features = self.body(self.convert(input_dict["obs"]))
+    +     self.features = self.body(input_dict["obs"].float())
+          return self.pi(self.features), state
     """,
 )
 NEEDS_OUTSIDE = manual(
@@ -240,42 +198,34 @@ NEEDS_OUTSIDE = manual(
     "imports a broken file outside the migrated path",
     "That file fails on import, and migrate mends only what is inside PATH.",
     "Run migrate on a folder that holds both files.",
-    before="""
-    # shared.py
-    from ray.rllib.utils.torch_ops import FLOAT_MIN
-
-    ILLEGAL = FLOAT_MIN / 2
-
-    # models/net.py
-    from shared import ILLEGAL
-
-    class Net(TorchModelV2, nn.Module): ...
-
-    # Run: migrate models
+    example="""
+    - # shared.py
+    - from ray.rllib.utils.torch_ops import FLOAT_MIN
+    -
+    - ILLEGAL = FLOAT_MIN / 2
+    -
+    - # models/net.py
+    - from shared import ILLEGAL
+    -
+    - class Net(TorchModelV2, nn.Module): ...
+    -
+    - # Run: migrate models
+    + # Run: migrate .
     """,
-    after="# Run: migrate .",
 )
 OLD_MEMBER_NAME = manual(
     "M214",
     "helper uses a renamed member",
     "A helper is handed the model and reads a member whose name now means something else.",
     "Use the new name.",
-    before="""
-    def width_of(model):
-        return model.config["width"]
+    example="""
+      def width_of(model):
+    -     return model.config["width"]
+    +     return model.legacy_config["width"]
 
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.config = {"width": 16}
-        print(width_of(self))
-    """,
-    after="""
-    def width_of(model):
-        return model.legacy_config["width"]
-
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.config = {"width": 16}
-        print(width_of(self))
+      def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+          ...
+          self.config = {"width": 16}
+          print(width_of(self))
     """,
 )

@@ -8,8 +8,10 @@ IGNORED_SETTING = manual(
     "The new stack has nothing like it, so training would go on without it.",
     "Do what the message says, then remove the setting.",
     silent=True,
-    before='algo = PPO({"num_workers": 1, "use_gae": False})',
-    after='algo = PPO({"num_workers": 1, "lambda": 1.0})',
+    example="""
+    - algo = PPO({"num_workers": 1, "use_gae": False})
+    + algo = PPO({"num_workers": 1, "lambda": 1.0})
+    """,
 )
 OLD_RESULT_KEY = manual(
     "M502",
@@ -19,8 +21,10 @@ OLD_RESULT_KEY = manual(
     "Use the path in the message. Log values of your own in a callback, with "
     '`metrics_logger.log_value(key, value)`, and read them as `result["env_runners"][key]`.',
     silent=True,
-    before='tune.run("PPO", metric="sampler_perf/mean_env_wait_ms", mode="min")',
-    after='tune.run("PPO", metric="env_runners/env_step_timer", mode="min")',
+    example="""
+    - tune.run("PPO", metric="sampler_perf/mean_env_wait_ms", mode="min")
+    + tune.run("PPO", metric="env_runners/env_step_timer", mode="min")
+    """,
 )
 HOOK_NEVER_CALLED = manual(
     "M503",
@@ -28,21 +32,19 @@ HOOK_NEVER_CALLED = manual(
     "The new stack has no such hook.",
     "Move the code to the place that the message names.",
     silent=True,
-    before="""
-    class Bonus(DefaultCallbacks):
-        def on_learn_on_batch(self, *, train_batch, result, **kwargs):
-            result["best_reward"] = train_batch["rewards"].max()
-    """,
-    after="""
-    class Reporting(PPOTorchLearner):
-        def compute_loss_for_module(self, *, module_id, batch, **kwargs):
-            best = batch["rewards"].max().item()
-            self.metrics.log_value((module_id, "best_reward"), best, reduce="max")
-            return super().compute_loss_for_module(
-                module_id=module_id, batch=batch, **kwargs
-            )
-
-    config = PPOConfig().learners(learner_class=Reporting)
+    example="""
+    - class Bonus(DefaultCallbacks):
+    -     def on_learn_on_batch(self, *, train_batch, result, **kwargs):
+    -         result["best_reward"] = train_batch["rewards"].max()
+    + class Reporting(PPOTorchLearner):
+    +     def compute_loss_for_module(self, *, module_id, batch, **kwargs):
+    +         best = batch["rewards"].max().item()
+    +         self.metrics.log_value((module_id, "best_reward"), best, reduce="max")
+    +         return super().compute_loss_for_module(
+    +             module_id=module_id, batch=batch, **kwargs
+    +         )
+    +
+    + config = PPOConfig().learners(learner_class=Reporting)
     """,
 )
 OLD_CHECKPOINT = manual(
@@ -55,8 +57,10 @@ OLD_CHECKPOINT = manual(
     "`rlmodule_rnn.Agent.from_checkpoint(NEW)` to act. If this line only ever gets new "
     "checkpoints, mark it `# migrate: ignore[M504]`.",
     silent=True,
-    before='tune.run("PPO", config={"num_workers": 1}, name="old", resume=True)',
-    after='tune.run("PPO", config={"num_workers": 1}, restore="old/trial/checkpoint_000009")',
+    example="""
+    - tune.run("PPO", config={"num_workers": 1}, name="old", resume=True)
+    + tune.run("PPO", config={"num_workers": 1}, restore="old/trial/checkpoint_000009")
+    """,
 )
 UNTRACED_CONFIG = manual(
     "M505",
@@ -66,13 +70,10 @@ UNTRACED_CONFIG = manual(
     "algorithm. In place of `rllib train -f FILE`, load the file and call "
     "`tune.run_experiments(upgrade_experiments(experiments))`. If nothing uses it, delete it.",
     silent=True,
-    before="""
-    SETTINGS = {"sgd_minibatch_size": 32, "num_sgd_iter": 4}
-    launcher.start(PPO, SETTINGS)
-    """,
-    after="""
-    SETTINGS = {"sgd_minibatch_size": 32, "num_sgd_iter": 4}
-    launcher.start(PPO, upgrade_config(SETTINGS, "PPO"))
+    example="""
+      SETTINGS = {"sgd_minibatch_size": 32, "num_sgd_iter": 4}
+    - launcher.start(PPO, SETTINGS)
+    + launcher.start(PPO, upgrade_config(SETTINGS, "PPO"))
     """,
 )
 CUSTOM_POLICY = manual(
@@ -82,17 +83,15 @@ CUSTOM_POLICY = manual(
     "Put the loss in a Learner's `compute_loss_for_module`, postprocessing in a learner connector, "
     "and the loop in `training_step`.",
     silent=True,
-    before="""
-    class Halved(PPOTorchPolicy):
-        def loss(self, model, dist_class, train_batch):
-            return 0.5 * super().loss(model, dist_class, train_batch)
-    """,
-    after="""
-    class Halved(PPOTorchLearner):
-        def compute_loss_for_module(self, **kwargs):
-            return 0.5 * super().compute_loss_for_module(**kwargs)
-
-    config = PPOConfig().learners(learner_class=Halved)
+    example="""
+    - class Halved(PPOTorchPolicy):
+    -     def loss(self, model, dist_class, train_batch):
+    -         return 0.5 * super().loss(model, dist_class, train_batch)
+    + class Halved(PPOTorchLearner):
+    +     def compute_loss_for_module(self, **kwargs):
+    +         return 0.5 * super().compute_loss_for_module(**kwargs)
+    +
+    + config = PPOConfig().learners(learner_class=Halved)
     """,
     recipe="custom-loss",
 )
@@ -101,16 +100,20 @@ REMOVED_ALGORITHM = manual(
     "algorithm was removed",
     "Ray no longer has it, so its config is left as it is.",
     "Change to the algorithm in the message, then run migrate again.",
-    before='tune.run("A2C", config={"num_workers": 1})',
-    after='tune.run("PPO", config={"num_workers": 1})',
+    example="""
+    - tune.run("A2C", config={"num_workers": 1})
+    + tune.run("PPO", config={"num_workers": 1})
+    """,
 )
 REJECTED_ARGUMENT = manual(
     "M511",
     "argument or method is no longer taken",
     "The installed Ray raises an error on it, or does without it. What is learned is not affected.",
     "Do what the message says in its place.",
-    before='tune.run("PPO", upload_dir="s3://runs")',
-    after='tune.run("PPO", storage_path="s3://runs")',
+    example="""
+    - tune.run("PPO", upload_dir="s3://runs")
+    + tune.run("PPO", storage_path="s3://runs")
+    """,
 )
 CALLBACK_SIGNATURE = manual(
     "M512",
@@ -119,15 +122,11 @@ CALLBACK_SIGNATURE = manual(
     "`base_env` or `policies`, and an episode has none of its old members.",
     "Read the steps with `episode.get_rewards()` and its relatives, and edit them in a connector. "
     "docs/reference/callbacks.md has the new name of each member.",
-    before="""
-    class Steps(DefaultCallbacks):
-        def on_episode_end(self, *, worker, episode, **kwargs):
-            episode.custom_metrics["steps"] = episode.batch_builder.count
-    """,
-    after="""
-    class Steps(DefaultCallbacks):
-        def on_episode_end(self, *, worker, episode, **kwargs):
-            episode.custom_metrics["steps"] = episode.length
+    example="""
+      class Steps(DefaultCallbacks):
+          def on_episode_end(self, *, worker, episode, **kwargs):
+    -         episode.custom_metrics["steps"] = episode.batch_builder.count
+    +         episode.custom_metrics["steps"] = episode.length
     """,
 )
 COMPUTE_ACTION = manual(
@@ -137,14 +136,11 @@ COMPUTE_ACTION = manual(
     "`compute_single_action` and `compute_actions` raise an error.",
     "Make `agent = rlmodule_rnn.Agent(algo)`, call `agent.act(obs)` for each step, with "
     "`explore=True` to sample, and `agent.reset()` between episodes. It carries the state itself.",
-    before="""
-    algo = PPOConfig().training(train_batch_size_per_learner=500).build_algo()
-    action, state, _ = algo.compute_single_action(obs, state, explore=False)
-    """,
-    after="""
-    algo = PPOConfig().training(train_batch_size_per_learner=500).build_algo()
-    agent = Agent(algo)
-    action = agent.act(obs)
+    example="""
+      algo = PPOConfig().training(train_batch_size_per_learner=500).build_algo()
+    - action, state, _ = algo.compute_single_action(obs, state, explore=False)
+    + agent = Agent(algo)
+    + action = agent.act(obs)
     """,
 )
 POLICY_ACCESS = manual(
@@ -155,12 +151,10 @@ POLICY_ACCESS = manual(
     "Reach losses and optimizers through `algo.learner_group`. On RLlib's own algorithms, use "
     "`algo.get_module(id)` for `get_policy(id).model`, `algo.env_runner_group` for `workers` and "
     "`algo.set_state` for `set_weights`.",
-    before="""
-    algo = PPO({"env": "CartPole-v1"})
-    algo.get_policy().cur_lr = 1e-4
-    """,
-    after="""
-    algo = PPO({"env": "CartPole-v1", "lr_schedule": [[0, 1e-3], [50_000, 1e-4]]})
+    example="""
+    - algo = PPO({"env": "CartPole-v1"})
+    - algo.get_policy().cur_lr = 1e-4
+    + algo = PPO({"env": "CartPole-v1", "lr_schedule": [[0, 1e-3], [50_000, 1e-4]]})
     """,
 )
 UNLISTED_AGENTS = manual(
@@ -171,19 +165,14 @@ UNLISTED_AGENTS = manual(
     "In `__init__`, set `self.agents` and `self.possible_agents` to a list of ids, and "
     "`self.observation_spaces` and `self.action_spaces` to dicts by id. For one shared policy, use "
     '`multi_agent(policies={"shared"}, policy_mapping_fn=lambda *args, **kwargs: "shared")`.',
-    before="""
-    class Duel(MultiAgentEnv):
-        def __init__(self, config=None):
-            super().__init__()
-            self.players = ["left", "right"]
-    """,
-    after="""
-    class Duel(MultiAgentEnv):
-        def __init__(self, config=None):
-            super().__init__()
-            self.agents = self.possible_agents = ["left", "right"]
-            self.observation_spaces = dict.fromkeys(self.agents, Box(-1, 1, (4,)))
-            self.action_spaces = dict.fromkeys(self.agents, Discrete(2))
+    example="""
+      class Duel(MultiAgentEnv):
+          def __init__(self, config=None):
+              super().__init__()
+    -         self.players = ["left", "right"]
+    +         self.agents = self.possible_agents = ["left", "right"]
+    +         self.observation_spaces = dict.fromkeys(self.agents, Box(-1, 1, (4,)))
+    +         self.action_spaces = dict.fromkeys(self.agents, Discrete(2))
     """,
 )
 WIDE_OBSERVATION = manual(
@@ -192,19 +181,13 @@ WIDE_OBSERVATION = manual(
     "gymnasium's `Box` holds float32 unless told otherwise, and unlike gym's early ones it does "
     "not contain a float64 array.",
     "Give the array `dtype=np.float32`.",
-    before="""
-    class Walk(gym.Env):
-        def observe(self):
-            obs = np.zeros(4)
-            assert obs in self.observation_space
-            return obs
-    """,
-    after="""
-    class Walk(gym.Env):
-        def observe(self):
-            obs = np.zeros(4, dtype=np.float32)
-            assert obs in self.observation_space
-            return obs
+    example="""
+      class Walk(gym.Env):
+          def observe(self):
+    -         obs = np.zeros(4)
+    +         obs = np.zeros(4, dtype=np.float32)
+              assert obs in self.observation_space
+              return obs
     """,
 )
 RUN_TIME_CONFIG = note(
@@ -213,13 +196,11 @@ RUN_TIME_CONFIG = note(
     "migrate could not check all of its settings. `upgrade_config` translates them when the script "
     "runs, and raises an error for one that has no equivalent.",
     "Run the script once for each config that it loads.",
-    before="""
-    config = PPOConfig().rollouts(num_rollout_workers=2)
-    algo = config.update_from_dict(json.loads(sys.argv[1])).build()
-    """,
-    after="""
-    config = PPOConfig().env_runners(num_env_runners=2)
-    algo = upgrade_config(config.update_from_dict(json.loads(sys.argv[1]))).build_algo()
+    example="""
+    - config = PPOConfig().rollouts(num_rollout_workers=2)
+    - algo = config.update_from_dict(json.loads(sys.argv[1])).build()
+    + config = PPOConfig().env_runners(num_env_runners=2)
+    + algo = upgrade_config(config.update_from_dict(json.loads(sys.argv[1]))).build_algo()
     """,
 )
 SUMMED_RETURNS = note(
@@ -229,13 +210,10 @@ SUMMED_RETURNS = note(
     "agents that share the module.",
     "Where agents share a module, multiply thresholds by their number, or read "
     "`env_runners/agent_episode_returns_mean`.",
-    before="""
-    algo = PPO({"multiagent": {"policy_mapping_fn": lambda agent: "team"}})
-    score = algo.train()["env_runners"]["module_episode_returns_mean"]["team"]
-    """,
-    after="""
-    algo = PPO({"multiagent": {"policy_mapping_fn": lambda agent: "team"}})
-    score = algo.train()["env_runners"]["agent_episode_returns_mean"]["left"]
+    example="""
+      algo = PPO({"multiagent": {"policy_mapping_fn": lambda agent: "team"}})
+    - score = algo.train()["env_runners"]["module_episode_returns_mean"]["team"]
+    + score = algo.train()["env_runners"]["agent_episode_returns_mean"]["left"]
     """,
 )
 R2D2_AS_DQN = note(
@@ -246,10 +224,10 @@ R2D2_AS_DQN = note(
     "from its stored state whatever `zero_init_states` says.",
     "If returns reach the hundreds, scale the rewards down. Set both settings to False to accept "
     "the change.",
-    before='tune.run("R2D2", config={"model": {"use_lstm": True}})',
-    after="""
-    config = {"model": {"use_lstm": True}, "use_h_function": False, "zero_init_states": False}
-    tune.run("R2D2", config=upgrade_config(config, "R2D2"))
+    example="""
+    - tune.run("R2D2", config={"model": {"use_lstm": True}})
+    + config = {"model": {"use_lstm": True}, "use_h_function": False, "zero_init_states": False}
+    + tune.run("R2D2", config=upgrade_config(config, "R2D2"))
     """,
 )
 NEVER_READ = note(
@@ -257,6 +235,8 @@ NEVER_READ = note(
     "setting was never read",
     "This algorithm ignored it on the old stack too, so `upgrade_config` drops it.",
     "Remove it. To have what it asks for would change how the model trains.",
-    before='algo = PPO({"num_workers": 1, "optimizer": {"weight_decay": 0.01}})',
-    after='algo = PPO({"num_workers": 1})',
+    example="""
+    - algo = PPO({"num_workers": 1, "optimizer": {"weight_decay": 0.01}})
+    + algo = PPO({"num_workers": 1})
+    """,
 )

@@ -7,17 +7,12 @@ IS_TRAINING = note(
     "is_training is always False",
     "That is what Ray 2's old stack gave `forward`, even in updates. Ray 1 gave True there.",
     "Read `self.training` to tell updates from rollouts.",
-    before="""
-    def forward(self, input_dict, state, seq_lens):
-        features = self.body(input_dict["obs"])
-        self.features = F.dropout(features, training=input_dict.is_training)
-        return self.pi(self.features), state
-    """,
-    after="""
-    def forward(self, input_dict, state, seq_lens):
-        features = self.body(input_dict["obs"])
-        self.features = F.dropout(features, training=self.training)
-        return self.pi(self.features), state
+    example="""
+      def forward(self, input_dict, state, seq_lens):
+          features = self.body(input_dict["obs"])
+    -     self.features = F.dropout(features, training=input_dict.is_training)
+    +     self.features = F.dropout(features, training=self.training)
+          return self.pi(self.features), state
     """,
 )
 CLASS_LEVEL_LAYER = note(
@@ -25,15 +20,12 @@ CLASS_LEVEL_LAYER = note(
     "layer in a class attribute",
     "As before, all instances in a process share its weights, those of different policies too.",
     "Build or deep-copy it in the constructor if each policy should have its own.",
-    before="""
-    class Net(TorchModelV2, nn.Module):
-        encoder = nn.Linear(4, 16)
-    """,
-    after="""
-    class Net(TorchModelV2, nn.Module):
-        def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-            ...
-            self.encoder = nn.Linear(4, 16)
+    example="""
+      class Net(TorchModelV2, nn.Module):
+    -     encoder = nn.Linear(4, 16)
+    +     def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+    +         ...
+    +         self.encoder = nn.Linear(4, 16)
     """,
 )
 NEEDS_CONFIGURE = note(
@@ -41,15 +33,13 @@ NEEDS_CONFIGURE = note(
     "reads earlier steps",
     "The new stack does not supply previous actions, rewards or frames by itself.",
     "Call `rlmodule_rnn.configure(config)`; the port raises an error without it.",
-    before="""
-    def forward(self, input_dict, state, seq_lens):
-        reward = input_dict["prev_rewards"][:, None]
-        self.features = self.body(input_dict["obs"]) + reward
-        return self.pi(self.features), state
-    """,
-    after="""
-    config = PPOConfig().rl_module(rl_module_spec=RLModuleSpec(module_class=Net))
-    algo = configure(config).build_algo()
+    example="""
+    - def forward(self, input_dict, state, seq_lens):
+    -     reward = input_dict["prev_rewards"][:, None]
+    -     self.features = self.body(input_dict["obs"]) + reward
+    -     return self.pi(self.features), state
+    + config = PPOConfig().rl_module(rl_module_spec=RLModuleSpec(module_class=Net))
+    + algo = configure(config).build_algo()
     """,
 )
 METRICS = note(
@@ -57,14 +47,12 @@ METRICS = note(
     "metrics() is never called",
     "The new stack does not ask a module for metrics. Training is not affected.",
     "Log them with `self.metrics.log_value` in a Learner or a callback.",
-    before="""
-    def metrics(self):
-        return {"pi_norm": self.pi.weight.norm().item()}
-    """,
-    after="""
-    class Report(RLlibCallback):
-        def on_train_result(self, *, algorithm, result, **kwargs):
-            result["pi_norm"] = algorithm.get_module().pi.weight.norm().item()
+    example="""
+    - def metrics(self):
+    -     return {"pi_norm": self.pi.weight.norm().item()}
+    + class Report(RLlibCallback):
+    +     def on_train_result(self, *, algorithm, result, **kwargs):
+    +         result["pi_norm"] = algorithm.get_module().pi.weight.norm().item()
     """,
 )
 RENAMED = note(
@@ -73,14 +61,10 @@ RENAMED = note(
     "An RLModule has a member of the same name, so the model's own got the prefix `legacy_`. "
     "`state_dict` keys are unchanged.",
     "Use the new name in code outside the class.",
-    before="""
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.config = {"width": 16}
-    """,
-    after="""
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        ...
-        self.options = {"width": 16}
+    example="""
+      def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+          ...
+    -     self.config = {"width": 16}
+    +     self.options = {"width": 16}
     """,
 )

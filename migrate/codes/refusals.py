@@ -7,15 +7,12 @@ TENSORFLOW = manual(
     "TensorFlow model",
     "The new stack runs only PyTorch.",
     "Rewrite the model in PyTorch, or delete it if a torch twin exists.",
-    before="""
-    class Net(TFModelV2):
-        def value_function(self):
-            return tf.reshape(self.vf(self.features), [-1])
-    """,
-    after="""
-    class Net(TorchModelV2, nn.Module):
-        def value_function(self):
-            return self.vf(self.features).reshape(-1)
+    example="""
+    - class Net(TFModelV2):
+    + class Net(TorchModelV2, nn.Module):
+          def value_function(self):
+    -         return tf.reshape(self.vf(self.features), [-1])
+    +         return self.vf(self.features).reshape(-1)
     """,
 )
 ALGORITHM_BASE = manual(
@@ -25,10 +22,10 @@ ALGORITHM_BASE = manual(
     "For SAC, DDPG or TD3, delete the class and train `rlmodule_rnn.recurrent_sac_spec`, which has "
     "memory and masks. For PPO, APPO, IMPALA or DQN, inherit from TorchModelV2 and nn.Module and "
     "run migrate again.",
-    before="class Net(SACTorchModel): ...",
-    after="""
-    spec = recurrent_sac_spec(core="gru")
-    algo = configure(SACConfig().rl_module(rl_module_spec=spec)).build_algo()
+    example="""
+    - class Net(SACTorchModel): ...
+    + spec = recurrent_sac_spec(core="gru")
+    + algo = configure(SACConfig().rl_module(rl_module_spec=spec)).build_algo()
     """,
 )
 BUILT_IN_MEMORY = manual(
@@ -37,17 +34,17 @@ BUILT_IN_MEMORY = manual(
     "`LSTMWrapper`, `AttentionWrapper` and `GTrXLNet` have no replacement as bases or parts.",
     "Let the class return features and set `use_lstm` or `use_attention` in its model config, or "
     "give it a recurrent layer of its own. Then run migrate again.",
-    before="class Net(LSTMWrapper): ...",
-    after="""
-    class Net(TorchModelV2, nn.Module):
-        def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-            ...
-            self.num_outputs = 16  # It is given as None. Set the width of the features.
-
-        def forward(self, input_dict, state, seq_lens):
-            return self.body(input_dict["obs_flat"]), state
-
-    spec = RLModuleSpec(module_class=Net, model_config={"use_lstm": True})
+    example="""
+    - class Net(LSTMWrapper): ...
+    + class Net(TorchModelV2, nn.Module):
+    +     def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+    +         ...
+    +         self.num_outputs = 16  # It is given as None. Set the width of the features.
+    +
+    +     def forward(self, input_dict, state, seq_lens):
+    +         return self.body(input_dict["obs_flat"]), state
+    +
+    + spec = RLModuleSpec(module_class=Net, model_config={"use_lstm": True})
     """,
 )
 BASE_OUTSIDE = manual(
@@ -55,35 +52,31 @@ BASE_OUTSIDE = manual(
     "base class outside the migrated path",
     "A class can be ported only together with its ancestors, and migrate writes only inside PATH.",
     "Run migrate on a folder that holds both, or name both paths.",
-    before="""
-    # base.py
-    class Net(TorchModelV2, nn.Module): ...
-
-    # child.py
-    from base import Net
-
-    class Child(Net):
-        def value_function(self):
-            return 2 * super().value_function()
-
-    # Run: migrate child.py
+    example="""
+    - # base.py
+    - class Net(TorchModelV2, nn.Module): ...
+    -
+    - # child.py
+    - from base import Net
+    -
+    - class Child(Net):
+    -     def value_function(self):
+    -         return 2 * super().value_function()
+    -
+    - # Run: migrate child.py
+    + # Run: migrate base.py child.py
     """,
-    after="# Run: migrate base.py child.py",
 )
 PARENT_NOT_PORTED = manual(
     "M105",
     "parent not ported",
     "A class can be ported only together with its ancestors.",
     "Resolve the parent's finding, then run migrate again.",
-    before="""
-    class Net(TorchModelV2, nn.Module, metaclass=Registered): ...  # M107
+    example="""
+    - class Net(TorchModelV2, nn.Module, metaclass=Registered): ...  # M107
+    + class Net(TorchModelV2, nn.Module): ...
 
-    class Child(Net): ...
-    """,
-    after="""
-    class Net(TorchModelV2, nn.Module): ...
-
-    class Child(Net): ...
+      class Child(Net): ...
     """,
 )
 BROKEN_CONSTRUCTOR = manual(
@@ -91,15 +84,11 @@ BROKEN_CONSTRUCTOR = manual(
     "constructor reads an attribute too early",
     "The base constructor sets this attribute, so the class could not be built on the old stack.",
     "Use the constructor's argument instead of the attribute, then run migrate again.",
-    before="""
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        width = self.num_outputs
-        ...
-    """,
-    after="""
-    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-        width = num_outputs
-        ...
+    example="""
+      def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+    -     width = self.num_outputs
+    +     width = num_outputs
+          ...
     """,
 )
 MIXIN_CONFLICT = manual(
@@ -108,23 +97,15 @@ MIXIN_CONFLICT = manual(
     "A mixin that other code shares uses a name that means something else on an RLModule, or the "
     "class has a metaclass of its own.",
     "Rename it in the mixin, or give this model its own copy, then run migrate again.",
-    before="""
-    class Logs:
-        def setup(self):
-            self.lines = []
+    example="""
+      class Logs:
+    -     def setup(self):
+    +     def start_log(self):
+              self.lines = []
 
-    class Referee(Logs): ...
+      class Referee(Logs): ...
 
-    class Net(Logs, TorchModelV2, nn.Module): ...
-    """,
-    after="""
-    class Logs:
-        def start_log(self):
-            self.lines = []
-
-    class Referee(Logs): ...
-
-    class Net(Logs, TorchModelV2, nn.Module): ...
+      class Net(Logs, TorchModelV2, nn.Module): ...
     """,
 )
 BASE_UNKNOWN = manual(
@@ -132,13 +113,10 @@ BASE_UNKNOWN = manual(
     "base class not found",
     "The class has a legacy model's methods, but its base is computed or lives in another package.",
     "Inherit from the base by name and migrate the folder that defines it too.",
-    before="""
-    class Net(choose_base()):
-        def forward(self, input_dict, state, seq_lens): ...
-    """,
-    after="""
-    class Net(TorchModelV2, nn.Module):
-        def forward(self, input_dict, state, seq_lens): ...
+    example="""
+    - class Net(choose_base()):
+    + class Net(TorchModelV2, nn.Module):
+          def forward(self, input_dict, state, seq_lens): ...
     """,
 )
 SUBCLASS_OUTSIDE = manual(
@@ -146,39 +124,35 @@ SUBCLASS_OUTSIDE = manual(
     "subclass outside the migrated path",
     "Its parent is an RLModule now, while the subclass is still written for the old stack.",
     "Run migrate on the subclass's file too.",
-    before="""
-    # base.py
-    class Net(TorchModelV2, nn.Module): ...
-
-    # child.py
-    from base import Net
-
-    class Child(Net):
-        @override(TorchModelV2)
-        def value_function(self):
-            return 2 * super().value_function()
-
-    # Run: migrate base.py
+    example="""
+    - # base.py
+    - class Net(TorchModelV2, nn.Module): ...
+    -
+    - # child.py
+    - from base import Net
+    -
+    - class Child(Net):
+    -     @override(TorchModelV2)
+    -     def value_function(self):
+    -         return 2 * super().value_function()
+    -
+    - # Run: migrate base.py
+    + # Run: migrate child.py
     """,
-    after="# Run: migrate child.py",
 )
 NOT_A_MODULE = manual(
     "M110",
     "does not inherit from nn.Module",
     "`TorchModelV2` refuses a subclass that is not also an `nn.Module`.",
     "Add `nn.Module` to the bases and call `nn.Module.__init__(self)` first.",
-    before="""
-    class Net(TorchModelV2):
-        def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-            super().__init__(obs_space, action_space, self.num_outputs, model_config, name)
-            ...
-    """,
-    after="""
-    class Net(TorchModelV2, nn.Module):
-        def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-            nn.Module.__init__(self)
-            super().__init__(obs_space, action_space, num_outputs, model_config, name)
-            ...
+    example="""
+    - class Net(TorchModelV2):
+    + class Net(TorchModelV2, nn.Module):
+          def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+    -         super().__init__(obs_space, action_space, self.num_outputs, model_config, name)
+    +         nn.Module.__init__(self)
+    +         super().__init__(obs_space, action_space, num_outputs, model_config, name)
+              ...
     """,
 )
 PARENT_IS_DIRECT = manual(
@@ -188,22 +162,15 @@ PARENT_IS_DIRECT = manual(
     "or `value_function`.",
     "Run `migrate undo` on the parent, then migrate both together. Or override `setup`, `_forward` "
     "and `compute_values` instead.",
-    before="""
-    class Net(PortedModule):
-        def _forward(self, batch, **kwargs): ...
-        def compute_values(self, batch, embeddings=None): ...
+    example="""
+      class Net(PortedModule):
+          def _forward(self, batch, **kwargs): ...
+          def compute_values(self, batch, embeddings=None): ...
 
-    class Child(Net):
-        def value_function(self):
-            return 2 * super().value_function()
-    """,
-    after="""
-    class Net(PortedModule):
-        def _forward(self, batch, **kwargs): ...
-        def compute_values(self, batch, embeddings=None): ...
-
-    class Child(Net):
-        def compute_values(self, batch, embeddings=None):
-            return 2 * super().compute_values(batch, embeddings)
+      class Child(Net):
+    -     def value_function(self):
+    -         return 2 * super().value_function()
+    +     def compute_values(self, batch, embeddings=None):
+    +         return 2 * super().compute_values(batch, embeddings)
     """,
 )

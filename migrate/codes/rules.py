@@ -25,13 +25,24 @@ class Rule:
     title: str
     why: str
     fix: str
-    #: Code that gets this rule, and what it should become. Both are shown to users, and tested.
-    before: str
-    after: str
+    #: A diff from code that gets this rule to what it should become. Both are shown, and tested.
+    example: str
     #: The page under docs/recipes/ that shows the whole fix.
     recipe: str = ""
     #: The code runs without an error and does something else, so the report shows it first.
     silent: bool = False
+
+    @property
+    def before(self) -> str:
+        return self._without("+")
+
+    @property
+    def after(self) -> str:
+        return self._without("-")
+
+    def _without(self, sign: str) -> str:
+        lines = dedent(self.example).strip("\n").split("\n")
+        return "\n".join(line[2:] for line in lines if not line.startswith(sign))
 
     @property
     def recipe_page(self) -> str:
@@ -73,14 +84,14 @@ def _register(
     why: str,
     fix: str = "",
     *,
-    before: str,
-    after: str,
+    example: str,
     recipe: str = "",
     silent: bool = False,
 ) -> str:
     assert code not in RULES, f"{code} is taken"
-    before, after = dedent(before).strip(), dedent(after).strip()
-    RULES[code] = Rule(code, level, title, why, fix, before, after, recipe, silent)
+    signs = {line[:2].ljust(2) for line in dedent(example).split("\n")}
+    assert signs <= {"- ", "+ ", "  "}, f"the example of {code} is not a diff"
+    RULES[code] = Rule(code, level, title, why, fix, example, recipe, silent)
     return code
 
 

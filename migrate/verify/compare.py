@@ -42,10 +42,6 @@ class Outcome:
     why_unfinished: str | None = None
 
 
-class _Stop(Exception):
-    """Later stages would only repeat the difference."""
-
-
 def compare_with_recording(
     cls: type,
     recorded: dict[str, Any],
@@ -53,20 +49,22 @@ def compare_with_recording(
     explain: Callable[[BaseException], str] = lambda error: describe_error(error, [""]),
 ) -> Outcome:
     checker = _Checker(recorded, explain)
-    try:
-        with checker.stage("building it"):
-            checker.build(cls, connectors)
-        with checker.stage("rollouts"):
-            checker.check_rollouts()
-        with checker.stage("a padded batch"):
-            checker.check_batch()
-        if checker.is_for_dqn:
-            with checker.stage("the target network"):
-                checker.check_target()
-        with checker.stage("training mode"):
-            checker.check_training()
-    except _Stop:
-        pass
+    stages: dict[str, Callable[[], None]] = {
+        "building it": lambda: checker.build(cls, connectors),
+        "rollouts": checker.check_rollouts,
+        "a padded batch": checker.check_batch,
+        "the target network": checker.check_target,
+        "training mode": checker.check_training,
+    }
+    for name, check in stages.items():
+        try:
+            check()
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            checker.differences.append(f"the port fails in {name}: {explain(error)}")
+        if checker.differences or checker.outcome.why_unfinished:
+            break  # Later stages would only repeat the difference.
     return checker.outcome
 
 
@@ -85,17 +83,6 @@ class _Checker:
         self.has_values = all(episode["values"] is not None for episode in self.episodes)
         self.is_stateful = bool(recorded["initial_state"])
         self.is_for_dqn = is_for_dqn(recorded)
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            self.differences.append(f"the port fails in {name}: {self.explain(error)}")
-        if self.differences or self.outcome.why_unfinished:
-            raise _Stop
 
     def expect(
         self, what: str, found: ArrayLike, expected: ArrayLike, steps: Steps | None = None
@@ -260,9 +247,11 @@ class _Checker:
 
     def check_target(self) -> None:
         """Freshly loaded, it must give each step the Q values that the next had in its rollout."""
+        if not self.is_for_dqn or self.recorded["is_random"]:
+            return
         faithful = self.recorded["passes"]["eval"].values()
         rollouts = self.rollout_outputs(self.batch_steps)
-        if self.recorded["is_random"] or not any(_agree(way, rollouts) for way in faithful):
+        if not any(_agree(way, rollouts) for way in faithful):
             return
         self.module.eval()
         with torch.no_grad():
