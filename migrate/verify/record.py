@@ -38,8 +38,8 @@ def record(job: Job, loader: Loader, file: str) -> dict[str, Any]:
     chosen = choose_spaces(cls, settings, loader, lambda env: Sampler(cls, settings).play(env, [2]))
     encoded = list(map(encode_space, chosen.spaces))
     max_seq_len = legacy_config(settings["model_config"])["max_seq_len"]
-    trials = _trials(chosen, max_seq_len)
-    trial, result, error = first_success(lambda one: _play(cls, settings, one), trials)
+    scenarios = _scenarios(chosen, max_seq_len)
+    scenario, result, error = first_success(lambda one: _play(cls, settings, one), scenarios)
     sampler, weights, played = result
     notes = chosen.notes
     if sampler.met_late_views:
@@ -48,14 +48,14 @@ def record(job: Job, loader: Loader, file: str) -> dict[str, Any]:
             "in rollouts, though not in training. Both sides got them on time."
         )
     if error:
-        notes.append(f"After {loader.explain(error)}, {trial.caveat}.")
+        notes.append(f"After {loader.explain(error)}, {scenario.caveat}.")
     recording = {
         "class": cls.__name__,
         "ray": ray.__version__,
         "settings": {key: value for key, value in settings.items() if key != "checkpoint"},
         "spaces": encoded,
         "origin": chosen.origin,
-        "real_episodes": trial.env is chosen.env,
+        "real_episodes": scenario.env is chosen.env,
         "plain_dicts": played.returns_plain_dicts,
         "notes": notes,
         **_results(sampler, weights, played, max_seq_len),
@@ -67,7 +67,7 @@ def record(job: Job, loader: Loader, file: str) -> dict[str, Any]:
     return {"failures": [asdict(failure) for failure in loader.failures], "model_config": config}
 
 
-class _Trial(NamedTuple):
+class _Scenario(NamedTuple):
     env: Any
     lengths: list[int]
     #: Of the noise on the weights.
@@ -75,36 +75,38 @@ class _Trial(NamedTuple):
     caveat: str = ""
 
 
-def _trials(chosen: ChosenSpaces, max_seq_len: int) -> list[_Trial]:
+def _scenarios(chosen: ChosenSpaces, max_seq_len: int) -> list[_Scenario]:
     """The best first."""
     wild, tame = (RandomEnv(*chosen.spaces, tame) for tame in (False, True))
     short = [min(length, max_seq_len) for length in _MADE_UP_LENGTHS]
     made_up = [
-        _Trial(wild, _MADE_UP_LENGTHS, 0.5),
-        _Trial(wild, short, 0.5, "episodes were cut at max_seq_len"),
-        _Trial(tame, short, 0.05, "only small positive observations and full masks were used"),
+        _Scenario(wild, _MADE_UP_LENGTHS, 0.5),
+        _Scenario(wild, short, 0.5, "episodes were cut at max_seq_len"),
+        _Scenario(tame, short, 0.05, "only small positive observations and full masks were used"),
     ]
     if chosen.env is None:
         return made_up
     return [
-        _Trial(chosen.env, _REAL_LENGTHS, 0.5),
-        _Trial(chosen.env, short, 0.05, "episodes were cut short"),
+        _Scenario(chosen.env, _REAL_LENGTHS, 0.5),
+        _Scenario(chosen.env, short, 0.05, "episodes were cut short"),
         *(one._replace(caveat="made-up episodes were played, not the env's") for one in made_up),
     ]
 
 
-def _play(cls: type, settings: dict[str, Any], trial: _Trial) -> tuple[Sampler, Any, RecordingEnv]:
+def _play(
+    cls: type, settings: dict[str, Any], scenario: _Scenario
+) -> tuple[Sampler, Any, RecordingEnv]:
     sampler, used = Sampler(cls, settings), Sampler(cls, settings)
-    sampler.build(trial.env)
-    used.play(trial.env, [1])
+    sampler.build(scenario.env)
+    used.play(scenario.env, [1])
     model = sampler.model
     if any(map(is_lazy, model.parameters())) or [*used.model.state_dict()] != [*model.state_dict()]:
-        sampler.play(trial.env, [1])  # Its first forward pass makes layers.
+        sampler.play(scenario.env, [1])  # Its first forward pass makes layers.
     if "checkpoint" in settings:
         load_strictly(model, serialization.load(settings["checkpoint"])["weights"])
     else:
-        perturb(model, trial.strength)
-    return sampler, copy_of_weights(model), sampler.play(trial.env, trial.lengths)
+        perturb(model, scenario.strength)
+    return sampler, copy_of_weights(model), sampler.play(scenario.env, scenario.lengths)
 
 
 def _results(
