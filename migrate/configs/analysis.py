@@ -16,11 +16,12 @@ from migrate.models.analysis.models import Models
 from migrate.models.analysis.upgraded import is_scripted_policy
 from migrate.source.file import Source
 from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn.algorithms import IN_RLLIB
 
 #: `upgrade_config` alone, or with R2D2, is also what a project without the adapter has.
 _ADAPTED = re.compile(
     r"written_for=|from rlmodule_rnn\.upgrade import (\([^)]*|.*)"
-    r"\b(Algorithm|A?PPO|BC|CQL|DQN|IMPALA|MARWIL|SAC|DefaultCallbacks|Policy|upgrade_algorithm)\b"
+    rf"\b(Algorithm|{'|'.join(sorted(IN_RLLIB))}|DefaultCallbacks|Policy|upgrade_algorithm)\b"
 )
 
 

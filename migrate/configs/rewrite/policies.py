@@ -8,10 +8,10 @@ import re
 from migrate.configs.groups import ConfigGroup
 from migrate.configs.rewrite.script import Scripts
 from migrate.configs.trace.values import External, Items, TracedFunction, join, only
-from rlmodule_rnn.algorithms import ANY
+from rlmodule_rnn.algorithms import ANY, old_policies
 
 _BUILT_IN = re.compile(r"ray\.rllib\.(agents|algorithms)\..*(TorchPolicy|TF\d?Policy|PolicyGraph)$")
-_WITH_Q_VALUES = re.compile("DQN|R2D2|SAC|CQL|DDPG|SimpleQ")
+_WITH_Q_VALUES = re.compile(old_policies(lambda x: x.has_q_heads or x.has_q_critics) + "|SimpleQ")
 
 
 def has_built_in_class(policy: Items, algorithms: frozenset[str]) -> bool:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from migrate.source.file import Source
 from migrate.source.index import Project
 from rlmodule_rnn._old_stack import table as known
-from rlmodule_rnn.algorithms import IN_RLLIB, REMOVED, UPGRADED
+from rlmodule_rnn.algorithms import REMOVED, UPGRADED
 
 _ALGORITHMS = [*UPGRADED, *REMOVED, "Impala", "QMix", "Apex", "ApexDQN"]
 #: Code that makes a config, or hands one over.
@@ -29,7 +29,7 @@ _TUNE_CALL = re.compile(
 )
 #: These count only in a file that imports Ray.
 _WITH_RAY = frozenset(
-    {*IN_RLLIB, "Impala", "A2C", "A3C", "DDPG", "TD3", "PG", "R2D2", "QMix"}
+    {*UPGRADED, "Impala", "A2C", "A3C", "DDPG", "TD3", "QMix"}
     | set(
         "AlgorithmConfig TaskSettableEnv DefaultCallbacks RLlibCallback Policy "
         "TorchPolicy TorchPolicyV2 "
