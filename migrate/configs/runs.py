@@ -12,13 +12,13 @@ from migrate.configs.analysis import Analysis
 from migrate.configs.files.read import DataFile, child, pairs, plain
 from migrate.configs.groups import ConfigGroup
 from migrate.configs.q_heads import Q_SETTINGS, first_choice, q_heads_in
+from migrate.configs.trace.data import latest, likeliest, plain_data, plain_dict
 from migrate.configs.trace.record import Sink
 from migrate.configs.trace.values import (
     Constant,
     External,
     Items,
     Kind,
-    Search,
     Table,
     TracedClass,
     TracedFunction,
@@ -74,11 +74,6 @@ def is_only_under_dqn(cls: Class, runs: Mapping[ast.ClassDef | None, list[Run]])
     if certain := [run for run in uses if run.q_heads is not None or run.algorithm != ANY]:
         return all(run.q_heads is not None for run in certain)
     return any(map(is_dqn_model, hierarchy))
-
-
-def plain_data(values: Values) -> Any:
-    """The likeliest of `values`, without the parts that are not known; `...` if none is."""
-    return _data(values, "", [], 0)
 
 
 def _in_code(analysis: Analysis, group: ConfigGroup) -> Iterator[tuple[TracedClass | None, Run]]:
@@ -148,13 +143,13 @@ def _tables(config: Table, key: str) -> list[Table]:
 def _run(analysis: Analysis, algorithm: str, sink: Sink, config: Table, models: list[Table]) -> Run:
     run = Run(sink.source.path, sink.place.lineno, {}, {})
     for model in models:
-        run.model_config |= _dict(model, "", run.unknown, 0)
+        run.model_config |= plain_dict(model, "", run.unknown, 0)
     for table in _tables(config, "env_config"):
-        run.env_config |= _dict(table, "env_config.", run.unknown, 0)
+        run.env_config |= plain_dict(table, "env_config.", run.unknown, 0)
     keys = (*_SETTINGS, *known.MODEL_SWITCHES, "vf_share_layers", *Q_SETTINGS)
-    given = {key: plain_data(_latest(config, key)) for key in keys}
+    given = {key: plain_data(latest(config, key)) for key in keys}
     _complete(run, given, algorithm)
-    _set_env(analysis, run, sink.env or _latest(config, "env"))
+    _set_env(analysis, run, sink.env or latest(config, "env"))
     return run
 
 
@@ -188,12 +183,12 @@ def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
 
 
 def env_of(sink: Sink) -> Values:
-    return sink.env or join(*(_latest(config, "env") for config in sink.configs))
+    return sink.env or join(*(latest(config, "env") for config in sink.configs))
 
 
 def env_maker(analysis: Analysis, values: Values) -> Any:
     """The class behind a registered name where that is plain to see, or else its creator."""
-    env = _likeliest(values)
+    env = likeliest(values)
     if isinstance(env, Constant) and isinstance(env.value, str):
         env = next(iter(analysis.trace.envs.get(env.value, (env,))), None)
     made = analysis.trace.made_by.get(env.node) if isinstance(env, TracedFunction) else None
@@ -201,7 +196,7 @@ def env_maker(analysis: Analysis, values: Values) -> Any:
 
 
 def _set_env(analysis: Analysis, run: Run, values: Values) -> None:
-    env = _likeliest(values)
+    env = likeliest(values)
     if isinstance(env, Constant) and isinstance(env.value, str):
         run.env = None if env.value in analysis.trace.envs else env.value
         env = next(iter(analysis.trace.envs.get(env.value, ())), None)
@@ -210,41 +205,3 @@ def _set_env(analysis: Analysis, run: Run, values: Values) -> None:
     elif isinstance(env, TracedFunction) and (made := analysis.trace.made_by.get(env.node)):
         run.env_config = run.env_config if made[1] else {}
         _set_env(analysis, run, made[:1])
-
-
-def _latest(table: Table, key: str) -> Values:
-    """What was set last, unless only under a condition."""
-    writes = table.written(key)
-    certain = [write for write in writes if write.branches == write.table.branches]
-    return next((write.values for write in reversed(certain or writes)), table.known(key))
-
-
-def _likeliest(values: Values) -> Any:
-    """An option's default, a condition's first branch, a search's first choice."""
-    given = (v for v in values if not (isinstance(v, Table) and v.kind is Kind.UNKNOWN))
-    value = next(given, None)
-    return _likeliest(value.choices) if isinstance(value, Search) else value
-
-
-def _dict(table: Table, prefix: str, unknown: list[str], depth: int) -> dict[str, Any]:
-    keys = table.names()
-    data = {
-        key: _data(_latest(table, key), prefix + key, unknown, depth)
-        for key in keys
-        if key != "custom_model"
-    }
-    return {key: value for key, value in data.items() if value is not ...}
-
-
-def _data(values: Values, name: str, unknown: list[str], depth: int) -> Any:
-    value = _likeliest(values) if depth < 10 else None
-    if isinstance(value, Constant) and isinstance(value.value, (str, int, float, type(None))):
-        return value.value
-    if isinstance(value, Table) and value.kind is Kind.DICT:
-        return _dict(value, f"{name}.", unknown, depth + 1)
-    if isinstance(value, Items) and value.exact:
-        items = [_data(slot, name, [], depth + 1) for slot in value.slots]
-        if not any(item is ... for item in items):
-            return items
-    unknown.append(name)
-    return ...

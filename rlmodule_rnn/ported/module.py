@@ -20,7 +20,7 @@ from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode
 from rlmodule_rnn.ported import construction
 from rlmodule_rnn.ported.adapter import direct
 from rlmodule_rnn.ported.adapter.boundary import state_as_dict
-from rlmodule_rnn.ported.adapter.forms import FORWARD, SETUP, Form, announce_handover
+from rlmodule_rnn.ported.adapter.forms import FORWARD, SETUP, Form, announce_delegation
 from rlmodule_rnn.ported.defaults import ModelConfig
 from rlmodule_rnn.ported.layers import add_time_dimension
 from rlmodule_rnn.ported.views import SeqLens, State, ViewRequirement
@@ -103,11 +103,11 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
 
     def run_init(self) -> None:
         """Call `__init__` with the arguments that the old stack would have passed."""
-        announce_handover(self)
+        announce_delegation(self)
         if not self._has_direct_setup:
             construction.build_as_rlmodule(self)
         elif SETUP.has_legacy_method(self):
-            raise SETUP.unexpected_handover(self)
+            raise SETUP.unexpected_delegation(self)
 
     def state_as_dict(self, state: list[Any]) -> dict[str, Tensor]:
         """A legacy state list as the dict that an RLModule has."""
@@ -115,9 +115,9 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
 
     def run_forward(self, batch: Batch) -> dict[str, Any]:
         """Preprocess `batch`, call `forward` and name the results. Values are the embeddings."""
-        announce_handover(self)
+        announce_delegation(self)
         if self._is_direct or isinstance(batch, direct.OwnBatch):
-            raise FORWARD.unexpected_handover(self)
+            raise FORWARD.unexpected_delegation(self)
         return self._boundary.run(self, batch, with_values=torch.is_grad_enabled())
 
     def run_value_function(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:

@@ -12,7 +12,7 @@ from migrate.configs.analysis import Analysis
 from migrate.configs.groups import ConfigGroup, Section
 from migrate.configs.rewrite.policies import is_used, mapping_functions, parameters_of
 from migrate.configs.rewrite.tune import searched_settings
-from migrate.configs.runs import plain_data
+from migrate.configs.trace.data import plain_data
 from migrate.configs.trace.values import (
     Constant,
     Entry,

@@ -5,10 +5,11 @@ from __future__ import annotations
 from migrate.models.analysis.old_stack import RUNTIME
 from migrate.source.classes import Class, attributes_of_self
 
-#: An RLModule method -> what it calls in the general form, and the legacy methods behind that.
+#: An RLModule method -> what it calls in the general form, the attribute that may state its form,
+#: and the legacy methods behind it.
 _HALVES = {
-    "setup": ("run_init", ("__init__",)),
-    "_forward": ("run_forward", ("forward", "forward_rnn", "value_function")),
+    "setup": ("run_init", "setup_form", ("__init__",)),
+    "_forward": ("run_forward", "forward_form", ("forward", "forward_rnn", "value_function")),
 }
 
 
@@ -16,12 +17,16 @@ def direct_owner(cls: Class, name: str) -> Class | None:
     """The nearest class that does the work of `name` itself."""
     ported = (c for c in cls.ancestry if any(x.startswith(RUNTIME) for x in c.externals))
     owners = [owner for owner in ported if name in owner.methods]
+    call, attribute, _ = _HALVES[name]
+    stated = (b.value for c in cls.ancestry for b in c.scope.bindings.get(attribute, [])[::-1])
+    form = getattr(next(stated, None), "value", None)
     used = {node.attr for owner in owners for node in attributes_of_self(owner.methods[name])}
-    return owners[0] if owners and _HALVES[name][0] not in used else None
+    is_direct = form == "direct" or (form != "general" and call not in used)
+    return owners[0] if owners and is_direct else None
 
 
 def form_of(cls: Class) -> str:
-    has_old = [any(map(cls.find_method, old)) for _, old in _HALVES.values()]
+    has_old = [any(map(cls.find_method, old)) for *_, old in _HALVES.values()]
     is_direct = [direct_owner(cls, name) is not None for name in _HALVES]
     if not any(is_direct):
         return "general"
@@ -31,7 +36,7 @@ def form_of(cls: Class) -> str:
 
 def ignored_method(cls: Class) -> tuple[str, Class] | None:
     """A legacy method of `cls` that an ancestor in the direct form would never call."""
-    for name, (_, old) in _HALVES.items():
+    for name, (*_, old) in _HALVES.items():
         owner = direct_owner(cls, name)
         if owner and owner is not cls and (ignored := next(filter(cls.methods.get, old), None)):
             return ignored, owner

@@ -23,7 +23,7 @@ from rlmodule_rnn.ported.defaults import copy_containers
 Form = Literal["direct", "general"]
 
 
-class _HandedOver(BaseException):
+class _Delegated(BaseException):
     """Ends a trial. It is no `Exception`, which the user's code might catch."""
 
 
@@ -33,9 +33,9 @@ class _Trial:
     raw_obs = False
 
 
-def announce_handover(model: BaseModule) -> None:
+def announce_delegation(model: BaseModule) -> None:
     if isinstance(vars(model).get("_boundary"), _Trial):
-        raise _HandedOver
+        raise _Delegated
 
 
 def _try_setup(model: BaseModule, setup: Callable[..., object]) -> None:
@@ -80,7 +80,7 @@ class Half(NamedTuple):
         if stated == "general" or not owners:
             return False
         if stated is None and self.has_legacy_method(model):
-            if any(self._hands_over(model, getattr(cls, self.method)) for cls in owners):
+            if any(self._delegates(model, getattr(cls, self.method)) for cls in owners):
                 return False
         for heir in classes[: classes.index(owners[0])]:
             if ignored := next(filter(vars(heir).get, self.legacy_methods), None):
@@ -98,7 +98,7 @@ class Half(NamedTuple):
         names |= {"forward"} if "__call__" in names else set()
         return not names.isdisjoint(self.legacy_methods)
 
-    def unexpected_handover(self, model: BaseModule) -> Exception:
+    def unexpected_delegation(self, model: BaseModule) -> Exception:
         """For a method that was taken to do the work itself, and then hands it over."""
         name, legacy = type(model).__name__, self.legacy_methods[0]
         if not self.has_legacy_method(model):
@@ -108,12 +108,12 @@ class Half(NamedTuple):
             f'Set `{self.attribute} = "general"` in the class.'
         )
 
-    def _hands_over(self, model: BaseModule, method: Callable[..., object]) -> bool:
+    def _delegates(self, model: BaseModule, method: Callable[..., object]) -> bool:
         try:
             # A direct method may well fail, since nothing is prepared for it.
             with private_randomness(), suppress(Exception):
                 self.try_out(model, method)
-        except _HandedOver:
+        except _Delegated:
             return True
         return False
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from migrate import codes
 from migrate.source.moves import NUMPY_REMOVALS, moved_to
 from rlmodule_rnn.ported import PortedModule
 from tests.support.cli import CLASS, IMPORTS, MODEL, edit, migrate, run, write
@@ -304,3 +305,11 @@ def test_select_and_ignore_choose_the_rewrites(project):
     assert "PortedModule" not in run(".", "--diff", "--select", "M002").out
     migrate(".", "--ignore", "M002")
     assert (project / "net.py").read_text().startswith("import gym\n")
+
+
+def test_a_stated_form_is_believed(project):
+    write(project, {"net.py": MODEL})
+    migrate(".", "--ignore", codes.DIRECT_FORM)
+    through_a_helper = "return helper(self, batch)\n\n    forward_form = 'general'"
+    edit(project / "net.py", "return self.run_forward(batch)", through_a_helper)
+    assert [cls["form"] for cls in migrate(".", "--check").json["classes"]] == ["general"]

@@ -129,7 +129,7 @@ def test_state_of_a_mixin_can_be_replaced_and_is_a_list_in_a_part():
     torch.testing.assert_close(results(copied), results(Plain))
 
 
-def test_code_before_a_handover_has_the_module_and_a_batch_and_leaves_no_trace():
+def test_code_before_a_delegation_has_the_module_and_a_batch_and_leaves_no_trace():
     class Port(Plain):
         def setup(self):
             self.model_config["custom_model_config"]["width"] += self.action_space.n.item() - 3
@@ -180,7 +180,7 @@ def test_a_form_that_cannot_be_is_refused(members):
         build(type("Port", (Plain,), members))
 
 
-def test_a_handover_to_nothing_names_what_is_missing():
+def test_a_delegation_to_nothing_names_what_is_missing():
     module = build(type("Port", (PortedModule,), {k: HANDOVERS[k] for k in ("setup", "_forward")}))
     with pytest.raises(NotImplementedError, match="Port does not define `forward`"):
         module.forward_inference({"obs": torch.zeros(1, 4)})
