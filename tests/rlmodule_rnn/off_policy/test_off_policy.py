@@ -157,7 +157,7 @@ def test_only_a_module_with_memory_loses_prioritized_replay():
 
 @needs_ray
 @pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
-def test_trains_from_the_dict_that_tune_delegates(algorithm):
+def test_trains_from_the_dict_that_tune_hands_over(algorithm):
     config = configure(config_for(algorithm))
     algo = config.algo_class(config=pickle.loads(pickle.dumps(config.to_dict())))
     assert algo.train()["learners"][POLICY]["total_loss"] < 100
