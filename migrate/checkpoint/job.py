@@ -18,6 +18,7 @@ from migrate.sandbox.child.loader import Loader
 from migrate.sandbox.child.serialization import untag
 from migrate.sandbox.child.spaces import decode_spaces, describe_space, encode_space
 from migrate.sandbox.child.weights import load_strictly
+from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn.checkpoints.policies import OldPolicy
 from rlmodule_rnn.ported import BuiltInModel
 from rlmodule_rnn.ported.filter import filtered_space
@@ -97,7 +98,7 @@ def convert(
             f"The custom action distribution {custom!r} is not carried over. Check that the class "
             "sets a port of it as `action_dist_cls`, or that the default one will do."
         )
-    if not model_config.get("_disable_preprocessor_api"):
+    if not is_in_force(RAW_OBSERVATIONS, model_config):
         problems += _doubts_about_key_order(spaces[0])
     module.save_to_path(folder)
     rest.write(folder)

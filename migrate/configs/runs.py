@@ -30,7 +30,7 @@ from migrate.models.analysis.models import is_dqn_model
 from migrate.source.classes import Class
 from migrate.source.collect import grouped
 from migrate.source.file import Source
-from rlmodule_rnn._old_stack import table as known
+from rlmodule_rnn._old_stack.switches import MODEL_SWITCHES, from_old_model, with_switches_of
 from rlmodule_rnn.algorithms import ANY, Q_LEARNING, TRAIN_PORTS, record_named
 
 #: Beside `env` and `model`, the settings that decide what a model is given.
@@ -144,9 +144,11 @@ def _run(analysis: Analysis, algorithm: str, sink: Sink, config: Table, models: 
     run = Run(sink.source.path, sink.place.lineno, {}, {})
     for model in models:
         run.model_config |= plain_dict(model, "", run.unknown, 0)
+    if not only(Table, config.known("rl_module_spec")):
+        run.model_config = from_old_model(run.model_config)
     for table in _tables(config, "env_config"):
         run.env_config |= plain_dict(table, "env_config.", run.unknown, 0)
-    keys = (*_SETTINGS, *known.MODEL_SWITCHES, "vf_share_layers", *Q_SETTINGS)
+    keys = (*_SETTINGS, *MODEL_SWITCHES, "vf_share_layers", *Q_SETTINGS)
     given = {key: plain_data(latest(config, key)) for key in keys}
     _complete(run, given, algorithm)
     _set_env(analysis, run, sink.env or latest(config, "env"))
@@ -162,7 +164,9 @@ def _in_file(analysis: Analysis, file: DataFile) -> Iterator[tuple[TracedClass |
         for cls in _classes(analysis, (Constant(model.get("custom_model")),), config.algorithms):
             run = Run(file.path, file.line_of(config.node), {}, {})
             run.unknown = [key for key, value in model.items() if value is ...]
-            run.model_config = {k: first_choice(v) for k, v in model.items() if v is not ...}
+            run.model_config = from_old_model(
+                {k: first_choice(v) for k, v in model.items() if v is not ...}
+            )
             if isinstance(given.get("env_config"), dict):
                 run.env_config = first_choice(given["env_config"])
             _complete(run, given, config.algorithm or ANY)
@@ -175,7 +179,7 @@ def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
     run.algorithm = algorithm
     run.q_heads = q_heads_in(given, None if algorithm == ANY else algorithm)
     run.model_config.pop("custom_model", None)
-    run.model_config |= {key: True for key in known.MODEL_SWITCHES if given.get(key) is True}
+    run.model_config = with_switches_of(given, run.model_config, algorithm)
     if isinstance(given.get("vf_share_layers"), bool):
         run.model_config["vf_share_layers"] = given["vf_share_layers"]
     elif record_named(algorithm).old_shares_layers is False:

@@ -11,6 +11,7 @@ from typing import Any
 from migrate.codes.errors import MigrateError
 from migrate.configs.q_heads import q_heads_in
 from migrate.files.data import read_mapping, read_tool_table
+from rlmodule_rnn._old_stack.switches import from_old_model, with_switches_of
 from rlmodule_rnn.algorithms import algorithm_named
 
 #: What a table may hold, and of which type.
@@ -43,8 +44,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
                 break
     known = {k: v for k, v in content.items() if k in _RUN_KEYS and isinstance(v, _KEYS[k])}
     if isinstance(content.get("model"), dict):
-        model = {k: v for k, v in content.items() if k.startswith("_disable_") and v}
-        model |= content["model"]
+        model = with_switches_of(content, from_old_model(content["model"]), content.get("run"))
     else:
         model = {k: v for k, v in content.items() if k not in known}
     return {**known, "model_config": _heads_in(content) | model}

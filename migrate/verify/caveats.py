@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from migrate.verify.replay import is_for_dqn
+from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn._util.spaces import children, leaves_by_path, place_name
 
 
@@ -22,7 +23,7 @@ def _unsorted_keys(space: Space) -> Iterator[list[str]]:
 
 def quirks(recorded: dict[str, Any], obs_space: Space) -> list[str]:
     settings, notes = recorded["settings"], []
-    if not settings["model_config"].get("_disable_preprocessor_api"):
+    if not is_in_force(RAW_OBSERVATIONS, settings["model_config"]):
         for path, leaf in leaves_by_path(obs_space, sort=False).items():
             if leaf.shape == (128,):
                 name = place_name("obs", path)

@@ -110,8 +110,6 @@ SWITCHES = frozenset({"enable_rl_module_and_learner", "enable_env_runner_and_con
 NEED_CONFIGURE = {"observation_filter": ("NoFilter",), "clip_rewards": (None, False)}
 #: The settings of DQN that shape its heads.
 HEAD_SETTINGS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
-#: Set on the config, from where the old stack copied them into the `model` dict.
-MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 #: A config that has one of these was written for the new one.
 NEW_KEYS = frozenset(
     "rl_module_spec _rl_module_spec model_config model_config_dict env_to_module_connector "

@@ -6,7 +6,13 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rlmodule_rnn._old_stack.table import HEAD_SETTINGS, MODEL_SWITCHES, UNSET, old_defaults
+from rlmodule_rnn._old_stack.switches import (
+    IN_MODEL_ONLY,
+    RAW_OBSERVATIONS,
+    from_old_model,
+    with_switches_of,
+)
+from rlmodule_rnn._old_stack.table import HEAD_SETTINGS, UNSET, old_defaults
 from rlmodule_rnn.algorithms import ANY, old_policies
 from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted
 from rlmodule_rnn.checkpoints.files import CheckpointError
@@ -33,10 +39,11 @@ def model_config(
     if isinstance(custom := stored.get("custom_model"), Opaque):
         # The class itself. A dot in the name would mean an import path, which is built otherwise.
         stored["custom_model"] = class_name(custom)
-    model = _decoded(stored, given, decoder, "model")
-    model |= {key: True for key in MODEL_SWITCHES if config.get(key) is True}
+    overridden = [key for switch, key in IN_MODEL_ONLY.items() if switch in given]
+    stored = {key: value for key, value in from_old_model(stored).items() if key not in overridden}
     if config.get("preprocessor_pref", "") is None:
-        model["_disable_preprocessor_api"] = True
+        config = {**config, RAW_OBSERVATIONS: True}
+    model = with_switches_of(config, _decoded(stored, given, decoder, "model"))
     if model.pop("lstm_use_prev_action_reward", False) is True:
         model |= {"lstm_use_prev_action": True, "lstm_use_prev_reward": True}
     if model.get("custom_options") == UNSET:

@@ -12,7 +12,8 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn._old_stack.table import HEAD_SETTINGS, MODEL_SWITCHES
+from rlmodule_rnn._old_stack.switches import MODEL_SWITCHES, with_switches_of
+from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
 
@@ -56,10 +57,8 @@ def model_config_of(spec: RLModuleSpec) -> dict[str, Any]:
 
 
 def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> None:
-    for switch in MODEL_SWITCHES:
-        # Set on the config, from where the old stack copied them into the model dict.
-        if getattr(config, switch, False):
-            spec.model_config = model_config_of(spec) | {switch: True}
+    if switches := {key: True for key in MODEL_SWITCHES if getattr(config, key, False)}:
+        spec.model_config = with_switches_of(switches, model_config_of(spec))
     given, defaults = config.model_config | model_config_of(spec), _ray.stock_config(config).model
     for key, value in config.model.items():
         if key not in (*given, *MODEL_SWITCHES, "custom_model") and value != defaults.get(key):

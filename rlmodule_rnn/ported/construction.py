@@ -13,6 +13,7 @@ from gymnasium import spaces
 from torch import nn
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn._util.spaces import leaf_spaces
 from rlmodule_rnn.layers.distributions import ActionDistribution
 from rlmodule_rnn.modules.base import BaseModule
@@ -98,7 +99,7 @@ def build_as_rlmodule(module: BaseModule) -> None:
     config = with_defaults(module.model_config)
     refuse_preprocessor(config, cls.__name__)
     obs_space = module.observation_space
-    if not config["_disable_preprocessor_api"]:
+    if not is_in_force(RAW_OBSERVATIONS, config):
         obs_space = preprocessing.processed_space(obs_space)
         preprocessing.warn_about_key_order(module.observation_space)
 

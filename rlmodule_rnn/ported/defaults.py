@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeGuard
 
+from rlmodule_rnn._old_stack.switches import as_the_model_saw
+
 ModelConfig = dict[str, Any]
 
 _INITIALISED_PARTS = {
@@ -77,7 +79,7 @@ def copy_containers(value: object) -> Any:
 
 def with_defaults(model_config: Mapping[str, Any] | None) -> dict[str, Any]:
     """A private copy of the config as the old stack handed it to a model."""
-    config = copy_containers({**MODEL_DEFAULTS, **(model_config or {})})
+    config = copy_containers({**MODEL_DEFAULTS, **as_the_model_saw(model_config or {})})
     # `custom_options` is what Ray called `custom_model_config` before 0.8.6.
     config["custom_model_config"] = config["custom_model_config"] or config.get(
         "custom_options", {}

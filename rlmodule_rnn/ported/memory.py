@@ -13,6 +13,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlmodule_rnn._old_stack.switches import RAW_ACTIONS, is_in_force
 from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import CATEGORICAL, NESTED, category_counts, leaf_spaces, leaf_values
 from rlmodule_rnn.modules.base import BaseModule, Batch
@@ -59,11 +60,15 @@ class MemoryWrapper(ABC):
         self.action_space = model.action_space
         self.past_actions, self.past_rewards = self.history(config)
         is_nested = isinstance(self.action_space, NESTED)
-        if self.past_actions and is_nested and not config.get("_disable_action_flattening"):
-            raise ValueError(
-                "Previous Dict or Tuple actions need `_disable_action_flattening=True`, as they "
-                "did on the old stack."
-            )
+        if self.past_actions and is_nested and not is_in_force(RAW_ACTIONS, config):
+            leaves = leaf_spaces(self.action_space)
+            if not (config.get(RAW_ACTIONS) and all(isinstance(x, spaces.Box) for x in leaves)):
+                raise ValueError(
+                    "Previous Dict or Tuple actions need `_disable_action_flattening=True` on the "
+                    "config itself, as they did on the old stack."
+                )
+            # With the key in `model` alone, the old wrappers took the joined Boxes for one.
+            self.action_space = spaces.flatten_space(self.action_space)
         self.feature_width = int(model.num_outputs or math.prod(model.obs_space.shape))
         width = self.feature_width + self.past_rewards
         width += self.past_actions * int(spaces.flatdim(self.action_space))

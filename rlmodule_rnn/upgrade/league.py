@@ -10,6 +10,7 @@ from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.env.env_runner import EnvRunner
 
+from rlmodule_rnn._old_stack.switches import with_switches_of
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.agent.resuming import on_runners, runner_groups
 from rlmodule_rnn.algorithms import record_of
@@ -37,11 +38,13 @@ def spec_for(
         getattr(config, "_old_model", None) or models.take_model(settings, type(own)().model)
     )
     if is_scripted(cls):
-        spec = scripted_spec(cls, given, model)
+        spec = scripted_spec(cls, given, own)
     else:
         models.refuse_custom_policy(name, cls)
         spec = models.spec_of(models.shared_model(own) | model)
-        spec.model_config = own.model_config | (spec.model_config or {})
+        spec.model_config = with_switches_of(
+            vars(own), own.model_config | (spec.model_config or {})
+        )
     for kind, space, *others in zip(KINDS, spaces, *map(spaces_of, modules.values()), strict=True):
         if space is None and any(other != others[0] for other in others):
             raise ValueError(f"The policies differ in their {kind}, so pass one for {name!r}.")

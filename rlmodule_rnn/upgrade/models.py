@@ -10,6 +10,7 @@ from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModule, RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
+from rlmodule_rnn._old_stack.switches import from_old_model
 from rlmodule_rnn._old_stack.table import ATTRIBUTES, PER_MODULE, SCHEDULES, SHARED_BY_MODULES, same
 from rlmodule_rnn._ray import explicit_spec, search_choices, stock_config
 from rlmodule_rnn.algorithms import record_of
@@ -40,7 +41,7 @@ def take_model(settings: dict[str, Any], defaults: Mapping[str, Any]) -> Any:
     def chosen(model: Mapping[str, Any] | None) -> Model:
         # Ray 1's PPO had this one outside the dict, from where it overrode the one inside.
         outer = {} if shared is None or same(shared, -1) else {"vf_share_layers": shared}
-        merged = {**(model or {}), **outer}
+        merged = from_old_model(model or {}) | outer
         return {k: v for k, v in merged.items() if k not in defaults or not same(v, defaults[k])}
 
     return for_each_choice(settings.pop("model", None), "model", chosen)
@@ -64,7 +65,7 @@ def split_policies(
         own = spec.config.to_dict() if isinstance(spec.config, AlgorithmConfig) else spec.config
         if is_scripted(spec.policy_class):
             _refuse_to_train(config, name, spec.policy_class)
-            models[name] = scripted_spec(spec.policy_class, own or {}, inherited)
+            models[name] = scripted_spec(spec.policy_class, own or {}, config)
             continue
         refuse_custom_policy(name, spec.policy_class)
         settings = by_policy[name] = translated(_with_schedules(own or {}, old), algorithm, config)

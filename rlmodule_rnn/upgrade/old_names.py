@@ -14,6 +14,7 @@ from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils.from_config import NotProvided
 
+from rlmodule_rnn._old_stack.switches import IN_MODEL_ONLY
 from rlmodule_rnn._old_stack.table import (
     BUILDER_METHODS,
     OBSOLETE,
@@ -214,6 +215,7 @@ def _class_for(plain: type) -> type:
 def with_old_names(config: AlgorithmConfig, model_config: Mapping[str, Any]) -> Any:
     """A view of the config of a built algorithm, worker or policy."""
     view = view_as(_class_for(copy.copy(config).__class__), config)
-    model = {key: value for key, value in model_config.items() if key in MODEL_DEFAULTS}
+    known = {*MODEL_DEFAULTS, *IN_MODEL_ONLY.values()}
+    model = {key: value for key, value in model_config.items() if key in known}
     object.__setattr__(view, "_old_model", with_defaults(model))
     return view

@@ -65,11 +65,11 @@ def learning_method(policy_class: type) -> str | None:
 
 
 def scripted_spec(
-    policy_class: type, settings: Mapping[str, Any], model: Mapping[str, Any]
+    policy_class: type, settings: Mapping[str, Any], config: AlgorithmConfig
 ) -> RLModuleSpec:
     """`settings` become the policy's `config`."""
     own = {"policy_class": policy_class, "policy_config": dict(settings), "max_seq_len": 20}
-    raw = {"_disable_preprocessor_api": bool(model.get("_disable_preprocessor_api"))}
+    raw = {"_disable_preprocessor_api": bool(config.get("_disable_preprocessor_api"))}
     return RLModuleSpec(ScriptedModule, model_config=own | raw)
 
 

@@ -27,6 +27,7 @@ from migrate.edit.imports import Import
 from migrate.edit.text import Bracketed, Piece
 from migrate.source.collect import reachable
 from migrate.source.scopes import spans
+from rlmodule_rnn._old_stack.switches import MODEL_SWITCHES
 from rlmodule_rnn.algorithms import TRAIN_PORTS
 
 #: They stay in `model`, where they get a finding and `upgrade_config` refuses them.
@@ -137,6 +138,11 @@ class SpecRewriter:
             not _NOT_IN_A_SPEC.isdisjoint(t.writes) for t in tables
         ):
             return None
+        switches = (
+            item for t in tables for key in MODEL_SWITCHES for item in t.writes.get(key, ())
+        )
+        if any(getattr(item.value_node, "value", None) is not False for item in switches):
+            return None  # They mean something else in a spec, and `upgrade_config` knows what.
         items = [item for table in tables for item in table.writes.get("custom_model", ())]
         given = join(*(item.values for item in items))
         if is_unset(given):

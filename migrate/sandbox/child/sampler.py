@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _WORKER_SETTINGS = ("observation_filter", "normalize_actions", "clip_actions")
 _PREVIOUS = ("prev_actions", "prev_rewards")
 _MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
+#: As `rlmodule_rnn` spells it, which the old Python cannot import.
+_IN_MODEL_ONLY = "_in_model_only"
 
 
 @dataclass
@@ -52,6 +54,10 @@ def legacy_config(given: dict[str, Any]) -> dict[str, Any]:
     config["custom_model_config"] = options
     config.setdefault("custom_options", options)
     config["custom_action_dist"] = None
+    for switch in _MODEL_SWITCHES:
+        # The model is told, and the worker is not.
+        if config.pop(switch + _IN_MODEL_ONLY, False):
+            config[switch] = True
     return config
 
 
@@ -254,7 +260,11 @@ class Sampler:
             "disable_env_checking": True,
             "normalize_actions": True,
             **{key: self.settings[key] for key in _WORKER_SETTINGS if key in self.settings},
-            **{key: True for key in _MODEL_SWITCHES if self.config.get(key)},
+            **{
+                key: True
+                for key in _MODEL_SWITCHES
+                if self.config.get(key) and not self.config.get(key + _IN_MODEL_ONLY)
+            },
         }
         parameters = inspect.signature(RolloutWorker.__init__).parameters
         if "default_policy_class" in parameters:
@@ -267,7 +277,7 @@ class Sampler:
         from ray.rllib.agents.trainer import COMMON_CONFIG
 
         arguments = {key: value for key, value in settings.items() if key in parameters}
-        if self.config.get("_disable_preprocessor_api"):
+        if settings.get("_disable_preprocessor_api"):
             arguments["preprocessor_pref"] = None
         return RolloutWorker(
             env_creator=lambda _: recorder,

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
+from rlmodule_rnn._old_stack.switches import RAW_ACTIONS, RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn._util.nests import Nest, map_leaves, single_precision
 from rlmodule_rnn._util.spaces import leading_shape, zeros_of
 from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode, independent_copy, missing_state
@@ -68,8 +69,8 @@ class Boundary:
     def __init__(self, model: BaseModule, config: dict[str, Any], q_heads: QHeads | None) -> None:
         self.name, self.q_heads, spec = type(model).__name__, q_heads, model._rllib_arguments
         self.obs_space, self.action_space = spec["observation_space"], spec["action_space"]
-        self.raw_obs = bool(config["_disable_preprocessor_api"])
-        self.raw_actions = bool(config["_disable_action_flattening"])
+        self.raw_obs = is_in_force(RAW_OBSERVATIONS, config)
+        self.raw_actions = is_in_force(RAW_ACTIONS, config)
         self.logits_width = model.get_train_action_dist_cls().required_input_dim(self.action_space)
         self.initial_state = state_as_dict(model.initial_state_list())
         if model._is_direct:

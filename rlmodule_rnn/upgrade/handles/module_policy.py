@@ -16,9 +16,9 @@ from ray.rllib.core.distribution.distribution import Distribution
 from ray.rllib.core.rl_module import RLModule
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
+from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn._util.nests import Nest, map_leaves
 from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted
-from rlmodule_rnn.ported.defaults import with_defaults
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.preprocessing import Preprocessor
 from rlmodule_rnn.upgrade.envs.spaces import fitted
@@ -76,7 +76,7 @@ class ModulePolicy(Policy):
         self._env_space, self.action_space = acting.spaces_of(module)
         self.action_space_struct = get_base_struct_from_space(self.action_space)
         is_old = isinstance(module, (PortedModule, ScriptedModule))
-        is_raw = not is_old or with_defaults(module.model_config)["_disable_preprocessor_api"]
+        is_raw = not is_old or is_in_force(RAW_OBSERVATIONS, module.model_config)
         self.preprocessor: Any = (_NoPreprocessor if is_raw else Preprocessor)(self._env_space)
         self.observation_space = self.preprocessor.observation_space
         self.observation_space_struct = get_base_struct_from_space(self.observation_space)

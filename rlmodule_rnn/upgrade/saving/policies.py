@@ -8,7 +8,7 @@ from typing import Any
 
 from ray.rllib.core.rl_module import RLModuleSpec
 
-from rlmodule_rnn._old_stack.table import MODEL_SWITCHES
+from rlmodule_rnn._old_stack.switches import from_old_model, with_switches_of
 from rlmodule_rnn.agent.resuming import ConvertedPolicy
 from rlmodule_rnn.checkpoints.converted import converted_policies
 from rlmodule_rnn.checkpoints.files import CheckpointError
@@ -25,7 +25,7 @@ POLICIES = "policies"
 def old_spec(folder: Path, policy: OldPolicy) -> tuple[RLModuleSpec, dict[str, Any]]:
     """That of the module for an old policy's folder, and the policy's config."""
     config = load_state(folder, "policy_state")["policy_spec"]["config"]
-    model = config["model"] | {key: True for key in MODEL_SWITCHES if config.get(key) is True}
+    model = with_switches_of(config, from_old_model(config["model"]))
     spec = spec_of(model | policy.model_config)
     assert policy.spaces is not None
     spec.observation_space, spec.action_space = policy.spaces
