@@ -32,6 +32,7 @@ from rlmodule_rnn.ported.adapter import unroll
 Arrays = dict[str, Any]
 #: Each is an episode and a step in it.
 Steps = list[tuple[int, int]]
+_TRAINING_PASSES, _STEPS_AFTER_TRAINING = 2, 4
 
 
 @dataclass
@@ -55,6 +56,7 @@ def compare_with_recording(
         "a padded batch": checker.check_batch,
         "the target network": checker.check_target,
         "training mode": checker.check_training,
+        "acting after training": checker.check_copies,
     }
     for name, check in stages.items():
         try:
@@ -113,7 +115,7 @@ class _Checker:
 
     def build(self, cls: type, connectors: object) -> None:
         self.replay = Replay(cls, self.recorded, connectors)
-        self.module = self.replay.module
+        self.module, self.acting = self.replay.module, self.replay.acting
         self.replay.load(self.recorded["weights"])
         self.state_keys = list(self.module.get_initial_state())
 
@@ -148,9 +150,10 @@ class _Checker:
         with torch.no_grad():
             for number, batch in enumerate(replay.batches):
                 seed_everything(number)
-                outputs = self.module.forward_inference(copy_batch(batch))
+                outputs = self.acting.forward_inference(copy_batch(batch))
                 greedy.append(to_numpy(outputs[Columns.ACTION_DIST_INPUTS]).reshape(-1))
-            # Backwards, so that the call before was never on the same step.
+            # Backwards, and after the first, so that the call before was never on the same step.
+            self.module.forward_inference(copy_batch(replay.batches[0]))
             for number, batch in [*enumerate(replay.batches)][::-1] if self.has_values else ():
                 seed_everything(number)
                 values.append(to_numpy(self.module.compute_values(copy_batch(batch))).reshape(-1))
@@ -239,7 +242,7 @@ class _Checker:
     def check_several_envs(self) -> None:
         numbers = [self.steps.index((e, end - 1)) for e, _, end in self.recorded["rows"]]
         batch = concatenate(self.replay.batches[n] for n in numbers)
-        outputs = self.module.forward_inference(batch)
+        outputs = self.acting.forward_inference(batch)
         steps = [self.steps[n] for n in numbers]
         logits = to_numpy(outputs[Columns.ACTION_DIST_INPUTS])[:, 0]
         self.expect_rollout("logits", "with several envs", logits, steps)
@@ -285,6 +288,35 @@ class _Checker:
         problems = [compare_gradients(gradients, reference) for reference in references]
         if all(problems):
             self.differences.append(f"gradients: {problems[0]}")
+
+    def check_copies(self) -> None:
+        """One worker had one model, so whatever training did to it showed in its rollouts."""
+        tracked = getattr(self.module, "_unregistered", None)
+        if tracked and tracked.drifting:
+            self.differences.append(tracked.drift_message(self.module))
+            return
+        try:
+            for _ in range(_TRAINING_PASSES):
+                self.module.forward_train(copy_batch(self.batch))
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return  # The stage before has judged that.
+        self.replay.sync()
+
+        def logits(module: RLModule) -> np.ndarray:
+            rows = []
+            for number, batch in enumerate(self.replay.batches[:_STEPS_AFTER_TRAINING]):
+                seed_everything(number)
+                outputs = module.forward_inference(copy_batch(batch))
+                rows.append(to_numpy(outputs[Columns.ACTION_DIST_INPUTS]).reshape(-1))
+            return np.stack(rows)
+
+        if problem := compare(logits(self.acting), logits(self.module)).problem:
+            self.differences.append(
+                f"after training, the copy that acts differs from the one that learns: {problem}. "
+                "Keep what training changes in a buffer, with `register_buffer`"
+            )
 
 
 def _agree(found: Arrays, expected: Arrays) -> bool:

@@ -71,7 +71,7 @@ def is_for_dqn(recorded: dict[str, Any]) -> bool:
 
 
 class Replay:
-    """A module built as an algorithm would build it, with the recording's weights."""
+    """A module built twice, as an algorithm would build it, with the recording's weights."""
 
     def __init__(self, cls: type, recorded: dict[str, Any], connectors: object) -> None:
         settings = recorded["settings"]
@@ -83,7 +83,7 @@ class Replay:
         model_config.setdefault("max_seq_len", 20)
         # The user's own connectors stand in for the old filter.
         keys = ["normalize_actions", "clip_actions"] + ["observation_filter"] * (not connectors)
-        seed_everything(0)
+        seed_everything(1)  # Not the learner's, so that what the two do not share shows.
         self.config, self.runner = local_runner(
             RLModuleSpec(cls, model_config=model_config),
             env,
@@ -93,8 +93,8 @@ class Replay:
         )
         spec = training_spec(self.config, self.runner)
         seed_everything(0)
-        # One module for rollouts and training, so that whatever it caches is shared, as it was.
-        self.module = self.runner.module = spec.build()
+        #: The copy that learns, and the env runner's.
+        self.module, self.acting = spec.build(), self.runner.module
         self.episodes: list[Any] = []
         #: The input of each rollout step.
         self.batches: list[dict[str, Any]] = []
@@ -103,16 +103,21 @@ class Replay:
         self.module.load_state_dict(
             {k: torch.as_tensor(v) for k, v in weights.items()}, strict=True
         )
+        self.sync()
+
+    def sync(self) -> None:
+        """As an algorithm does after each update."""
+        self.acting.set_state(self.module.get_state(inference_only=True))
 
     def play(self) -> None:
-        explore = self.module.forward_exploration
+        explore = self.acting.forward_exploration
 
         def seeded(batch: dict[str, Any], **kwargs: object) -> Any:
             seed_everything(len(self.batches))
             self.batches.append(copy_batch(batch))
             return explore(batch, **kwargs)
 
-        self.runner.module = Intercepted(self.module, seeded)
+        self.runner.module = Intercepted(self.acting, seeded)
         for number in range(len(self.env.episodes)):
             self.env.episode = number
             self.episodes += self.runner.sample(num_episodes=1, explore=True)

@@ -29,6 +29,7 @@ from rlmodule_rnn.agent import saved
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted, converted_policies
 from rlmodule_rnn.configuring.completing import configure
+from rlmodule_rnn.ported.adapter.unregistered import registered_part
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
@@ -209,7 +210,8 @@ def _check_fit(algo: Algorithm, policies: Policies) -> None:
                     "Use the env and wrappers that it was trained with."
                 )
         now, then = (
-            {k: np.shape(x) for k, x in w.items()} for w in (weights[name], module.get_state())
+            {k: np.shape(x) for k, x in registered_part(w).items()}
+            for w in (weights[name], module.get_state())
         )
         if odd := sorted(key for key in now | then if now.get(key) != then.get(key)):
             raise ValueError(

@@ -20,6 +20,7 @@ from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.ported import memory, preprocessing, q_heads
 from rlmodule_rnn.ported.adapter import direct
 from rlmodule_rnn.ported.adapter.boundary import Boundary, fix_random_initial_state
+from rlmodule_rnn.ported.adapter.unregistered import Unregistered, draws_so_far
 from rlmodule_rnn.ported.defaults import (
     copy_containers,
     is_import_path,
@@ -60,11 +61,27 @@ class TwoConstructors(ABCMeta):
         _ray.reraise_setup_error(args)
         module: Any = object.__new__(cls)  # type: ignore[arg-type]
         if not args and "observation_space" in kwargs and kwargs.keys() <= RLLIB_ARGUMENTS:
-            module.setup = partial(_set_up, module)
-            BaseModule.__init__(module, **kwargs)
+            draws = draws_so_far()
+            _construct(module, kwargs)
+            _track_unregistered(module, kwargs, drew=draws_so_far() != draws)
         else:
             build_as_part(module, args, kwargs)
         return module
+
+
+def _construct(module: BaseModule, arguments: dict[str, Any]) -> BaseModule:
+    module.setup = partial(_set_up, module)
+    BaseModule.__init__(module, **arguments)
+    return module
+
+
+def _track_unregistered(module: BaseModule, arguments: dict[str, Any], drew: bool) -> None:
+    if (boundary := vars(module).get("_boundary")) is None:
+        return
+    tracked = Unregistered(module, boundary.written)
+    tracked.find_draws(module, lambda: _construct(object.__new__(type(module)), arguments), drew)
+    tracked.find_drift(module, boundary.written or (), boundary.step_of_ones)
+    module._unregistered = tracked
 
 
 def _set_up(module: BaseModule) -> None:

@@ -21,6 +21,7 @@ from rlmodule_rnn.ported import construction
 from rlmodule_rnn.ported.adapter import direct
 from rlmodule_rnn.ported.adapter.boundary import state_as_dict
 from rlmodule_rnn.ported.adapter.forms import FORWARD, SETUP, Form, announce_delegation
+from rlmodule_rnn.ported.adapter.unregistered import Unregistered, registered_part
 from rlmodule_rnn.ported.defaults import ModelConfig
 from rlmodule_rnn.ported.layers import add_time_dimension
 from rlmodule_rnn.ported.views import SeqLens, State, ViewRequirement
@@ -48,6 +49,8 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
     #: Whether the boundary calls the class's own `_forward`, with raw observations.
     _is_direct = False
     _has_time_axis = False
+    #: None in a part of another model.
+    _unregistered: Unregistered | None = None
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -131,6 +134,26 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         # The legacy constructor may have edited or replaced the attributes.
         return (), dict(getattr(self, "_rllib_arguments", super().get_ctor_args_and_kwargs()[1]))
+
+    # What is outside `state_dict` travels with the weights.
+
+    def get_state(self, *args: object, **kwargs: object) -> dict[str, Any]:
+        state = super().get_state(*args, **kwargs)
+        if self._unregistered:
+            state.update(self._unregistered.get_state(self))
+        return state
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(registered_part(state))
+        for module in (self, *self._target_network) if self._unregistered else ():
+            module._unregistered.set_state(module, state)
+
+    def get_target_network_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        # RLlib asks in order to update the targets, which it does through `state_dict` alone.
+        if self._unregistered:
+            for target in self._target_network:
+                target._unregistered.set_state(target, self._unregistered.get_state(self))
+        return super().get_target_network_pairs()
 
     # Generated classes spell these out; the built-in networks inherit them.
 

@@ -10,6 +10,7 @@ RLMODULE_NAMES = frozenset(
     _forward_inference _forward_train _get_subcomponents _has_direct_forward _has_direct_setup
     _has_time_axis _in_eval_mode _is_direct _is_setup _is_stateful _last_call _own_target _remember
     _restore_all_subcomponents_from_path _rllib_arguments _rollout_step _target_network
+    _unregistered
     action_dist_cls as_multi_rl_module as_state_out catalog check_rollout_batch
     compute_advantage_distribution compute_q_values compute_values config first_action flat_obs_from
     fold_time forward_exploration forward_form forward_inference forward_target forward_train

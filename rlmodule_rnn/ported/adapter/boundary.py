@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-import random
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,13 +22,16 @@ from rlmodule_rnn.modules.base import BaseModule, Batch, eval_mode, independent_
 from rlmodule_rnn.modules.history import HISTORY
 from rlmodule_rnn.ported import views
 from rlmodule_rnn.ported.adapter import direct
+from rlmodule_rnn.ported.adapter.attributes import Place
 from rlmodule_rnn.ported.adapter.probe import (
     agrees_at_once,
     announce,
     choose_unroll,
     private_randomness,
+    seed_generators,
 )
 from rlmodule_rnn.ported.adapter.repair import repair, unusable
+from rlmodule_rnn.ported.adapter.unregistered import Changes, draws_so_far
 from rlmodule_rnn.ported.adapter.unroll import Sequences, Unroll, at_once, step_by_step, values_of
 from rlmodule_rnn.ported.preprocessing import preprocess
 from rlmodule_rnn.ported.q_heads import QHeads
@@ -55,9 +58,7 @@ def fix_random_initial_state(model: BaseModule) -> None:
     with private_randomness():
         draws = []
         for seed in (0, 1):
-            random.seed(seed)
-            np.random.seed(seed)
-            torch.manual_seed(seed)
+            seed_generators(seed)
             draws.append(list(state_as_dict(model.initial_state_list()).values()))
     if not all(map(torch.equal, *draws)):
         model.initial_state_list = partial(copy.deepcopy, draws[0])
@@ -86,6 +87,8 @@ class Boundary:
         self.views = {"obs": views.PRESENT, **views.DEFAULT_VIEWS, **declared}
         #: The columns that the model is known to read.
         self.read = {"obs"}
+        #: The values outside `state_dict` that each step writes, if the rehearsal could tell.
+        self.written: set[Place] | None = None
         model._boundary = self  # The rehearsal needs it.
         if self._rehearse(model):
             self.views = {k: v for k, v in self.views.items() if k in declared or k in self.read}
@@ -96,7 +99,13 @@ class Boundary:
             with private_randomness(), torch.no_grad():
                 inputs = self._zero_inputs(model)
                 trial = independent_copy(model)
+                changes, draws = Changes(trial), _all_draws()
                 at_once(trial, inputs, True, self.read)
+                self.written = written = changes.places()
+                if written and _all_draws() != draws:
+                    changes = Changes(trial)
+                    at_once(trial, inputs, True)
+                    self.written = written & changes.places()
         except Exception:
             return False  # It may need real observations. Any other fault shows at the first step.
         lazy = any(map(torch.nn.parameter.is_lazy, model.parameters()))
@@ -104,7 +113,19 @@ class Boundary:
             # Layers made in the first forward pass are part of the old checkpoints too.
             with torch.no_grad(), eval_mode(model):
                 at_once(model, inputs, True)
+        elif written != self.written:
+            # What only the first pass draws must be the same in every copy.
+            with private_randomness(), torch.no_grad(), eval_mode(model):
+                seed_generators(0)
+                at_once(model, inputs, True)
         return True
+
+    def step_of_ones(self, model: BaseModule) -> list[Tensor]:
+        """All outputs of one step. Zeros would hide what they are multiplied by."""
+        zeros = self._zero_inputs(model)
+        obs = map_leaves(lambda x: x + 1 if x.is_floating_point() else x, zeros.columns["obs"])
+        outputs = at_once(model, replace(zeros, columns=zeros.columns | {"obs": obs}), True)
+        return [x for x in (outputs.logits, outputs.values, *outputs.state) if x is not None]
 
     def _zero_inputs(self, model: BaseModule) -> Sequences:
         window = views.history_needed(self.views).zeros(self.obs_space, self.action_space)
@@ -258,6 +279,10 @@ class Boundary:
         if column == "actions" and not self.raw_actions:
             return views.flatten_actions(value, self.action_space)
         return value
+
+
+def _all_draws() -> object:
+    return draws_so_far(), torch.get_rng_state().numpy().tobytes()
 
 
 def _is_by_step(key: str, column: object, leading: tuple[int, ...]) -> bool:

@@ -47,6 +47,12 @@ def private_randomness() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
 @contextmanager
 def _testing() -> Iterator[None]:
     # TF32 rounds batches of different shapes differently, by more than the tolerance.
@@ -86,7 +92,7 @@ def announce(model: BaseModule, unroll: Unroll, reason: str) -> None:
 
 def _probe(model: BaseModule, inputs: Sequences, steps: int) -> tuple[Unroll, str]:
     generator = torch.Generator().manual_seed(0)
-    model = _disturbed_copy(model, generator)
+    model = disturbed_copy(model, generator)
 
     def draw(lengths: list[int], state: list[Tensor]) -> Sequences:
         size, device = (_ROWS, max(lengths)), inputs.lengths.device
@@ -118,7 +124,7 @@ def _probe(model: BaseModule, inputs: Sequences, steps: int) -> tuple[Unroll, st
     return at_once, ""
 
 
-def _disturbed_copy(model: BaseModule, generator: torch.Generator) -> Any:
+def disturbed_copy(model: BaseModule, generator: torch.Generator) -> Any:
     """Layers that start at zero would hide a difference until training has moved them."""
     model = independent_copy(model)
     for parameter in model.parameters():

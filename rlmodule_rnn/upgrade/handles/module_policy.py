@@ -19,6 +19,7 @@ from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn._util.nests import Nest, map_leaves
 from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted
+from rlmodule_rnn.ported.adapter.unregistered import registered_part
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.preprocessing import Preprocessor
 from rlmodule_rnn.upgrade.envs.spaces import fitted
@@ -184,7 +185,11 @@ class ModulePolicy(Policy):
     def get_weights(self) -> Any:
         module, state = self.module, self._module_state()
         is_scripted = isinstance(module, ScriptedModule)
-        return module.policy.get_weights() if is_scripted else state_for(module, state)
+        return (
+            module.policy.get_weights()
+            if is_scripted
+            else state_for(module, registered_part(state))
+        )
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         self._load(weights, None)
