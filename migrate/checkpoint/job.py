@@ -2,39 +2,56 @@
 
 from __future__ import annotations
 
+import textwrap
 import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-from gymnasium import Space
+import numpy as np
+import tree
+from gymnasium import Env, Space
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
 from migrate.sandbox.checkpoints import read_checkpoint
-from migrate.sandbox.child.envs import make_env, spaces_of_env
-from migrate.sandbox.child.errors import CannotCheck, TrainingBlocked, is_out_of_memory
+from migrate.sandbox.child.envs import RecordingEnv, is_multi_agent, make_env, spaces_of_env
+from migrate.sandbox.child.errors import (
+    CannotCheck,
+    TrainingBlocked,
+    first_success,
+    is_out_of_memory,
+    listed,
+)
 from migrate.sandbox.child.job import Job
 from migrate.sandbox.child.loader import Loader
+from migrate.sandbox.child.random_env import RandomEnv
 from migrate.sandbox.child.serialization import untag
-from migrate.sandbox.child.spaces import decode_spaces, describe_space, encode_space
+from migrate.sandbox.child.spaces import decode_spaces, describe_space, encode_space, leaves
 from migrate.sandbox.child.weights import load_strictly
+from rlmodule_rnn import Agent
 from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn.checkpoints.policies import OldPolicy
 from rlmodule_rnn.ported import BuiltInModel
 from rlmodule_rnn.ported.filter import filtered_space
 from rlmodule_rnn.ported.preprocessing import warn_about_key_order
 
+_WIDEST_SPACE = 80
+
 
 def run(
     job: Job, loader: Loader, old: str, new: str, modules: dict[str, str | None], **reading: Any
 ) -> dict[str, Any]:
     """`reading` is for `read_checkpoint`."""
-    results = []
+    results, env = [], job.settings["env"]
+    make = partial(make_env, env, job.settings["env_config"], loader)
     for name, policy in read_checkpoint(Path(old), **reading).policies.items():
         try:
             cls = _class_named(modules[name], loader)
-            spaces = policy.spaces or _spaces_of(**job.settings)
+            spaces = policy.spaces or _spaces_of(make())
             results.append({"policy": name, **convert(policy, cls, spaces, Path(new, name))})
+            _act_once(Path(new, name), spaces, make if env else None, loader)
         except (Exception, TrainingBlocked) as error:
             cause = loader.explain(error)
             if is_out_of_memory(error):
@@ -65,10 +82,42 @@ def _class_named(reference: str | None, loader: Loader) -> type:
     return cls
 
 
-def _spaces_of(env: str, env_config: dict[str, Any]) -> tuple[Space, Space]:
+def _spaces_of(env: Env) -> tuple[Space, Space]:
     """Gymnasium's, also where the env has gym's."""
-    spaces = spaces_of_env(make_env(env, env_config))
+    spaces = spaces_of_env(env)
     return decode_spaces(map(encode_space, spaces), gymnasium.spaces)
+
+
+def _act_once(
+    folder: Path, spaces: tuple[Space, Space], make: Callable[[], Env] | None, loader: Loader
+) -> None:
+    """With what was written, as its user will. Fitting weights do not show that the class runs."""
+
+    def envs() -> Iterator[Env]:
+        yield from (RandomEnv(*spaces, tame) for tame in (True, False))
+        if make and not is_multi_agent(real := make()):
+            yield real
+
+    def act(env: Env) -> None:
+        obs, _ = RecordingEnv(env, [1]).reset()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".* gave NaN")
+            try:
+                action = Agent.from_checkpoint(folder).act(obs)
+            except UserWarning:
+                action = np.nan
+        if any(np.isnan(part).any() for part in tree.flatten(action)):
+            raise CannotCheck("its outputs are NaN")
+
+    try:
+        first_success(act, envs())
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        advice = "" if make else ". If it needs real observations, give --env"
+        raise CannotCheck(
+            f"the weights fit, but the module fails at its first step: {loader.explain(error)}{advice}"
+        ) from None
 
 
 def convert(
@@ -100,12 +149,19 @@ def convert(
         )
     if not is_in_force(RAW_OBSERVATIONS, model_config):
         problems += _doubts_about_key_order(spaces[0])
+    if drawn := getattr(getattr(module, "_unregistered", None), "drawn", None):
+        problems.append(
+            f"The old stack did not save what the class draws at random outside `state_dict` "
+            f"({listed(drawn, most=4)}). It was drawn anew, so the policy will not act as it did "
+            "in training. If the run was seeded, draw it from that seed in the constructor."
+        )
     module.save_to_path(folder)
     rest.write(folder)
     return {
         "module": cls.__name__,
         "observation_space": describe_space(spaces[0]),
         "action_space": describe_space(action_space),
+        "spaces_in_short": " -> ".join(map(_in_short, spaces)),
         "weights": len(policy.weights),
         "filter_count": statistics.count if statistics else None,
         "optimizer": bool(rest.optimizer),
@@ -113,6 +169,15 @@ def convert(
         "problems": problems,
         "notes": policy.notes,
     }
+
+
+def _in_short(space: Space) -> str:
+    text = describe_space(space)
+    if len(text) <= _WIDEST_SPACE:
+        return text
+    parts = len(leaves(space))
+    start = textwrap.shorten(text, _WIDEST_SPACE - 20, placeholder="") or text.partition("(")[0]
+    return f"{start} ... {f'{parts} parts' if parts > 1 else f'shape {space.shape}'})"
 
 
 def _doubts_about_key_order(space: Space) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from migrate.codes.errors import MigrateError
+from migrate.files.discover import discover
 from migrate.files.output import is_taken, staged
 from migrate.files.paths import relative, shown
 from migrate.sandbox.checkpoints import read_checkpoint
@@ -51,6 +52,7 @@ def convert_checkpoint(
         )
     here = Path.cwd().resolve()
     files = [here / (m.partition(":")[0].replace(".", "/") + ".py") for m in modules.values() if m]
+    files += discover([here]).code if env else []  # One of them may register its name.
     config_files = {name: policy.config_file for name, policy in checkpoint.policies.items()}
     skipped, size = checkpoint.skipped, checkpoint.size
     del checkpoint  # The child reads its own.

@@ -42,7 +42,7 @@ Classes = Annotated[
 ]
 Checkpoint = Annotated[
     Path | None,
-    Option(metavar="DIR", help="An old checkpoint, whose spaces, config and weights to use."),
+    Option(metavar="DIR", help="Use its spaces, and of an old one its config and weights."),
 ]
 Timeout = Annotated[
     float | None,

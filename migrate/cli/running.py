@@ -121,7 +121,7 @@ def checkpoint(
     policy: Annotated[list[str] | None, Option(metavar="ID", help="Only this policy.")] = None,
     env: Annotated[
         str | None,
-        Option(metavar="ID|pkg.mod:Class", help="The env, for a checkpoint from before Ray 1.5."),
+        Option(metavar="ID|pkg.mod:Class", help="The env, for its spaces or a real observation."),
     ] = None,
     model_config: Annotated[
         Path | None, Option(metavar="FILE", help="Config keys that replace the checkpoint's.")

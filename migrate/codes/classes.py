@@ -229,3 +229,17 @@ OLD_MEMBER_NAME = manual(
           print(width_of(self))
     """,
 )
+ASKS_FOR_MEMBER = manual(
+    "M215",
+    "asks for a member that every RLModule has",
+    "The code tests whether the model has a member of this name. An old model did not unless it "
+    "was given one, and a port always does, so the answer has changed.",
+    "Give your own member another name, wherever it is set and read.",
+    example="""
+      def forward(self, input_dict, state, seq_lens):
+    -     scale = 2.0 if "inference_only" in vars(self) else 1.0
+    +     scale = 2.0 if "is_greedy" in vars(self) else 1.0
+          self.features = self.body(input_dict["obs"])
+          return self.pi(self.features) * scale, state
+    """,
+)

@@ -48,6 +48,8 @@ class Run:
     #: A gymnasium id, or the file and name of a class or function.
     env: str | tuple[Source, str] | None = None
     env_config: dict[str, Any] = field(default_factory=dict)
+    #: The name that the config has for it, if it is one given to `register_env`.
+    registered_as: str | None = None
     #: The keys whose values are known only at run time.
     unknown: list[str] = field(default_factory=list)
     algorithm: str = ANY
@@ -203,6 +205,7 @@ def _set_env(analysis: Analysis, run: Run, values: Values) -> None:
     env = likeliest(values)
     if isinstance(env, Constant) and isinstance(env.value, str):
         run.env = None if env.value in analysis.trace.envs else env.value
+        run.registered_as = run.registered_as if run.env else env.value
         env = next(iter(analysis.trace.envs.get(env.value, ())), None)
     if isinstance(env, (TracedClass, TracedFunction)) and env.node in env.source.tree.body:
         run.env = env.source, getattr(env.node, "name", "")

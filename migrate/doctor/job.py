@@ -21,7 +21,6 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.doctor.checks import examine
 from migrate.doctor.harness import LENGTHS, Harness, one_line, place_of_error
-from migrate.doctor.legacy_harness import LegacyHarness
 from migrate.doctor.module_harness import ModuleHarness
 from migrate.sandbox.child import serialization
 from migrate.sandbox.child.choosing import choose_spaces
@@ -62,6 +61,9 @@ def _harness(cls: type, settings: dict[str, Any], env: Env, lengths: list[int]) 
         spec = RLModuleSpec(cls, model_config=model_config)
         harness = ModuleHarness(spec, env, settings.get("observation_filter", "NoFilter"), lengths)
     else:
+        # Here, so that RLModules can be examined on a Ray that has no old stack.
+        from migrate.doctor.legacy_harness import LegacyHarness
+
         harness = LegacyHarness(cls, env, settings, lengths)
     if "checkpoint" in settings:
         load_strictly(harness.model, serialization.load(settings["checkpoint"])["weights"])
@@ -86,7 +88,10 @@ def _examine(
         )
     except Exception as error:
         is_fatal = is_out_of_memory(error) or isinstance(error, NotImplementedError)
-        if is_fatal or "checkpoint" in settings:  # It may be the checkpoint of another class.
+        if is_fatal or settings.keys() & {
+            "checkpoint",
+            "saved_spaces",
+        }:  # It may be the checkpoint of another class.
             raise
         return [_failure(cls, error, path)], []
     obs, actions = map(describe_space, chosen.spaces)

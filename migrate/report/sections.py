@@ -141,7 +141,7 @@ def print_conversion(report: Report, conversion: Conversion) -> None:
     report.document |= {"converted": conversion.policies, "skipped": conversion.skipped}
     for entry in conversion.policies:
         report.line(f"{entry['policy']}  {entry['module']}  {entry['path']}", "converted")
-        report.details(f"{entry['observation_space']} -> {entry['action_space']}")
+        report.details(entry["spaces_in_short"])
         carried = [f"{entry['weights']} weights"]
         carried += [f"filter of {entry['filter_count']} observations"] * bool(entry["filter_count"])
         carried += ["optimizer" if entry["optimizer"] else "no optimizer state"]

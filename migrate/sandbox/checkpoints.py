@@ -1,4 +1,4 @@
-"""Reads an old checkpoint for a command, and hands its policies to a child."""
+"""Reads a checkpoint for a command, and hands its policies to a child."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from migrate.sandbox.child import serialization
 from migrate.sandbox.child.serialization import tag
 from migrate.sandbox.child.spaces import encode_space
 from rlmodule_rnn.checkpoints import policies
-from rlmodule_rnn.checkpoints.files import MAX_SIZE, CheckpointError
+from rlmodule_rnn.checkpoints.files import MAX_SIZE, CheckpointError, Files, blaming, shown
+from rlmodule_rnn.checkpoints.values import Decoder, NotConvertible, fields
+
+_ARGUMENTS = "class_and_ctor_args.pkl"
 
 
 def read_checkpoint(
@@ -26,8 +29,45 @@ def read_checkpoint(
         raise MigrateError(str(error)) from error
 
 
+def module_folders(path: Path) -> dict[str, Path]:
+    """By id, if `path` is a new-stack checkpoint: an algorithm's, a module's or a converted one."""
+    for root in (path / "learner_group" / "learner" / "rl_module", path):
+        for pattern in ("*/module_state.*", "module_state.*"):
+            if folders := sorted(file.parent for file in root.glob(pattern)):
+                return {folder.name: folder for folder in folders}
+    return {}
+
+
+def _saved_spaces(folder: Path, file: Path) -> dict[str, Any]:
+    """Its pickle too is read as data."""
+    files = Files()
+    try:
+        with blaming(folder / _ARGUMENTS):
+            arguments = files.read(folder / _ARGUMENTS)["ctor_args_and_kwargs"][1]
+            saved = arguments["observation_space"], arguments["action_space"]
+            try:
+                spaces = [encode_space(Decoder(files.size).space(space)) for space in saved]
+            except NotConvertible as what:
+                raise CheckpointError(f"{shown(folder)} has {what}. Use --env instead.") from None
+    except CheckpointError as error:
+        raise MigrateError(str(error)) from error
+    serialization.save(file, {"spaces": spaces})
+    is_filtered = fields(saved[0]).get("is_filtered")
+    return {"saved_spaces": str(file)} | (
+        {"observation_filter": "MeanStdFilter"} if is_filtered else {}
+    )
+
+
 def policy_settings(path: Path, flags: Mapping[str, Any], scratch: Path) -> dict[str, dict]:
-    """The settings of each policy. Its spaces and weights are in a file under `checkpoint`."""
+    """The settings of each policy. Its spaces and weights are in a file under `checkpoint`.
+
+    Of a new-stack checkpoint only the spaces are taken, in a file under `saved_spaces`.
+    """
+    if folders := module_folders(path):
+        return {
+            name: _saved_spaces(folder, scratch / f"policy-{number}.npz")
+            for number, (name, folder) in enumerate(folders.items())
+        }
     by_name = read_checkpoint(path, flags).policies
     customs = {n: p for n, p in by_name.items() if p.model_config.get("custom_model")}
     settings = {}

@@ -117,6 +117,8 @@ def _settings(project: Project, run: Run) -> tuple[dict[str, Any], list[str]]:
         env = f"{module}:{env[1]}"
     if env:
         settings |= {"env": env, "env_config": run.env_config, "found_env": env}
+    if run.registered_as:
+        settings["env_configs"] = {run.registered_as: run.env_config}
     settings = _with_heads(settings, run.q_heads)
     # YAML also has dates and sets.
     return json.loads(json.dumps(settings, default=str, skipkeys=True)), folders

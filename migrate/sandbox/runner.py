@@ -105,7 +105,8 @@ class Runner:
             settings = job.settings | own
             result = run_job(replace(job, settings=settings))
             if "error" not in result:
-                note = f"Ran with the spaces, config and weights of the checkpoint's {name!r}."
+                taken = "spaces, config and weights" if "checkpoint" in own else "spaces"
+                note = f"Ran with the {taken} of the checkpoint's {name!r}."
                 return Attempt(result, settings, (note,))
             misfit = misfit or f"with the checkpoint's {name!r}: {result['error'].rstrip('.')}"
         notes = (f"Ran without the checkpoint. It fails {misfit}.",) if misfit else ()

@@ -11,6 +11,7 @@ from typing import Any
 from migrate.codes.errors import MigrateError
 from migrate.configs.q_heads import q_heads_in
 from migrate.files.data import read_mapping, read_tool_table
+from migrate.sandbox.checkpoints import module_folders
 from rlmodule_rnn._old_stack.switches import from_old_model, with_switches_of
 from rlmodule_rnn.algorithms import algorithm_named
 
@@ -91,7 +92,8 @@ class Settings:
         layers = (self.general, self.by_class.get(qualname, {}), self.flags)
         given = {key for layer in layers for key in layer}
         merged: dict[str, Any] = {"model_config": {}}
-        if not (self.checkpoint or ("model_config" in given and given & {"env", *_SPACES})):
+        is_old = self.checkpoint and not module_folders(self.checkpoint)
+        if not (is_old or ("model_config" in given and given & {"env", *_SPACES})):
             merged |= found
         if given & {"env", *_SPACES}:
             merged.pop("found_env", None)
@@ -102,9 +104,11 @@ class Settings:
                 for key in ("env", *_SPACES):
                     merged.pop(key, None)
             merged |= layer
+        if merged.get("env") in (by_name := merged.pop("env_configs", {})):
+            merged.setdefault("env_config", by_name[merged["env"]])
         # That a class is used under DQN holds whichever `model` dict it is given.
         model = merged["model_config"]
-        known = {} if self.checkpoint else found.get("model_config", {})
+        known = {} if is_old else found.get("model_config", {})
         heads = (known | _heads_in(model) | model).get("q_heads")
         merged["model_config"] = {key: value for key, value in model.items() if key != "q_heads"}
         if heads not in (None, False):

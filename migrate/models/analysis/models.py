@@ -13,6 +13,7 @@ from migrate.codes import Finding
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.forms import ignored_method
 from migrate.models.analysis.left_behind import is_left_behind
+from migrate.models.analysis.lookups import is_set_from_outside, lookups_of
 from migrate.models.analysis.names import (
     CONSTRUCTOR_ARGUMENTS,
     RENAME_PREFIX,
@@ -31,6 +32,8 @@ _BASE_REFUSALS = {
     Base.MEMORY: codes.BUILT_IN_MEMORY,
     Base.ALGORITHM: codes.ALGORITHM_BASE,
 }
+
+_KNOWN_BASES = ("abc.", "object", "ray.", "torch.", "typing.")
 
 
 class Status(Enum):
@@ -180,12 +183,23 @@ class Models:
                 earlier = (n for n in names if RENAME_PREFIX + n in member.defined_names)
                 renames |= {n: RENAME_PREFIX + n for n in earlier if n in RLMODULE_NAMES}
                 continue
-            for name in _clashing_names(member):
+            for name in _clashing_names(member) | self._names_asked_for(member, hierarchy):
                 new = RENAME_PREFIX + name
                 while new in taken:
                     new = RENAME_PREFIX + new
                 renames[name] = new
         return renames
+
+    def _names_asked_for(self, cls: Class, hierarchy: list[Class]) -> set[str]:
+        """Those that it may lack, unless code that would not follow a rename may supply them."""
+        names = {lookup.name for lookup in lookups_of(cls) if lookup.is_renamable}
+        for entry in (entry for member in hierarchy for entry in member.lineage) if names else ():
+            if isinstance(entry, str):
+                if not entry.startswith(_KNOWN_BASES):
+                    return set()
+            elif entry not in hierarchy:
+                names -= entry.defined_names | {node.attr for node in entry.own_attributes()}
+        return {name for name in names if not is_set_from_outside(self.project, name)}
 
 
 def _refused(cls: Class, code: str, message: str) -> Model:
@@ -209,8 +223,7 @@ def _clashing_names(cls: Class) -> set[str]:
 
 
 def _looks_like_a_model(cls: Class) -> bool:
-    known = ("abc.", "object", "ray.", "torch.", "typing.")
-    if all(name.startswith(known) and name != UNKNOWN for name in cls.externals):
+    if all(name.startswith(_KNOWN_BASES) and name != UNKNOWN for name in cls.externals):
         return False
     if any(base_kinds(heir) for heir in cls.descendants()):
         return False  # A mixin.

@@ -33,7 +33,8 @@ def choose_spaces(
     cls: type, settings: dict[str, Any], loader: Loader, attempt: Callable[[Any], Any]
 ) -> ChosenSpaces:
     """`attempt` raises if the class cannot act in an env."""
-    saved = serialization.load(settings["checkpoint"])["spaces"] if "checkpoint" in settings else []
+    file = settings.get("checkpoint") or settings.get("saved_spaces")
+    saved = serialization.load(file)["spaces"] if file else []
     if saved:
         return _of_checkpoint(saved, settings, loader)
     notes = [settings["found_note"]] if "found_note" in settings else []
@@ -77,15 +78,22 @@ def _choose(
 
 def _env(settings: dict[str, Any], loader: Loader) -> Any:
     try:
-        return make_env(settings["env"], settings.get("env_config", {}))
+        return make_env(settings["env"], settings.get("env_config", {}), loader)
     except Exception as error:
         raise CannotCheck(f"the env cannot be made: {loader.explain(error)}") from None
 
 
 def _of_checkpoint(saved: list[Any], settings: dict[str, Any], loader: Loader) -> ChosenSpaces:
     chosen = ChosenSpaces(decode_spaces(saved, gym.spaces), "the checkpoint")
+    chosen.notes += [settings["found_note"]] if "found_note" in settings else []
     if settings.get("env"):
-        env = _env(settings, loader)
+        try:
+            env = _env(settings, loader)
+        except CannotCheck as error:
+            if "found_env" not in settings:
+                raise
+            chosen.notes.append(f"Made-up episodes ran, since {error}")
+            return chosen
         ours, its = ([*map(describe_space, pair)] for pair in (chosen.spaces, spaces_of_env(env)))
         if ours == its and not is_multi_agent(env):
             chosen.env = env

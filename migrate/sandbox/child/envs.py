@@ -12,6 +12,8 @@ from ray.rllib.env import utils as _env_utils
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
+from migrate.sandbox.child.loader import Loader
+from migrate.sandbox.child.registrations import registered_creator
 from migrate.sandbox.child.spaces import children, kind_of, to_arrays
 
 if TYPE_CHECKING:
@@ -23,11 +25,17 @@ gym: Any = _env_utils.gym
 _FIVE_VALUES = gym.__name__ == "gymnasium"
 
 
-def make_env(name: str, config: dict[str, Any]) -> Any:
-    """`name` is `pkg.mod:Class`, a name given to `register_env`, or a gymnasium id."""
+def make_env(name: str, config: dict[str, Any], loader: Loader | None = None) -> Any:
+    """`name` is `pkg.mod:Class`, a name given to `register_env`, or a gymnasium id.
+
+    With a `loader`, the name is also looked for in the parts of its files that did not run.
+    """
     context = EnvContext(config, worker_index=0)
     if _global_registry.contains(ENV_CREATOR, name):
         return _global_registry.get(ENV_CREATOR, name)(context)
+    creator = registered_creator(name, loader) if loader else None
+    if creator is not None:
+        return creator(context)
     module, _, attribute = name.rpartition(":")
     if not module and not re.search(r"-v\d+$", name):
         module, _, attribute = name.rpartition(".")

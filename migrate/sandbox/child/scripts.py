@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 #: Of the file that stands in for a notebook, which is a script whatever it holds.
 NOTEBOOK_SUFFIX = "_ipynb.py"
@@ -66,6 +66,26 @@ def _changes(statement: ast.stmt) -> set[str]:
         ):
             names.add(_name_of(node.value))
     return {name.partition(".")[0] for name in names}
+
+
+def needed_by(node: ast.AST, statements: Collection[ast.stmt]) -> set[ast.stmt]:
+    """Those that give a value to a name that `node` reads, directly or through each other."""
+
+    def bound(statement: ast.stmt) -> set[str]:
+        if isinstance(statement, _DEFINITIONS):
+            return {statement.name}
+        if any(map(_STARTS_TRAINING.fullmatch, _calls(statement))) or _is_main_guard(statement):
+            return set()
+        aliases = (alias for alias in ast.walk(statement) if isinstance(alias, ast.alias))
+        return _changes(statement) | {(a.asname or a.name).partition(".")[0] for a in aliases}
+
+    found: set[ast.stmt] = set()
+    while True:
+        names = _reads(node).union(*map(_reads, found))
+        more = {statement for statement in statements if names & bound(statement)}
+        if more == found:
+            return found
+        found = more
 
 
 def definitions(tree: ast.Module) -> set[ast.stmt]:

@@ -72,6 +72,7 @@ CASES = {
     "M212": inserted(IN_FORWARD, "self.convert(state)"),
     "M214": MODEL.replace(IN_INIT, f"        self.config = 1\n        helper(self)\n{IN_INIT}")
     + "def helper(model):\n    return model.config  # here\n",
+    "M215": inserted(IN_FORWARD, "print([hasattr(self, key) for key in ('config', 'cfg')])"),
     "M301": inserted(IN_FORWARD, "self.train(input_dict.is_training)"),
     "M302": MODEL + "    LAYERS = {'first': nn.Linear(2, 2)}  # here\n",
     "M303": inserted(IN_FORWARD, "before = input_dict['prev_actions']"),
