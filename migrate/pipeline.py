@@ -28,6 +28,7 @@ from migrate.models.checks import check_models
 from migrate.models.port import ClassResult, FaultyOutput, Progress, port_classes
 from migrate.scripts.checks import check_scripts
 from migrate.scripts.dependencies.files import Dependencies
+from migrate.scripts.entry_points import training_scripts
 from migrate.scripts.old_version import OldVersion, old_version, stated_version
 from migrate.scripts.rewrite import rewrite_scripts
 from migrate.source.collect import grouped
@@ -45,6 +46,8 @@ class Migration:
     findings: list[Finding] = field(default_factory=list)
     #: Set if scripts were rewritten.
     written_for: OldVersion | None = None
+    #: The files that start training when they are run, the likeliest first.
+    scripts: list[Path] = field(default_factory=list)
 
     @property
     def edits(self) -> list[Change]:
@@ -248,6 +251,7 @@ def _plan(
     migration = Migration(len(found.code), findings=findings)
     if scripts.contents and any(group.is_for_rllib for group in state.analysis.groups):
         migration.written_for = version
+    migration.scripts = training_scripts(state.analysis)
     # `verify` needs the legacy version of every file that a port runs, changed or not.
     kept = {source.path for source in imported_sources(project, (c.source for c in ports.ported))}
     for path in sorted(kept | state.contents.keys()):

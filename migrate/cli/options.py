@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,10 +45,26 @@ Checkpoint = Annotated[
     Path | None,
     Option(metavar="DIR", help="Use its spaces, and of an old one its config and weights."),
 ]
+Script = Annotated[
+    str | None,
+    Option(metavar='"FILE FLAGS"', help="The training command, as you would run it in PATH."),
+]
+LegacyPython = Annotated[
+    str | None, Option(metavar="EXE", help="Run the old side with this Python and its Ray.")
+]
 Timeout = Annotated[
     float | None,
-    Option(metavar="SECONDS", min=0.1, help="For each run of a class; 120 if not set."),
+    Option(metavar="SECONDS", min=0.1, help="For each run: 120 of a class, 300 of a script."),
 ]
+
+
+def checked_python(program: str | None) -> str | None:
+    if program and not shutil.which(program):
+        raise MigrateError(
+            f"--legacy-python {program} is not a program. Give the `python` of the "
+            "environment that has your old Ray, such as old-env/bin/python."
+        )
+    return program
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,8 +15,11 @@ from migrate.cli.options import (
     Env,
     Exclude,
     FormatOption,
+    LegacyPython,
     ModelConfig,
     OutputFormat,
+    Script,
+    checked_python,
     reporting,
 )
 from migrate.codes import RULES, Level
@@ -57,8 +61,10 @@ def port(
         bool, Option("--check", help="Write nothing, and exit with 1 if anything would change.")
     ] = False,
     then_verify: Annotated[
-        bool, Option("--verify", help="Then run `migrate verify`, with the next two options.")
+        bool, Option("--verify", help="Then run `migrate verify`, with the next four options.")
     ] = False,
+    script: Script = None,
+    legacy_python: LegacyPython = None,
     env: Env = None,
     model_config: ModelConfig = None,
     output: FormatOption = OutputFormat.TEXT,
@@ -100,6 +106,7 @@ def port(
     from migrate.files.store import apply_changes
     from migrate.pipeline import plan_migration
     from migrate.report import sections
+    from migrate.sandbox.script import parse_command
     from migrate.sandbox.settings import load_settings
 
     with reporting(output, stderr=diff) as report:
@@ -112,13 +119,26 @@ def port(
             raise MigrateError(
                 "--env and --model-config are for --verify. Add it, or leave them out."
             )
+        if (script is not None or legacy_python) and not then_verify:
+            raise MigrateError(
+                "--script and --legacy-python are for --verify. Add it, or leave them out."
+            )
+        if script is not None and len(paths) > 1:
+            raise MigrateError("--script runs in one folder. Give the folder that holds them all.")
         paths = [checked_path(path) for path in paths]
         if out:
             if len(paths) > 1:
                 raise MigrateError("--out copies one folder. Give the folder that holds them all.")
             disk.check_destination(paths[0], out := out.resolve())
         enabled = _enabled(select, ignore)
-        settings = [load_settings(path, env, model_config) for path in paths if then_verify]
+        settings = [
+            load_settings(path, env, model_config, script=script) for path in paths if then_verify
+        ]
+        commands = [
+            s.script is not None and parse_command(s.script, p)
+            for s, p in zip(settings, paths, strict=False)
+        ]
+        checked_python(legacy_python)
         in_place = writes and not out
         with locked(paths if in_place else []):
             disk.recover(paths, may_write=in_place)
@@ -139,19 +159,27 @@ def port(
 
         if then_verify:
             from migrate.verify.run import verify
+            from migrate.verify.script.run import verify_script
             from migrate.verify.targets import find_targets
 
             verdicts = []
-            for path, own in zip(paths, settings, strict=True):
-                targets = find_targets(out or path, path if out else None, exclude or [])
-                verdicts += verify(targets, own, progress)
+            for path, own, command in zip(paths, settings, commands, strict=True):
+                legacy = path if out else None
+                targets = find_targets(out or path, legacy, exclude or [])
+                if command and len(paths) == 1:
+                    command = replace(command, project=out or command.project)
+                    run = verify_script(command, targets, own, progress, legacy, legacy_python)
+                    report.line()
+                    sections.print_run(report, run)
+                    left |= not run.is_clean
+                else:
+                    verdicts += verify(targets, own, progress, legacy_python)
             if verdicts:
                 report.line()
                 sections.print_verdicts(report, verdicts)
             left |= not all(verdict.is_clean for verdict in verdicts)
-        elif writes and any(cls.status == "ported" for cls in migration.classes):
-            legacy = f" --legacy {shown(paths[0])}" if out else ""
-            report.line(f"Next: migrate verify {shown(out or paths[0])}{legacy}")
+        elif writes:
+            sections.print_next_steps(report, migration, paths, out)
         report.is_work_left = left
 
 

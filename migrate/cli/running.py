@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -14,9 +13,12 @@ from migrate.cli.options import (
     Env,
     Exclude,
     FormatOption,
+    LegacyPython,
     ModelConfig,
     OutputFormat,
+    Script,
     Timeout,
+    checked_python,
     reporting,
 )
 from migrate.codes import Level
@@ -27,6 +29,7 @@ from migrate.report.printing import progress
 
 def verify(
     path: Annotated[Path, Argument(metavar="PATH", help="A migrated file or folder.")],
+    script: Script = None,
     legacy: Annotated[
         Path | None, Option(metavar="DIR", help="The old code, if it is not in .migrate/.")
     ] = None,
@@ -34,9 +37,7 @@ def verify(
     env: Env = None,
     model_config: ModelConfig = None,
     checkpoint: Checkpoint = None,
-    legacy_python: Annotated[
-        str | None, Option(metavar="EXE", help="Record the old side with this Python and its Ray.")
-    ] = None,
+    legacy_python: LegacyPython = None,
     emit_tests: Annotated[
         Path | None, Option(metavar="DIR", help="Write pytest files that need no legacy code.")
     ] = None,
@@ -46,29 +47,40 @@ def verify(
 ) -> None:
     """Run each legacy class and its port on the same episodes, and compare them.
 
-    This imports your code, in a child process. Exit status: 0 if every class is equivalent, 1 if
-    one is different or could not be checked, 2 if the command failed.
+    With --script, it checks the run that your command starts: its models on its own env, its
+    settings, one update, and a short trial. Your code runs, in a child process.
+
+    Exit status: 0 if everything passed, 1 if something differs, fails or could not be checked, 2
+    if the command failed.
     """
     from migrate.files.discover import checked_path
     from migrate.files.output import recover
-    from migrate.report.sections import print_verdicts
+    from migrate.report.sections import print_run, print_verdicts
+    from migrate.sandbox.script import parse_command
     from migrate.sandbox.settings import load_settings
     from migrate.sandbox.targets import select
     from migrate.verify import run, targets
+    from migrate.verify.script.run import verify_script
 
     with reporting(output) as report:
         path = checked_path(path)
-        settings = load_settings(path, env, model_config, timeout, checkpoint)
-        if legacy_python and not shutil.which(legacy_python):
-            raise MigrateError(
-                f"--legacy-python {legacy_python} is not a program. Give the `python` of the "
-                "environment that has your old Ray, such as old-env/bin/python."
-            )
+        settings = load_settings(path, env, model_config, timeout, checkpoint, script)
+        checked_python(legacy_python)
         if emit_tests:
             emit_tests.mkdir(parents=True, exist_ok=True)
         recover([path], may_write=False)
         legacy_path = legacy and checked_path(legacy)
         found = targets.find_targets(path, legacy_path, exclude or [], classes or [])
+        if script is not None and (classes or emit_tests):
+            raise MigrateError(
+                "--script checks a whole run, so it excludes --class and --emit-tests."
+            )
+        if settings.script is not None and not (classes or emit_tests):
+            command = parse_command(settings.script, path)
+            checked = verify_script(command, found, settings, progress, legacy_path, legacy_python)
+            print_run(report, checked)
+            report.is_work_left = not checked.is_clean
+            return
         if not found:
             raise MigrateError(
                 f"There is no model class to verify in {shown(legacy or path)}. Give the folder "
@@ -82,6 +94,7 @@ def verify(
 
 def doctor(
     path: Annotated[Path, Argument(metavar="PATH", help="A Python file or folder.")],
+    script: Script = None,
     classes: Classes = None,
     env: Env = None,
     model_config: ModelConfig = None,
@@ -101,7 +114,7 @@ def doctor(
 
     with reporting(output) as report:
         path = checked_path(path)
-        settings = load_settings(path, env, model_config, timeout, checkpoint)
+        settings = load_settings(path, env, model_config, timeout, checkpoint, script)
         examined, findings = examine(path, classes or [], exclude or [], settings, progress)
         print_examinations(report, examined, findings)
         problems = any(finding.rule.level is Level.MANUAL for finding in findings)

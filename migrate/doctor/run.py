@@ -21,6 +21,7 @@ from migrate.sandbox.child.job import Job
 from migrate.sandbox.found import with_found_settings
 from migrate.sandbox.process import run_job
 from migrate.sandbox.runner import NOT_CHECKED, Attempt, Runner, running
+from migrate.sandbox.script import Command, parse_command, script_job
 from migrate.sandbox.settings import Settings
 from migrate.sandbox.targets import Target, contents_of, select, surroundings, target_for
 from migrate.source.classes import Class
@@ -117,7 +118,11 @@ def _examine_one(
         job = runner.job("migrate.doctor.job:run", target, target.ported, path=str(target.path))
         is_legacy = cls is not None and models.status(cls) in (Status.PORTABLE, Status.REFUSED)
         attempt = runner.attempt(replace(job, is_legacy=is_legacy), target)
-    result = attempt.result
+    return _judged(models, target, attempt)
+
+
+def _judged(models: Models, target: Target, attempt: Attempt) -> tuple[Examination, list[Finding]]:
+    cls, result = target.cls, attempt.result
     findings = list(_by_reading(models, cls)) if cls else []
     if "q_heads" in attempt.settings["model_config"]:
         findings = [finding for finding in findings if finding.code != codes.NO_VALUE_FUNCTION]
@@ -136,11 +141,38 @@ def _examine_one(
     return Examination(target.path, target.qualname, status, found, notes), findings
 
 
+def _of_script(
+    models: Models, command: Command, settings: Settings
+) -> Iterator[tuple[Examination, list[Finding]]]:
+    with script_job(
+        command, "migrate.doctor.script_job:run", settings.general | settings.flags
+    ) as job:
+        found = run_job(job)
+    if "error" in found:
+        raise MigrateError(f"{command.text} cannot be examined: {found['error']}")
+
+    def in_project(path: str) -> Path:
+        is_users = path.startswith(job.copy)
+        return command.project / (Path(path).relative_to(job.copy) if is_users else command.file)
+
+    classes = {(cls.source.path, cls.qualname): cls for cls in models.graph}
+    for result in found["modules"]:
+        path, policy = in_project(result["path"]), result["policy"]
+        for finding in result.get("findings", ()):
+            finding["path"] = in_project(finding["path"])
+        name = result["qualname"] + f" for {policy}" * (policy != "default_policy")
+        target = Target(path, name, None, cls=classes.get((path, result["qualname"])))
+        yield _judged(models, target, Attempt(result, {"model_config": result["model_config"]}))
+
+
 def examine(
     path: Path, names: Sequence[str], exclude: list[str], settings: Settings, progress: Progress
 ) -> tuple[list[Examination], list[Finding]]:
     project, wanted = surroundings(path, exclude), set(discover([path], exclude).code)
     models = Models(project)
+    if settings.script is not None and not names:
+        results = list(_of_script(models, parse_command(settings.script, path), settings))
+        return [one for one, _ in results], sorted({f for _, own in results for f in own})
     targets = _targets(models, path, wanted, names)
     findings = {finding for file, finding in project.problems.items() if file in wanted}
     if not targets and not findings:

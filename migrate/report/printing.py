@@ -17,9 +17,9 @@ from migrate.files.paths import printable
 JSON_FORMAT = 1
 _COLOURS = {
     **dict.fromkeys(("ported", "would port", "changed", "would change"), "green"),
-    **dict.fromkeys(("equivalent", "healthy"), "green"),
-    **dict.fromkeys(("not ported", "not checked", "manual"), "yellow"),
-    **dict.fromkeys(("different", "faulty"), "red"),
+    **dict.fromkeys(("equivalent", "healthy", "passed"), "green"),
+    **dict.fromkeys(("not ported", "not checked", "manual", "plausible"), "yellow"),
+    **dict.fromkeys(("different", "faulty", "failed"), "red"),
 }
 
 

@@ -6,11 +6,13 @@ import difflib
 import io
 import json
 import os
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from migrate.codes import Finding, Level
@@ -23,10 +25,12 @@ if TYPE_CHECKING:  # A command loads only the part that it runs.
     from migrate.doctor.run import Examination
     from migrate.files.store import Change
     from migrate.pipeline import Migration
-    from migrate.verify.run import Verdict
+    from migrate.verify.script.run import CheckedRun
+    from migrate.verify.verdicts import Verdict
 
 #: With more, the report counts them by cause.
 MOST_FINDINGS_LISTED = 12
+MOST_SCRIPTS_LISTED = 3
 
 
 def _count(number: int, noun: str) -> str:
@@ -100,14 +104,50 @@ def _print_changes(report: Report, migration: Migration, written: bool) -> None:
             report.line(shown(change.path), "changed" if written else "would change")
 
 
-def print_verdicts(report: Report, verdicts: Sequence[Verdict]) -> None:
-    report.document["verified"] = [{**asdict(v), "path": relative(v.path)} for v in verdicts]
+def _list_verdicts(report: Report, verdicts: Sequence[Verdict]) -> None:
+    report.document["verified"] = [
+        asdict(v) | {"path": relative(v.path), "verdict": v.label} for v in verdicts
+    ]
     for verdict in verdicts:
-        report.line(f"{verdict.name}  {shown(verdict.path)}", verdict.status)
-        report.details(*verdict.reasons, *verdict.problems, *_conditions(verdict), *verdict.notes)
+        report.line(f"{verdict.name}  {shown(verdict.path)}", verdict.label)
+        report.details(*verdict.reasons, *verdict.problems, *_conditions(verdict))
+        report.details(*verdict.doubts, *verdict.notes)
+
+
+def print_verdicts(report: Report, verdicts: Sequence[Verdict]) -> None:
+    _list_verdicts(report, verdicts)
     clean = sum(verdict.is_clean for verdict in verdicts)
     report.line()
     report.line(f"{clean} of {_count(len(verdicts), 'class')} passed.")
+
+
+def print_run(report: Report, run: CheckedRun) -> None:
+    _list_verdicts(report, run.verdicts)
+    checks = list(map(asdict, run.checks))
+    report.document["run"] = {"script": run.command, "checks": checks, "unused": run.unused}
+    for check in run.checks:
+        report.line(check.name, check.status)
+        report.details(*check.reasons, *check.notes)
+    report.line()
+    if run.unused:
+        report.line(f"This run does not use {', '.join(run.unused)}.")
+    outcome = "passed" if run.is_clean else "did not pass"
+    skipped = " and ".join(check.name for check in run.checks if check.status == "skipped")
+    report.line(f"{run.command} {outcome}" + f", with {skipped} skipped" * bool(skipped) + ".")
+
+
+def print_next_steps(
+    report: Report, migration: Migration, paths: Sequence[Path], out: Path | None
+) -> None:
+    start = (
+        f"Next: migrate verify {shown(out or paths[0])}"
+        + f" --legacy {shown(paths[0])}" * bool(out)
+    )
+    scripts = [x.relative_to(paths[0]) for x in migration.scripts if paths[0] in x.parents]
+    for script in scripts[:MOST_SCRIPTS_LISTED] if migration.edits else ():
+        report.line(f"{start} --script {shlex.quote(shlex.quote(script.as_posix()))}")
+    if not scripts and any(cls.status == "ported" for cls in migration.classes):
+        report.line(start)
 
 
 def _conditions(verdict: Verdict) -> Iterator[str]:

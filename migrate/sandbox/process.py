@@ -15,7 +15,12 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from migrate.sandbox.child.job import JOB, LOG, RESULT, Job, main
+import psutil
+
+from migrate.sandbox.child.job import FINISHED, JOB, LOG, RESULT, Job, main
+
+#: A variable that every process inherits which a job starts.
+_MARK = "MIGRATE_JOB"
 
 
 @cache
@@ -45,10 +50,16 @@ def _run_forked(folder: str, timeout: float) -> int | None:
         process.join()
 
 
-def _run_with(python: str, folder: str, timeout: float) -> int | None:
+def _run_with(job: Job, folder: str, timeout: float) -> int | None:
     environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONHOME", "VIRTUAL_ENV")}
+    environment |= {**job.environment, _MARK: folder}
     with Path(folder, LOG).open("ab") as output:
-        command = [python, "-B", str(Path(__file__).parent / "child" / "__main__.py"), folder]
+        command = [
+            job.python or sys.executable,
+            "-B",
+            str(Path(__file__).parent / "child" / "__main__.py"),
+            folder,
+        ]
         process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
     try:
         return process.wait(timeout)
@@ -57,6 +68,22 @@ def _run_with(python: str, folder: str, timeout: float) -> int | None:
     finally:
         _end(process)
         process.wait()
+        if job.command:
+            _end_descendants(folder)
+
+
+def _end_descendants(folder: str) -> None:
+    """Also those that have left the job's process group, or lost their parent."""
+    marked = [
+        p
+        for p in psutil.process_iter(["environ"])
+        if (p.info["environ"] or {}).get(_MARK) == folder
+    ]
+    for process in marked:
+        with contextlib.suppress(psutil.Error):
+            for one in (*process.children(recursive=True), process):
+                with contextlib.suppress(psutil.Error):
+                    one.kill()
 
 
 def run_job(job: Job) -> dict[str, Any]:
@@ -64,10 +91,12 @@ def run_job(job: Job) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="migrate-") as folder:
         result, log = Path(folder, RESULT), Path(folder, LOG)
         Path(folder, JOB).write_text(json.dumps(vars(job)))
-        run = partial(_run_with, job.python) if job.python else _run_forked
+        # A script starts Ray, which reads its environment when it is imported.
+        run = partial(_run_with, job) if job.python or job.command else _run_forked
         status = run(folder, job.timeout)
-        if status == 0 and result.exists():
-            return json.loads(result.read_text())
+        found = json.loads(result.read_text()) if result.exists() else {}
+        if found.pop(FINISHED, False):
+            return found
         if status is None:
             why = f"still running after {job.timeout:g} seconds; raise --timeout if it is slow"
         elif status < 0:
@@ -76,4 +105,4 @@ def run_job(job: Job) -> dict[str, Any]:
         else:
             last = log.read_text(errors="replace").strip().splitlines()[-1:] if log.exists() else []
             why = ": ".join([f"the process exited with status {status}", *last])
-        return {"error": why}
+        return {**found, "error": why}

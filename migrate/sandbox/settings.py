@@ -24,6 +24,7 @@ _KEYS: dict[str, Any] = {
     "action_space": str,
     "observation_filter": str,
     "connectors": str,
+    "script": str,
     "normalize_actions": bool,
     "clip_actions": bool,
     "timeout": (int, float),
@@ -86,6 +87,8 @@ class Settings:
     by_class: dict[str, dict[str, Any]]
     flags: dict[str, Any]
     checkpoint: Path | None = None
+    #: The training command, from --script or `[tool.migrate]`.
+    script: str | None = None
 
     def for_class(self, qualname: str, found: dict[str, Any]) -> dict[str, Any]:
         """What the user says goes before what was `found` in the project's configs."""
@@ -125,7 +128,14 @@ def load_settings(
     model_config: Path | None,
     timeout: float | None = None,
     checkpoint: Path | None = None,
+    script: str | None = None,
 ) -> Settings:
+    is_by_hand = bool(env or model_config or checkpoint)
+    if script is not None and is_by_hand:
+        raise MigrateError(
+            "--script finds the env and the model config itself, so it excludes --env, "
+            "--model-config and --checkpoint."
+        )
     flags = read_config_file(model_config) if model_config else {}
     flags |= {
         key: value for key, value in (("env", env), ("timeout", timeout)) if value is not None
@@ -140,5 +150,8 @@ def load_settings(
                 name: _checked(own, f"{place}, class {name}", folder)
                 for name, own in classes.items()
             }
-            return Settings(folder, _checked(table, place, folder), by_class, flags, checkpoint)
-    return Settings(None, {}, {}, flags, checkpoint)
+            general = _checked(table, place, folder)
+            own = general.pop("script", None)
+            script = own if script is None and folder == path and not is_by_hand else script
+            return Settings(folder, general, by_class, flags, checkpoint, script)
+    return Settings(None, {}, {}, flags, checkpoint, script)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -10,7 +11,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 
 from migrate.sandbox.child import serialization
 from migrate.sandbox.child.job import Job
-from migrate.sandbox.child.loader import Loader
+from migrate.sandbox.child.loader import Loader, file_of
 from migrate.sandbox.child.spaces import decode_spaces, describe_space
 from migrate.verify.caveats import limits, quirks
 from migrate.verify.compare import compare_with_recording
@@ -26,6 +27,12 @@ def check(job: Job, loader: Loader, file: str, legacy_failures: list[dict]) -> d
         return {"differences": [f"the port cannot be imported: {loader.explain(error)}"]}
     if not (isinstance(cls, type) and issubclass(cls, RLModule)):
         return {"error": "it is not an RLModule; run `migrate` first"}
+    return check_class(cls, recorded, loader, legacy_failures)
+
+
+def check_class(
+    cls: type, recorded: dict[str, Any], loader: Loader, legacy_failures: Sequence[dict] = ()
+) -> dict[str, Any]:
     factory = recorded["settings"].get("connectors")
     connectors = pkgutil.resolve_name(factory) if factory else None
     with Coverage(loader) as coverage:
@@ -58,7 +65,9 @@ def check(job: Job, loader: Loader, file: str, legacy_failures: list[dict]) -> d
         "problems": problems[:1],
         "notes": notes,
         "largest_error": outcome.largest_error,
-        "steps": sum(len(episode["rewards"]) for episode in recorded["episodes"]),
+        "steps": recorded.get("real_steps") or sum(len(x["rewards"]) for x in recorded["episodes"]),
+        "unreached": coverage.unreached_by_the_data(),
+        "parts": [(file_of(part), part.__qualname__) for part in coverage.classes],
         "real_episodes": recorded["real_episodes"],
         "observation_space": describe_space(obs_space),
         "action_space": describe_space(action_space),

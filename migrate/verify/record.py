@@ -36,9 +36,34 @@ _REAL_LENGTHS = [200, 50, 7]
 def record(job: Job, loader: Loader, file: str) -> dict[str, Any]:
     cls, settings = loader.load(job.module, job.qualname), job.settings
     chosen = choose_spaces(cls, settings, loader, lambda env: Sampler(cls, settings).play(env, [2]))
+    scenarios = made_up_scenarios(chosen, settings)
+    if chosen.env is not None:
+        caveat = "made-up episodes were played, not the env's"
+        scenarios = [
+            Scenario(chosen.env, _REAL_LENGTHS, 0.5),
+            Scenario(chosen.env, scenarios[-1].lengths, 0.05, "episodes were cut short"),
+            *(one._replace(caveat=caveat) for one in scenarios),
+        ]
+    kept = {key: value for key, value in settings.items() if key != "checkpoint"}
+    serialization.save(
+        file, {**record_class(cls, settings, chosen, scenarios, loader), "settings": kept}
+    )
+    config = settings["model_config"]
+    if "checkpoint" in settings:  # Its config lists every default too.
+        config = {k: v for k, v in config.items() if v != MODEL_DEFAULTS.get(k)}
+    return {"failures": [asdict(failure) for failure in loader.failures], "model_config": config}
+
+
+def record_class(
+    cls: type,
+    settings: dict[str, Any],
+    chosen: ChosenSpaces,
+    scenarios: list[Scenario],
+    loader: Loader,
+) -> dict[str, Any]:
+    """A recording without its settings, of the first scenario that the class can play."""
     encoded = list(map(encode_space, chosen.spaces))
     max_seq_len = legacy_config(settings["model_config"])["max_seq_len"]
-    scenarios = _scenarios(chosen, max_seq_len)
     scenario, result, error = first_success(lambda one: _play(cls, settings, one), scenarios)
     sampler, weights, played = result
     notes = chosen.notes
@@ -49,25 +74,19 @@ def record(job: Job, loader: Loader, file: str) -> dict[str, Any]:
         )
     if error:
         notes.append(f"After {loader.explain(error)}, {scenario.caveat}.")
-    recording = {
+    return {
         "class": cls.__name__,
         "ray": ray.__version__,
-        "settings": {key: value for key, value in settings.items() if key != "checkpoint"},
         "spaces": encoded,
         "origin": chosen.origin,
-        "real_episodes": scenario.env is chosen.env,
+        "real_episodes": not isinstance(scenario.env, RandomEnv),
         "plain_dicts": played.returns_plain_dicts,
         "notes": notes,
         **_results(sampler, weights, played, max_seq_len),
     }
-    serialization.save(file, recording)
-    config = settings["model_config"]
-    if "checkpoint" in settings:  # Its config lists every default too.
-        config = {k: v for k, v in config.items() if v != MODEL_DEFAULTS.get(k)}
-    return {"failures": [asdict(failure) for failure in loader.failures], "model_config": config}
 
 
-class _Scenario(NamedTuple):
+class Scenario(NamedTuple):
     env: Any
     lengths: list[int]
     #: Of the noise on the weights.
@@ -75,26 +94,20 @@ class _Scenario(NamedTuple):
     caveat: str = ""
 
 
-def _scenarios(chosen: ChosenSpaces, max_seq_len: int) -> list[_Scenario]:
+def made_up_scenarios(chosen: ChosenSpaces, settings: dict[str, Any]) -> list[Scenario]:
     """The best first."""
+    max_seq_len = legacy_config(settings["model_config"])["max_seq_len"]
     wild, tame = (RandomEnv(*chosen.spaces, tame) for tame in (False, True))
     short = [min(length, max_seq_len) for length in _MADE_UP_LENGTHS]
-    made_up = [
-        _Scenario(wild, _MADE_UP_LENGTHS, 0.5),
-        _Scenario(wild, short, 0.5, "episodes were cut at max_seq_len"),
-        _Scenario(tame, short, 0.05, "only small positive observations and full masks were used"),
-    ]
-    if chosen.env is None:
-        return made_up
     return [
-        _Scenario(chosen.env, _REAL_LENGTHS, 0.5),
-        _Scenario(chosen.env, short, 0.05, "episodes were cut short"),
-        *(one._replace(caveat="made-up episodes were played, not the env's") for one in made_up),
+        Scenario(wild, _MADE_UP_LENGTHS, 0.5),
+        Scenario(wild, short, 0.5, "episodes were cut at max_seq_len"),
+        Scenario(tame, short, 0.05, "only small positive observations and full masks were used"),
     ]
 
 
 def _play(
-    cls: type, settings: dict[str, Any], scenario: _Scenario
+    cls: type, settings: dict[str, Any], scenario: Scenario
 ) -> tuple[Sampler, Any, RecordingEnv]:
     sampler, used = Sampler(cls, settings), Sampler(cls, settings)
     sampler.build(scenario.env)

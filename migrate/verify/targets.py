@@ -41,12 +41,16 @@ def _counterpart(path: Path, legacy: Path) -> Path:
     return legacy
 
 
-def _in_place(path: Path, exclude: list[str]) -> Iterator[Target]:
+def _history(path: Path) -> dict[Path, list[tuple[Store, str, Revision]]]:
     history: dict[Path, list[tuple[Store, str, Revision]]] = {}
     for store in stores_around(enclosing_package(path) or path):
         for name, revisions in store.files.items():
             history.setdefault(store.root / name, []).extend((store, name, r) for r in revisions)
-    around = surroundings(path, exclude)
+    return history
+
+
+def _in_place(path: Path, exclude: list[str]) -> Iterator[Target]:
+    history, around = _history(path), surroundings(path, exclude)
     project = Project([*around.files, *(file for file in history if file.is_file())])
     originals = {file: _last_legacy_version(versions) for file, versions in history.items()}
     wanted = set(discover([path], exclude).code)
@@ -132,3 +136,9 @@ def _why_unported(model: Model) -> str:
     return (
         f"not ported ({model.refusal.code})" if model.refusal else "not ported yet; run `migrate`"
     )
+
+
+def originals_under(folder: Path) -> dict[Path, bytes]:
+    """What each file that `migrate` has changed held before."""
+    history = _history(folder)
+    return {f: _last_legacy_version(x) for f, x in history.items() if f.is_relative_to(folder)}

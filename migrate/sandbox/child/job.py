@@ -10,13 +10,14 @@ import sys
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from migrate.sandbox.child.errors import NoSpaces, TrainingBlocked, describe_error
 from migrate.sandbox.child.loader import Loader
 
 #: The files in a job's folder.
 JOB, RESULT, LOG = "job", "result", "log"
+FINISHED = "is_finished"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,24 @@ class Job:
     module: str = "migrate"
     qualname: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
+    #: For a job that runs a script: its command, the copy of the project that it runs in, the
+    #: project itself, which it may not change, and the variables of its environment.
+    command: list[str] = field(default_factory=list)
+    copy: str = ""
+    project: str = ""
+    environment: dict[str, str] = field(default_factory=dict)
+    #: Where its result goes.
+    folder: str = ""
+
+    def publish(self, result: dict[str, Any]) -> None:
+        """What it has so far, which is kept if the process then hangs or dies."""
+        unfinished = Path(self.folder, f"{RESULT}.part")
+        unfinished.write_text(json.dumps(result))
+        unfinished.replace(Path(self.folder, RESULT))
+
+    def finish(self, result: dict[str, Any]) -> NoReturn:
+        self.publish({**result, FINISHED: True})
+        os._exit(0)  # Threads that the code started must not keep the process alive.
 
 
 def _confine(job: Job, log_file: Path) -> None:
@@ -76,7 +95,7 @@ def _run(job: Job) -> dict[str, Any]:
 
         old_names.install()
         loader.prepare = old_names.supply_moved_names
-    with loader.active(job.search_paths):
+    with contextlib.nullcontext() if job.command else loader.active(job.search_paths):
         try:
             seed_everything(0)
             return task(job, loader, **job.arguments)
@@ -90,11 +109,10 @@ def _run(job: Job) -> dict[str, Any]:
 
 
 def main(folder: str) -> None:
-    job = Job(**json.loads(Path(folder, JOB).read_text()))
+    job = Job(**{**json.loads(Path(folder, JOB).read_text()), "folder": folder})
     try:
         _confine(job, Path(folder, LOG))
         result = _run(job)
     except BaseException as error:
         result = {"error": describe_error(error, job.folders)}
-    Path(folder, RESULT).write_text(json.dumps(result))
-    os._exit(0)  # Threads that the code started must not keep the process alive.
+    job.finish(result)

@@ -251,47 +251,50 @@ class Sampler:
         policy = type("Policy", (_RecordingPolicy,), {"sampler": self})
         known = {k: v for k, v in legacy_config(self.config).items() if k in MODEL_DEFAULTS}
         known.update(custom_model=None, custom_model_config={}, use_lstm=False, use_attention=False)
-        settings = {
-            "framework": "torch",
-            "num_gpus": 0,
-            "model": known,
-            "batch_mode": "complete_episodes",
-            "rollout_fragment_length": 1,
-            "disable_env_checking": True,
-            "normalize_actions": True,
-            **{key: self.settings[key] for key in _WORKER_SETTINGS if key in self.settings},
-            **{
-                key: True
-                for key in _MODEL_SWITCHES
-                if self.config.get(key) and not self.config.get(key + _IN_MODEL_ONLY)
-            },
-        }
-        parameters = inspect.signature(RolloutWorker.__init__).parameters
-        if "default_policy_class" in parameters:
-            return RolloutWorker(
-                env_creator=lambda _: recorder,
-                default_policy_class=policy,
-                config=_config_object(settings),
-            )
-        # Before Ray 2.2 the worker took each setting as an argument of its own.
-        from ray.rllib.agents.trainer import COMMON_CONFIG
-
-        arguments = {key: value for key, value in settings.items() if key in parameters}
-        if settings.get("_disable_preprocessor_api"):
-            arguments["preprocessor_pref"] = None
-        return RolloutWorker(
-            env_creator=lambda _: recorder,
-            policy_spec=policy,
-            policy_config={**copy.deepcopy(COMMON_CONFIG), **settings},
-            model_config=known,
-            **arguments,
-        )
+        settings = {key: self.settings[key] for key in _WORKER_SETTINGS if key in self.settings}
+        settings.update(worker_switches(self.config))
+        return make_worker(recorder, policy, {**settings, "model": known})
 
 
-def _config_object(settings: dict[str, Any]) -> Any:
+def worker_switches(given: dict[str, Any]) -> dict[str, bool]:
+    """Those of a `model` dict that the worker was told of too."""
+    return {k: True for k in _MODEL_SWITCHES if given.get(k) and not given.get(k + _IN_MODEL_ONLY)}
+
+
+def make_worker(env: Env, policy: type, given: dict[str, Any], defaults: Any = None) -> Any:
+    """It samples one episode at a time. `defaults` are an algorithm's, as its Ray has them."""
+    settings = {
+        "framework": "torch",
+        "num_gpus": 0,
+        "batch_mode": "complete_episodes",
+        "rollout_fragment_length": 1,
+        "disable_env_checking": True,
+        "normalize_actions": True,
+        **given,
+    }
+    parameters = inspect.signature(RolloutWorker.__init__).parameters
+    if "default_policy_class" in parameters:
+        config = _config_object(settings, defaults)
+        return RolloutWorker(env_creator=lambda _: env, default_policy_class=policy, config=config)
+    # Before Ray 2.2 the worker took each setting as an argument of its own.
+    from ray.rllib.agents.trainer import COMMON_CONFIG
+
+    arguments = {key: value for key, value in settings.items() if key in parameters}
+    if settings.get("_disable_preprocessor_api"):
+        arguments["preprocessor_pref"] = None
+    return RolloutWorker(
+        env_creator=lambda _: env,
+        policy_spec=policy,
+        policy_config={**copy.deepcopy(defaults or COMMON_CONFIG), **settings},
+        model_config=settings["model"],
+        **arguments,
+    )
+
+
+def _config_object(settings: dict[str, Any], defaults: Any) -> Any:
     from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-    config = AlgorithmConfig()
+    config = AlgorithmConfig() if defaults is None else defaults
     if hasattr(config, "api_stack"):
         config.api_stack(
             enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False
@@ -300,5 +303,5 @@ def _config_object(settings: dict[str, Any]) -> Any:
     config.exploration_config = {"type": "StochasticSampling"}
     for key, value in settings.items():
         if key != "framework":
-            setattr(config, key, value)
+            setattr(config, "lambda_" if key == "lambda" else key, value)
     return config
