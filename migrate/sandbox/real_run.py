@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -16,6 +18,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from migrate.sandbox.child.errors import CannotCheck
 from migrate.sandbox.child.spaces import decode_spaces, encode_space, to_arrays
+from rlmodule_rnn.upgrade.envs.adapters import ManyAgents
 
 _STEPS, _BATCH = 200, 64
 #: Of a policy's episodes, the longest are kept, and cut to these lengths.
@@ -99,14 +102,30 @@ def _spaces_of(owner: Any) -> tuple[Space, Space]:
     return owner.observation_space, owner.action_space
 
 
+@dataclass
+class _Trajectory:
+    agent: Hashable
+    module: str | None
+    obs: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    terminated: bool = False
+
+    def cut(self, most: int, space: Space) -> dict[str, Any]:
+        steps = (to_arrays(space, obs) for obs in self.obs[: most + 1])
+        return {
+            "obs": [np.stack(parts) for parts in zip(*steps, strict=True)],
+            "rewards": self.rewards[:most],
+            "terminated": self.terminated and len(self.rewards) <= most,
+        }
+
+
 class _Log:
     """What crosses the env's edge, before any connector has changed it."""
 
     def __init__(self, env: Any, has_many_agents: bool) -> None:
         self.env, self.has_many_agents = env.unwrapped if has_many_agents else env, has_many_agents
         self._reset, self._step = env.reset, env.step
-        #: In each episode: agent -> its observations, rewards, module and end.
-        self.episodes: list[dict[Hashable, dict[str, Any]]] = []
+        self.episodes: list[dict[Hashable, _Trajectory]] = []
 
     def reset(self, **kwargs: object) -> Any:
         result = self._reset(**kwargs)
@@ -124,46 +143,33 @@ class _Log:
             is_new = agent_id not in episode._agent_to_module_mapping
             module = module_for(episode, agent_id)
             if is_new and agent_id in self.episodes[-1]:
-                self.episodes[-1][agent_id]["module"] = module
+                self.episodes[-1][agent_id].module = module
             return module
 
         return note
 
-    def _spaces(self, agent: Hashable) -> tuple[Space, Space]:
-        if self.has_many_agents:
-            return self.env.get_observation_space(agent), self.env.get_action_space(agent)
-        return _spaces_of(self.env)
-
     def _keep(self, obs: Any, rewards: Any, terminated: Any) -> None:
         if not self.has_many_agents:
             obs, rewards, terminated = {None: obs}, {None: rewards or 0}, {None: terminated}
-        module = None if self.has_many_agents else DEFAULT_MODULE_ID
         for agent, value in obs.items():
-            blank: dict[str, Any] = {
-                "obs": [],
-                "rewards": [],
-                "module": module,
-                "spaces": self._spaces(agent),
-            }
-            own = self.episodes[-1].setdefault(agent, blank)
-            own["rewards"] += [float(rewards.get(agent, 0))] * bool(own["obs"])
-            own["obs"].append(to_arrays(own["spaces"][0], value))
-            own["terminated"] = bool(terminated.get(agent) or terminated.get("__all__"))
+            module = None if self.has_many_agents else DEFAULT_MODULE_ID
+            own = self.episodes[-1].setdefault(agent, _Trajectory(agent, module))
+            own.rewards += [float(rewards.get(agent, 0))] * bool(own.obs)
+            own.obs.append(copy.deepcopy(value))
+            own.terminated = bool(terminated.get(agent) or terminated.get("__all__"))
+
+    def _spaces(self, one: _Trajectory) -> tuple[Space, Space]:
+        if not self.has_many_agents:
+            return _spaces_of(self.env)
+        key = one.module if isinstance(self.env, ManyAgents) else one.agent
+        return self.env.get_observation_space(key), self.env.get_action_space(key)
 
     def episodes_of(self, module: str) -> dict[str, Any]:
         seen = (own for episode in self.episodes for own in episode.values())
-        own = [one for one in seen if one["module"] == module and one["rewards"]]
-        own.sort(key=lambda one: -len(one["rewards"]))
-        episodes = [
-            {
-                "obs": [np.stack(parts) for parts in zip(*one["obs"][: most + 1], strict=True)],
-                "rewards": one["rewards"][:most],
-                "terminated": one["terminated"] and len(one["rewards"]) <= most,
-            }
-            for one, most in zip(own, _KEPT, strict=False)
-        ]
-        return (
-            {"spaces": list(map(encode_space, own[0]["spaces"])), "episodes": episodes}
-            if own
-            else {}
-        )
+        own = [one for one in seen if one.module == module and one.rewards]
+        if not own:
+            return {}
+        own.sort(key=lambda one: -len(one.rewards))
+        spaces = self._spaces(own[0])
+        episodes = [one.cut(most, spaces[0]) for one, most in zip(own, _KEPT, strict=False)]
+        return {"spaces": list(map(encode_space, spaces)), "episodes": episodes}

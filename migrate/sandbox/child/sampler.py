@@ -29,11 +29,11 @@ if TYPE_CHECKING:
     from gymnasium import Env, Space
 
 
-_WORKER_SETTINGS = ("observation_filter", "normalize_actions", "clip_actions")
+WORKER_SETTINGS = ("observation_filter", "normalize_actions", "clip_actions")
 _PREVIOUS = ("prev_actions", "prev_rewards")
-_MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
+MODEL_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 #: As `rlmodule_rnn` spells it, which the old Python cannot import.
-_IN_MODEL_ONLY = "_in_model_only"
+IN_MODEL_ONLY = "_in_model_only"
 
 
 @dataclass
@@ -54,9 +54,9 @@ def legacy_config(given: dict[str, Any]) -> dict[str, Any]:
     config["custom_model_config"] = options
     config.setdefault("custom_options", options)
     config["custom_action_dist"] = None
-    for switch in _MODEL_SWITCHES:
+    for switch in MODEL_SWITCHES:
         # The model is told, and the worker is not.
-        if config.pop(switch + _IN_MODEL_ONLY, False):
+        if config.pop(switch + IN_MODEL_ONLY, False):
             config[switch] = True
     return config
 
@@ -251,14 +251,14 @@ class Sampler:
         policy = type("Policy", (_RecordingPolicy,), {"sampler": self})
         known = {k: v for k, v in legacy_config(self.config).items() if k in MODEL_DEFAULTS}
         known.update(custom_model=None, custom_model_config={}, use_lstm=False, use_attention=False)
-        settings = {key: self.settings[key] for key in _WORKER_SETTINGS if key in self.settings}
+        settings = {key: self.settings[key] for key in WORKER_SETTINGS if key in self.settings}
         settings.update(worker_switches(self.config))
         return make_worker(recorder, policy, {**settings, "model": known})
 
 
 def worker_switches(given: dict[str, Any]) -> dict[str, bool]:
     """Those of a `model` dict that the worker was told of too."""
-    return {k: True for k in _MODEL_SWITCHES if given.get(k) and not given.get(k + _IN_MODEL_ONLY)}
+    return {k: True for k in MODEL_SWITCHES if given.get(k) and not given.get(k + IN_MODEL_ONLY)}
 
 
 def make_worker(env: Env, policy: type, given: dict[str, Any], defaults: Any = None) -> Any:

@@ -12,9 +12,9 @@ from migrate.sandbox.child import serialization
 from migrate.sandbox.child.job import Job
 from migrate.sandbox.child.launch import run_until_built
 from migrate.sandbox.child.loader import Loader
+from migrate.sandbox.child.sampler import WORKER_SETTINGS
 from migrate.verify.ported import check_class
 from migrate.verify.script.new_update import compare_update
-from migrate.verify.script.old_config import WORKER_SETTINGS
 
 _TRAINED_OTHERWISE = (
     "The old model trained on other outputs than it acted on, so the updates differ."

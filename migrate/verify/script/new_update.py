@@ -71,13 +71,7 @@ def compare_update(
     if not angle <= _LARGEST_ANGLE:
         differences.append(f"the gradient points {angle:.3g} degrees away from the old one")
     steps = sum(len(episode["rewards"]) for episode in old["episodes"])
-    return {
-        "differences": differences,
-        "terms": list(pairs),
-        "angle": angle,
-        "steps": steps,
-        "raw": [str(terms), old["terms"]],
-    }
+    return {"differences": differences, "terms": list(pairs), "angle": angle, "steps": steps}
 
 
 def _learner(given: AlgorithmConfig, spec: RLModuleSpec) -> Learner:

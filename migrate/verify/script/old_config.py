@@ -11,14 +11,14 @@ from typing import Any
 
 from ray.tune.registry import RLLIB_MODEL, _global_registry
 
+from migrate.sandbox.child.sampler import IN_MODEL_ONLY, MODEL_SWITCHES, WORKER_SETTINGS
+
 _BUILDERS = (
     "callbacks checkpointing debugging env_runners environment evaluation experimental exploration "
     "fault_tolerance framework multi_agent offline_data reporting resources rl_module rollouts "
     "training update_from_dict"
 ).split()
-_SWITCHES = ("_disable_preprocessor_api", "_disable_action_flattening")
 _OF_HEADS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
-WORKER_SETTINGS = ("observation_filter", "normalize_actions", "clip_actions")
 
 
 def take_old_settings() -> None:
@@ -88,7 +88,8 @@ def policies_of(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def model_of(values: dict[str, Any], has_q_heads: bool) -> tuple[type | None, dict[str, Any]]:
     """The class, or None for RLlib's own, and the settings that a `Sampler` takes."""
     config = dict(values["model"])
-    for key in _SWITCHES:
+    for key in MODEL_SWITCHES:
+        config[key + IN_MODEL_ONLY] = bool(config.get(key) and not values.get(key))
         config[key] = bool(values.get(key))
     if isinstance(values.get("vf_share_layers"), bool):
         config["vf_share_layers"] = values["vf_share_layers"]

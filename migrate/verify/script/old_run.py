@@ -21,6 +21,7 @@ from migrate.sandbox.child.job import Job
 from migrate.sandbox.child.launch import run_until_built
 from migrate.sandbox.child.loader import Loader
 from migrate.sandbox.child.played_env import PlayedEnv
+from migrate.sandbox.child.sampler import WORKER_SETTINGS
 from migrate.sandbox.child.serialization import untag
 from migrate.verify.record import Scenario, made_up_scenarios, record_class
 from migrate.verify.script import old_config
@@ -50,7 +51,7 @@ def run(job: Job, loader: Loader, new: dict[str, Any], folder: str) -> dict[str,
         except Exception as error:
             recorded[name] = {"error": loader.explain(error)}
             continue
-        settings = {key: policy["values"][key] for key in old_config.WORKER_SETTINGS}
+        settings = {key: policy["values"][key] for key in WORKER_SETTINGS}
         settings["model_config"] = untag(policy["model_config"], gym.spaces)
         recorded[name] = _record(loader, new, name, folder, cls, settings, None)
     return {"stopped": failure, "policies": recorded}

@@ -21,11 +21,16 @@ from migrate.sandbox.child.envs import RecordingEnv
 from migrate.sandbox.child.errors import CannotCheck
 from migrate.sandbox.child.old_names import as_nn_module
 from migrate.sandbox.child.played_env import PlayedEnv
-from migrate.sandbox.child.sampler import legacy_config, make_worker
+from migrate.sandbox.child.sampler import (
+    WORKER_SETTINGS,
+    legacy_config,
+    make_worker,
+    worker_switches,
+)
 from migrate.sandbox.child.spaces import kind_of, leaves, to_arrays
 from migrate.sandbox.child.tensors import seed_everything, to_numpy
 from migrate.sandbox.child.weights import copy_of_weights, perturb
-from migrate.verify.script.old_config import WORKER_SETTINGS, defaults_of
+from migrate.verify.script.old_config import defaults_of
 
 _COMPARED = ("PPO", "APPO", "IMPALA", "DQN", "PG")
 _EPISODES, _LONGEST = 3, 12
@@ -76,7 +81,7 @@ def record_update(
             leaf.n = int(leaf.n)  # Torch no longer takes NumPy's integers for a size.
     given = {key: values[key] for key in _OF_THE_LOSS if key in values}
     given.update(model.pop("q_heads", {}), **PLAIN, vtrace_drop_last_ts=False)
-    given.update(create_env_on_local_worker=True)
+    given.update(worker_switches(settings["model_config"]), create_env_on_local_worker=True)
     given.update({key: settings[key] for key in WORKER_SETTINGS if key in settings})
     unknown = {key: model.pop(key) for key in set(model) - set(MODEL_DEFAULTS)}
     given.update(model=model, rollout_fragment_length=length, train_batch_size=length * _EPISODES)

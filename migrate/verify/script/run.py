@@ -179,7 +179,6 @@ def _update(old: dict[str, Any], compared: dict[str, Any]) -> Check:
             differences += [prefix + difference for difference in found["differences"]]
             what = f"{', '.join(found['terms'])} and gradient on {found['steps']} steps"
             notes.append(f"{prefix}{what}; {found['angle']:.2f} degrees apart")
-            notes += [str(found["raw"])] * bool(found["differences"])
     status = (
         DIFFERENT if differences else NOT_CHECKED if errors else EQUIVALENT if count else SKIPPED
     )
