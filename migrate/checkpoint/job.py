@@ -116,7 +116,8 @@ def _act_once(
             raise
         advice = "" if make else ". If it needs real observations, give --env"
         raise CannotCheck(
-            f"the weights fit, but the module fails at its first step: {loader.explain(error)}{advice}"
+            "the weights fit, but the module fails at its first step: "
+            f"{loader.explain(error)}{advice}"
         ) from None
 
 

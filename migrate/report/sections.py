@@ -19,6 +19,7 @@ from migrate.codes import Finding, Level
 from migrate.files.paths import printable, relative, shown
 from migrate.report.findings import in_brief, in_full, place, print_findings, where
 from migrate.report.printing import Report
+from migrate.sandbox.child.errors import listed
 
 if TYPE_CHECKING:  # A command loads only the part that it runs.
     from migrate.checkpoint.run import Conversion
@@ -130,7 +131,7 @@ def print_run(report: Report, run: CheckedRun) -> None:
         report.details(*check.reasons, *check.notes)
     report.line()
     if run.unused:
-        report.line(f"This run does not use {', '.join(run.unused)}.")
+        report.line(f"This run does not use {listed(run.unused, most=6)}.")
     outcome = "passed" if run.is_clean else "did not pass"
     skipped = " and ".join(check.name for check in run.checks if check.status == "skipped")
     report.line(f"{run.command} {outcome}" + f", with {skipped} skipped" * bool(skipped) + ".")

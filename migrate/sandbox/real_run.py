@@ -18,21 +18,25 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from migrate.sandbox.child.errors import CannotCheck
 from migrate.sandbox.child.spaces import decode_spaces, encode_space, to_arrays
+from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.upgrade.envs.adapters import ManyAgents
 
 _STEPS, _BATCH = 200, 64
 #: Of a policy's episodes, the longest are kept, and cut to these lengths.
 _KEPT = (100, 40, 7)
-_SMALL = {
-    **dict.fromkeys(("num_env_runners", "num_learners", "evaluation_num_env_runners"), 0),
+_LOCAL = {
     **dict.fromkeys(("num_gpus", "num_gpus_per_learner", "num_gpus_per_env_runner"), 0),
-    **dict.fromkeys(("min_time_s_per_iteration", "min_train_timesteps_per_iteration"), 0),
-    **dict.fromkeys(("num_envs_per_env_runner", "num_epochs", "evaluation_duration"), 1),
-    **dict.fromkeys(("remote_worker_envs", "evaluation_parallel_to_training"), False),
-    "num_aggregator_actors_per_learner": 0,
+    **dict.fromkeys(("num_learners", "num_aggregator_actors_per_learner"), 0),
+    "num_epochs": 1,
     "num_steps_sampled_before_learning_starts": _BATCH,
-    "min_sample_timesteps_per_iteration": _BATCH + 8,
     "training_intensity": None,
+}
+_SMALL = {
+    **dict.fromkeys(("num_env_runners", "evaluation_num_env_runners"), 0),
+    **dict.fromkeys(("min_time_s_per_iteration", "min_train_timesteps_per_iteration"), 0),
+    **dict.fromkeys(("num_envs_per_env_runner", "evaluation_duration"), 1),
+    **dict.fromkeys(("remote_worker_envs", "evaluation_parallel_to_training"), False),
+    "min_sample_timesteps_per_iteration": _BATCH + 8,
     "gym_env_vectorize_mode": "sync",
 }
 
@@ -51,11 +55,23 @@ def config_of(algorithm: Algorithm, given: object, env: object) -> AlgorithmConf
     return config
 
 
+def _with(config: AlgorithmConfig, values: Mapping[str, Any]) -> AlgorithmConfig:
+    changed = config.copy(copy_frozen=False)
+    for key, value in values.items():
+        if hasattr(changed, key):
+            setattr(changed, key, value)
+    return changed
+
+
+def at_full_size(config: AlgorithmConfig) -> AlgorithmConfig:
+    """With the run's own batches, on at most two env runners."""
+    workers = {key: min(getattr(config, key), 2) for key in _SMALL if key.endswith("_env_runners")}
+    fragments = {"rollout_fragment_length": "auto"} if record_of(config).trains_in_batches else {}
+    return _with(config, _LOCAL | workers | fragments | {"num_cpus_per_env_runner": 1})
+
+
 def shrunken(config: AlgorithmConfig) -> AlgorithmConfig:
-    small = config.copy(copy_frozen=False)
-    for key, value in _SMALL.items():
-        if hasattr(small, key):
-            setattr(small, key, value)
+    small = _with(config, _LOCAL | _SMALL)
     size = min(config.train_batch_size_per_learner, _BATCH)
     small.training(train_batch_size_per_learner=size, train_batch_size=size)
     small.minibatch_size = config.minibatch_size and size

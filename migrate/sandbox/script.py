@@ -58,7 +58,7 @@ def parse_command(text: str, path: Path) -> Command:
         if not (found := [x for x in found if x.is_file() and x.is_relative_to(project)]):
             raise MigrateError(f"There is no {script} in {shown(project)}, where --script runs.")
         words[0] = str(found[0].relative_to(project))
-    return Command(text, project, tuple(words))
+    return Command(text.strip(), project, tuple(words))
 
 
 @contextmanager

@@ -66,6 +66,9 @@ def test_page(page, project):
         (project / "trial").mkdir()
         shutil.move(copy_of("2.9.3", "cartpole", project.parent), "trial/checkpoint_000012")
     for words, shown in migrate_commands(page):
+        if "--script" in words:  # It is slow, and the guide's test runs it.
+            assert [words] == [w for w, _ in migrate_commands(ELSEWHERE[0]) if "--script" in w]
+            words = words[: words.index("--verify")]
         result = run_migrate(words, shown and shown + "...")
         assert "different" not in result.out
         assert "not checked" not in result.out

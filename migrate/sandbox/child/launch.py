@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import os
+import random
 import runpy
 import sys
 import traceback
@@ -96,7 +97,9 @@ def _keep_ray_local() -> None:
         os.environ.pop("RAY_ADDRESS", None)
         own = {key: kwargs[key] for key in _OF_THE_USERS if key in kwargs}
         local = {"address": "local"} if '"local"' in (inspect.getdoc(start) or "") else {}
-        return start(
+        # It draws ports, as many as its version needs, and both sides must draw alike after it.
+        state = random.getstate()
+        context = start(
             num_cpus=8,
             num_gpus=0,
             include_dashboard=False,
@@ -106,6 +109,8 @@ def _keep_ray_local() -> None:
             **local,
             **own,
         )
+        random.setstate(state)
+        return context
 
     ray.init = init
 

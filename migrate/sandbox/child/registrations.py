@@ -98,7 +98,8 @@ def _evaluate(file: str, path: list[Any], creator: ast.expr, loader: Loader) -> 
 
     # The statements before the call in each block around it, and whether that is in a function.
     before: dict[ast.stmt, bool] = {}
-    for depth, (parent, child) in enumerate(zip(path, path[1:]), start=1):
+    for depth, child in enumerate(path[1:], start=1):
+        parent = path[depth - 1]
         is_local = any(isinstance(node, _FUNCTIONS) for node in path[:depth])
         for _, block in ast.iter_fields(parent) if isinstance(child, ast.stmt) else ():
             if isinstance(block, list) and child in block:

@@ -51,6 +51,7 @@ def compare_update(
     )
     batch = {DEFAULT_MODULE_ID: dict(batch[DEFAULT_MODULE_ID])}
     losses = learner.compute_losses(fwd_out=learner.module.forward_train(batch), batch=batch)
+    module.zero_grad()  # A layer may be shared with a policy that went before.
     losses[DEFAULT_MODULE_ID].backward()
     terms = learner.metrics.peek(DEFAULT_MODULE_ID) | {"total_loss": losses[DEFAULT_MODULE_ID]}
     pairs = {

@@ -59,10 +59,8 @@ def verify_script(
     legacy: Path | None = None,
     legacy_python: str | None = None,
 ) -> CheckedRun:
-    limits, steps = (
-        settings.general | settings.flags,
-        iter(progress(range(3), "Running the script")),
-    )
+    limits = settings.general | settings.flags
+    steps = iter(progress(range(3), "Running the script"))
     with tempfile.TemporaryDirectory(prefix="migrate-") as folder:
         episodes = str(Path(folder, "episodes.npz"))
         next(steps)

@@ -55,7 +55,18 @@ def _try_out(
         found["policies"] = {x: _described(job, config, x, algorithm.get_module(x)) for x in played}
         found["mapping"] = mapping_of(config.policy_mapping_fn, agents)
         begin("training")
-        found["steps"] = _train(algorithm)
+        try:
+            found["steps"] = _train(algorithm)
+        except Exception as error:
+            # A callback may count on finished episodes, or on env runners.
+            if not (failure := crash(job, error))["frames"]:
+                raise
+            job.publish(found | failure)
+            try:
+                algorithm = type(algorithm)(config=real_run.at_full_size(config))
+                found["steps"] = _train(algorithm)
+            except Exception:
+                raise error from error.__cause__
         begin("saving")
         algorithm.save_to_path(folder := tempfile.mkdtemp())
         begin("loading")
