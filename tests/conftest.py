@@ -32,7 +32,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 #: These start first, so that no worker is left with one of them at the end.
-LONGEST = ("script", "remote", "spec_training", "docs_guide", "verify", "zoo", "verify_episodes", "docs_code")
+LONGEST = (
+    "script",
+    "remote",
+    "spec_training",
+    "docs_guide",
+    "verify",
+    "zoo",
+    "verify_episodes",
+    "docs_code",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -23,13 +23,13 @@ def plain(value: Any, depth: int = 6) -> Any:
         return value
     if isinstance(value, str):  # Each side runs in a folder of its own.
         return re.sub(r"[^\s=]*/mig\w+/(work/[^/]+|home)", ".", value)
+    if hasattr(value, "sample") and hasattr(value, "contains"):
+        return describe_space(value)
     if isinstance(value, Mapping) and depth:
         return {str(key): plain(item, depth - 1) for key, item in value.items()}
     if isinstance(value, (list, tuple, set, frozenset)) and depth:
         items = sorted(value, key=str) if isinstance(value, (set, frozenset)) else value
         return [plain(item, depth - 1) for item in items]
-    if hasattr(value, "sample") and hasattr(value, "contains"):
-        return describe_space(value)
     return f"<{getattr(value, '__name__', type(value).__name__)}>"
 
 

@@ -55,7 +55,7 @@ def merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any
 
 def defaults_of(algorithm: Any) -> Any:
     """A config object, or before Ray 2.2 a dict."""
-    return getattr(algorithm, "_default_config", None) or algorithm.get_default_config()
+    return getattr(algorithm, "get_default_config", lambda: algorithm._default_config)()
 
 
 def _as_dict(config: Any) -> dict[str, Any]:

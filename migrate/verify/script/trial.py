@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -28,7 +29,8 @@ from rlmodule_rnn import Agent
 from rlmodule_rnn.algorithms import UPGRADED, record_of
 from rlmodule_rnn.ported import BuiltInModel, PortedModule
 
-_MOST_ITERATIONS = 20
+#: In seconds. APPO and IMPALA do not wait for their learner, so iterations say nothing.
+_PATIENCE = 60
 
 
 def run(job: Job, loader: Loader, episodes: str) -> dict[str, Any]:
@@ -116,7 +118,8 @@ def _carried(value: Any) -> Any:
 
 
 def _train(algorithm: Algorithm) -> int:
-    for _ in range(_MOST_ITERATIONS):  # APPO and IMPALA do not wait for their learner.
+    end = time.monotonic() + _PATIENCE
+    while time.monotonic() < end:
         result = algorithm.train()
         losses = {name: own.get("total_loss") for name, own in result.get("learners", {}).items()}
         losses = {name: loss for name, loss in losses.items() if loss is not None}
@@ -125,7 +128,7 @@ def _train(algorithm: Algorithm) -> int:
                 raise CannotCheck(f"the loss of {name!r} is {loss}")
         if losses or algorithm.config.policies_to_train in ([], set(), ()):
             return int(result.get("num_env_steps_sampled_lifetime", 0))
-    raise CannotCheck(f"no policy was updated in {_MOST_ITERATIONS} iterations")
+    raise CannotCheck(f"no policy was updated in {_PATIENCE} seconds")
 
 
 def _has_nan_weights(algorithm: Algorithm, name: str) -> bool:

@@ -1,5 +1,6 @@
 """`verify --script` on whole runs. The installed Ray's old stack stands in for the user's old one."""
 
+import re
 import sys
 
 import psutil
@@ -134,7 +135,9 @@ def test_a_faithful_run_passes_and_leaves_nothing(migrated):
         "trial": "passed",
     }, result.out
     names = ["Whole for whole", "main.Frames for frames", "BuiltInModel for plain", "Net"]
-    assert {x: v["verdict"] for x, v in result.verdicts.items()} == dict.fromkeys(names, "equivalent")
+    assert {x: v["verdict"] for x, v in result.verdicts.items()} == dict.fromkeys(
+        names, "equivalent"
+    )
     ran_with = result.verdicts["main.Frames for frames"]["ran_with"]
     assert (ran_with["observation_space"], ran_with["real_episodes"]) == ("Box((5,))", True)
     assert result.status == 0
@@ -147,7 +150,7 @@ def test_planted_faults_of_each_kind(migrated):
     edit(script, "clip_param=0.25", "clip_param=0.05, kl_target=0.5")
     edit(script, "[[0, 0.01], [1000, 0.001]]", "0.01")
     edit(script, '"dog": "frames", "owl": "plain"', '"dog": "plain", "owl": "frames"')
-    edit(script, 'print(result["training_iteration"])', 'print(result["sampler_perf"])')
+    edit(script, 'result["training_iteration"]', 'kwargs["algorithm"].get_policy().cur_lr')
     result = migrate("verify", ".", *COMMAND)
     found = checks(result)
     assert result.verdicts["Whole for whole"]["verdict"] == "different"
@@ -162,9 +165,9 @@ def test_planted_faults_of_each_kind(migrated):
     assert "plain: the policy loss was" in str(found["update"]["reasons"])
     assert "degrees away from the old one" in str(found["update"]["reasons"])
     error, place = found["trial"]["reasons"]
-    assert error == "while training: KeyError: 'sampler_perf'"
-    assert place.startswith("train.py:") and place.endswith('print(result["sampler_perf"])')
-    assert found["trial"]["notes"][0].startswith(f"Explained by {place.partition(' ')[0]} M")
+    assert error.startswith("while training: AttributeError")
+    assert re.fullmatch(r"train\.py:\d+: print\(.*cur_lr\)", place)
+    assert found["trial"]["notes"][0].startswith(f"Explained by {place.partition(' ')[0]} M514")
     assert result.status == 1
 
 
@@ -200,7 +203,9 @@ def test_a_script_that_never_gets_there(project, code, message):
     assert message in checks(result)["script"]["reasons"][0]
     assert result.status == 1
     assert snapshot(project) == before
-    left = [p for p in psutil.process_iter(["cmdline"]) if str(project) in (p.info["cmdline"] or ())]
+    left = [
+        p for p in psutil.process_iter(["cmdline"]) if str(project) in (p.info["cmdline"] or ())
+    ]
     assert psutil.wait_procs(left, timeout=1)[1] == []
 
 
