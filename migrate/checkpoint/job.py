@@ -27,6 +27,7 @@ from migrate.sandbox.child.errors import (
 from migrate.sandbox.child.job import Job
 from migrate.sandbox.child.loader import Loader
 from migrate.sandbox.child.random_env import RandomEnv
+from migrate.sandbox.child.registrations import register_distribution
 from migrate.sandbox.child.serialization import untag
 from migrate.sandbox.child.spaces import decode_spaces, describe_space, encode_space, leaves
 from migrate.sandbox.child.weights import load_strictly
@@ -34,6 +35,7 @@ from rlmodule_rnn import Agent
 from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn.checkpoints.policies import OldPolicy
 from rlmodule_rnn.ported import BuiltInModel
+from rlmodule_rnn.ported.distributions import distribution_named
 from rlmodule_rnn.ported.filter import filtered_space
 from rlmodule_rnn.ported.preprocessing import warn_about_key_order
 
@@ -49,6 +51,7 @@ def run(
     for name, policy in read_checkpoint(Path(old), **reading).policies.items():
         try:
             cls = _class_named(modules[name], loader)
+            register_distribution(policy.model_config, loader)
             spaces = policy.spaces or _spaces_of(make())
             results.append({"policy": name, **convert(policy, cls, spaces, Path(new, name))})
             _act_once(Path(new, name), spaces, make if env else None, loader)
@@ -135,6 +138,8 @@ def convert(
                 f"observations have {obs_space.shape}"
             )
     model_config = untag(policy.model_config, gymnasium.spaces)
+    custom = model_config.get("custom_action_dist")
+    model_config |= {"custom_action_dist": ported} if (ported := distribution_named(custom)) else {}
     module = RLModuleSpec(cls, obs_space, action_space, model_config=model_config).build()
     load_strictly(module, policy.weights)
     rest, problems = policy.rest_for(module), list(policy.problems)
@@ -143,10 +148,10 @@ def convert(
             "The optimizer did not cover the model's parameters in their order, so training will "
             "resume with a fresh one. Expect a dip, or lower `lr` at first."
         )
-    if custom := model_config.get("custom_action_dist"):
+    if custom and not ported:
         problems.append(
-            f"The custom action distribution {custom!r} is not carried over. Check that the class "
-            "sets a port of it as `action_dist_cls`, or that the default one will do."
+            f"The custom action distribution {custom!r} is not carried over, since no ported file "
+            "in this folder registers it. Check that the default one will do."
         )
     if not is_in_force(RAW_OBSERVATIONS, model_config):
         problems += _doubts_about_key_order(spaces[0])

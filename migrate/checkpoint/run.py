@@ -52,7 +52,8 @@ def convert_checkpoint(
         )
     here = Path.cwd().resolve()
     files = [here / (m.partition(":")[0].replace(".", "/") + ".py") for m in modules.values() if m]
-    files += discover([here]).code if env else []  # One of them may register its name.
+    if env or any(p.model_config.get("custom_action_dist") for p in checkpoint.policies.values()):
+        files += discover([here]).code  # One of them may register its name.
     config_files = {name: policy.config_file for name, policy in checkpoint.policies.items()}
     skipped, size = checkpoint.skipped, checkpoint.size
     del checkpoint  # The child reads its own.

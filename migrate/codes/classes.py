@@ -4,53 +4,51 @@ from migrate.codes.rules import manual
 
 CUSTOM_LOSS = manual(
     "M201",
-    "custom_loss is never called",
-    "Losses belong to the Learner on the new stack, so training would go on without this term.",
+    "custom_loss is never called under DQN",
+    "Only PPO, APPO, IMPALA and PG call it, so training would go on without this term.",
     "Subclass the algorithm's torch Learner, add the term in `compute_loss_for_module`, pass it as "
     "`config.learners(learner_class=...)`, and delete or rename this method.",
     example="""
     - def custom_loss(self, policy_loss, loss_inputs):
     -     return [loss + 0.01 * self.pi.weight.square().sum() for loss in policy_loss]
-    + class WithPenalty(PPOTorchLearner):
+    -
+    - config = DQNConfig().training(model={"custom_model": Net})
+    + from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
+    +
+    + class WithPenalty(DQNTorchLearner):
     +     def compute_loss_for_module(self, *, module_id, **kwargs):
     +         loss = super().compute_loss_for_module(module_id=module_id, **kwargs)
     +         return loss + 0.01 * self.module[module_id].unwrapped().pi.weight.square().sum()
     +
-    + config = PPOConfig().learners(learner_class=WithPenalty)
+    + config = DQNConfig().learners(learner_class=WithPenalty)
     """,
     recipe="custom-loss",
 )
 ACTION_DISTRIBUTION = manual(
     "M202",
-    "custom action distribution",
-    "The new stack has another distribution interface and ignores `custom_action_dist`.",
-    "Remove it if it equals the default. Otherwise port it to RLlib's `Distribution`, splitting on "
-    "the last axis, and set `self.action_dist_cls` at the top of `setup`.",
+    "action distribution is not ported",
+    "`migrate` ports the torch distributions that are registered with `ModelCatalog`, for configs "
+    "that it can upgrade. This one is for TensorFlow, is not registered in the migrated code, or "
+    "is named by a config that is left as it was.",
+    "Remove it if it equals the default. Otherwise write it in torch, register it, and run "
+    "`migrate` on its file and the config together.",
     example="""
-    + from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
-    +
       class Cooled(TorchCategorical):
-    -     def __init__(self, inputs, model):
-    -         super().__init__(inputs / 0.5, model)
-    -
-    - ModelCatalog.register_custom_action_dist("cooled", Cooled)
-    +     @classmethod
-    +     def from_logits(cls, logits, **kwargs):
-    +         return cls(logits=logits / 0.5)
-    +
-    + class Net(PortedModule):
-    +     def setup(self):
-    +         self.action_dist_cls = Cooled
-    +         ...
+          def __init__(self, inputs, model):
+              super().__init__(inputs / 0.5, model)
+
+    + ModelCatalog.register_custom_action_dist("cooled", Cooled)
+      algo = PPO({"model": {"custom_action_dist": "cooled"}})
     """,
     recipe="action-distribution",
 )
 CENTRAL_CRITIC = manual(
     "M203",
     "central critic",
-    "A custom Policy called this method. Nothing does now, so `value_function` is the critic.",
-    "Put the other agents' data into the observation and use it in `value_function`, or add that "
-    "data in a learner connector and use it in `compute_values`. Then delete this method.",
+    "A custom Policy called this method, and no ported one does. So `value_function` is the "
+    "critic.",
+    "Run `migrate` on the Policy and the model together. If that Policy does not port, put the "
+    "other agents' data into the observation, use it in `value_function`, and delete this method.",
     example="""
     - def central_value_function(self, obs, other_obs):
     -     return self.vf(torch.cat([obs, other_obs], dim=1)).squeeze(1)

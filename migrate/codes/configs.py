@@ -29,14 +29,19 @@ OLD_RESULT_KEY = manual(
 HOOK_NEVER_CALLED = manual(
     "M503",
     "callback is never called",
-    "The new stack has no such hook.",
+    "The new stack has no such hook. Upgraded algorithms call `on_postprocess_trajectory` and "
+    "`on_learn_on_batch` only under PPO, APPO, IMPALA and PG.",
     "Move the code to the place that the message names.",
     silent=True,
     example="""
     - class Bonus(DefaultCallbacks):
     -     def on_learn_on_batch(self, *, train_batch, result, **kwargs):
     -         result["best_reward"] = train_batch["rewards"].max()
-    + class Reporting(PPOTorchLearner):
+    -
+    - config = DQNConfig().rollouts(num_rollout_workers=1).callbacks(Bonus)
+    + from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
+    +
+    + class Reporting(DQNTorchLearner):
     +     def compute_loss_for_module(self, *, module_id, batch, **kwargs):
     +         best = batch["rewards"].max().item()
     +         self.metrics.log_value((module_id, "best_reward"), best, reduce="max")
@@ -44,7 +49,7 @@ HOOK_NEVER_CALLED = manual(
     +             module_id=module_id, batch=batch, **kwargs
     +         )
     +
-    + config = PPOConfig().learners(learner_class=Reporting)
+    + config = DQNConfig().learners(learner_class=Reporting)
     """,
 )
 OLD_CHECKPOINT = manual(
@@ -79,19 +84,21 @@ UNTRACED_CONFIG = manual(
 CUSTOM_POLICY = manual(
     "M506",
     "custom Policy or training loop",
-    "The new stack runs no Policy that learns, so training would go on without this code.",
-    "Put the loss in a Learner's `compute_loss_for_module`, postprocessing in a learner connector, "
-    "and the loop in `training_step`.",
+    "A subclass of the torch policy of PPO, APPO, IMPALA or PG keeps its loss, post-processing, "
+    "statistics and optimizer. Nothing calls any other Policy that learns, the other methods of "
+    "those, or an old training loop, so training would go on without this code.",
+    "Move it into a method that is called, or into a Learner's `compute_loss_for_module` or a "
+    "learner connector. Write a loop anew in `training_step`, with `self.learner_group`.",
     silent=True,
     example="""
-    - class Halved(PPOTorchPolicy):
-    -     def loss(self, model, dist_class, train_batch):
-    -         return 0.5 * super().loss(model, dist_class, train_batch)
-    + class Halved(PPOTorchLearner):
-    +     def compute_loss_for_module(self, **kwargs):
-    +         return 0.5 * super().compute_loss_for_module(**kwargs)
-    +
-    + config = PPOConfig().learners(learner_class=Halved)
+      class Halved(PPOTorchPolicy):
+    -     def compute_gradients(self, batch):
+    -         gradients, info = super().compute_gradients(batch)
+    -         return [0.5 * gradient for gradient in gradients], info
+    +     def loss(self, model, dist_class, train_batch):
+    +         return 0.5 * super().loss(model, dist_class, train_batch)
+
+      algo = PPO({"multiagent": {"policies": {"main": (Halved, None, None, {})}}})
     """,
     recipe="custom-loss",
 )

@@ -44,12 +44,14 @@ NEEDS_CONFIGURE = note(
 )
 METRICS = note(
     "M304",
-    "metrics() is never called",
-    "The new stack does not ask a module for metrics. Training is not affected.",
+    "metrics() is never called under DQN",
+    "Only PPO, APPO, IMPALA and PG ask a port for metrics. Training is not affected.",
     "Log them with `self.metrics.log_value` in a Learner or a callback.",
     example="""
     - def metrics(self):
     -     return {"pi_norm": self.pi.weight.norm().item()}
+    -
+    - config = DQNConfig().training(model={"custom_model": Net})
     + class Report(RLlibCallback):
     +     def on_train_result(self, *, algorithm, result, **kwargs):
     +         result["pi_norm"] = algorithm.get_module().pi.weight.norm().item()

@@ -11,12 +11,15 @@ from migrate.configs.model_classes import ModelClasses
 from migrate.configs.results import named_keys
 from migrate.configs.trace.project import trace_project
 from migrate.configs.trace.record import Call, Trace
-from migrate.configs.trace.values import External, Table, TracedClass, only
+from migrate.configs.trace.values import External, Table, TracedClass, external_bases, only, strings
 from migrate.models.analysis.models import Models
+from migrate.models.analysis.old_stack import RUNTIME
+from migrate.models.analysis.policies import POLICIES, STOCK
 from migrate.models.analysis.upgraded import is_scripted_policy
 from migrate.source.file import Source
+from migrate.source.scopes import last_part
 from rlmodule_rnn._old_stack import table as known
-from rlmodule_rnn.algorithms import IN_RLLIB
+from rlmodule_rnn.algorithms import ANY, GROUPS, IN_RLLIB
 
 #: `upgrade_config` alone, or with R2D2, is also what a project without the adapter has.
 _ADAPTED = re.compile(
@@ -69,6 +72,24 @@ class Analysis:
         if isinstance(policy, TracedClass):
             return any(c.node is policy.node and is_scripted_policy(c) for c in self.models.graph)
         return policy == External("rlmodule_rnn.upgrade.RandomPolicy")
+
+    def is_ported_policy(self, policy: object) -> bool:
+        """One base is enough, since a script may choose it by framework."""
+        bases = (name for name in external_bases(policy) if name.startswith(POLICIES))
+        return any(last_part(name) in STOCK for name in bases)
+
+    def calls_training_hooks(self, callbacks: object) -> bool:
+        """Whether each algorithm that gets these callbacks may run an old policy."""
+        groups = [group for group in self.groups if group.is_for_rllib]
+        own = [g for g in groups if any(callbacks in w.values for w in g.writes("callbacks"))]
+        names = {name for group in own or groups for name in group.algorithms}
+        return self.is_adapted and names <= {*GROUPS["on_policy"], ANY}
+
+    @cached_property
+    def distributions(self) -> set[object]:
+        """The registered names of ported ones. None stands for a name that is computed."""
+        calls = (c for c in self.trace.calls if c.name == f"{RUNTIME}.register_custom_action_dist")
+        return {next(iter(strings(c.values("action_dist_name", 0))), None) for c in calls}
 
     def adapts(self, source: Source) -> bool:
         return self.is_adapted and source not in self._not_adapted

@@ -9,6 +9,7 @@ from typing import Any
 
 from migrate import codes
 from migrate.codes import Finding
+from migrate.models.analysis import old_stack
 from migrate.models.analysis.forms import form_of
 from migrate.models.analysis.models import Models, Status
 from migrate.models.analysis.swaps import Swaps
@@ -19,6 +20,7 @@ from migrate.models.general.classes import classes_to_rewrite
 from migrate.models.general.files import lower_files
 from migrate.source.classes import Class
 from migrate.source.concrete import why_not_rewritable
+from migrate.source.file import Source
 from migrate.source.index import Project
 from migrate.source.reach import imported_sources
 
@@ -72,7 +74,8 @@ def port_classes(project: Project, enabled: Callable[[str], bool], progress: Pro
     models = Models(project, why_not_rewritable)
     ported = [model.cls for model in models.inside(Status.PORTABLE) if enabled(codes.PORT)]
     ports = models.inside(Status.PORTABLE, Status.PORTED)
-    sources = imported_sources(project, (model.cls.source for model in ports))
+    owners = [model.cls.source for model in ports] + _with_distributions(models)
+    sources = imported_sources(project, owners)
     classes = classes_to_rewrite(models) if enabled(codes.PORT) else []
     lowered = lower_files(Swaps(models, sources, enabled), progress(sources, "Rewriting"), classes)
     contents, findings = lowered.contents, lowered.findings
@@ -81,6 +84,18 @@ def port_classes(project: Project, enabled: Callable[[str], bool], progress: Pro
     models_after = Models(after, why_not_rewritable) if contents else models
     general = Ports(contents, models_after, ported, findings, {})
     return _simplified(project, general) if ported and enabled(codes.DIRECT_FORM) else general
+
+
+def _with_distributions(models: Models) -> list[Source]:
+    """The files that define or register an action distribution."""
+    project = models.project
+    sources = [
+        cls.source
+        for cls in models.graph
+        if any(old_stack.replacement(name) in old_stack.DISTRIBUTIONS for name in cls.externals)
+    ]
+    sources += project.mentioning("register_custom_action_dist")
+    return [source for source in sources if source.path in project.files]
 
 
 def _simplified(original: Project, general: Ports) -> Ports:

@@ -105,4 +105,4 @@ def run_job(job: Job) -> dict[str, Any]:
         else:
             last = log.read_text(errors="replace").strip().splitlines()[-1:] if log.exists() else []
             why = ": ".join([f"the process exited with status {status}", *last])
-        return {**found, "error": why}
+        return {"error": why, **found}

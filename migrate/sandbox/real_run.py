@@ -21,7 +21,7 @@ from migrate.sandbox.child.spaces import decode_spaces, encode_space, to_arrays
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.upgrade.envs.adapters import ManyAgents
 
-_STEPS, _BATCH = 200, 64
+STEPS, _BATCH = 200, 64
 #: Of a policy's episodes, the longest are kept, and cut to these lengths.
 _KEPT = (100, 40, 7)
 _LOCAL = {
@@ -67,7 +67,8 @@ def at_full_size(config: AlgorithmConfig) -> AlgorithmConfig:
     """With the run's own batches, on at most two env runners."""
     workers = {key: min(getattr(config, key), 2) for key in _SMALL if key.endswith("_env_runners")}
     fragments = {"rollout_fragment_length": "auto"} if record_of(config).trains_in_batches else {}
-    return _with(config, _LOCAL | workers | fragments | {"num_cpus_per_env_runner": 1})
+    others = {"num_cpus_per_env_runner": 1, "create_env_on_local_worker": True}
+    return _with(config, _LOCAL | workers | fragments | others | {"create_local_env_runner": True})
 
 
 def shrunken(config: AlgorithmConfig) -> AlgorithmConfig:
@@ -88,7 +89,9 @@ def specs_of(config: AlgorithmConfig, played: Mapping[str, Any]) -> dict[str, RL
     return config.get_multi_rl_module_spec(spaces=spaces).rl_module_specs
 
 
-def play(algorithm: Algorithm) -> tuple[dict[str, dict[str, Any]], list[Hashable]]:
+def play(
+    algorithm: Algorithm, steps: int | None = STEPS
+) -> tuple[dict[str, dict[str, Any]], list[Hashable]]:
     """For each module its spaces and raw episodes, and the agents that were seen."""
     runner = algorithm.env_runner
     log = _Log(env := runner.env.unwrapped.envs[0], algorithm.config.is_multi_agent)
@@ -98,7 +101,7 @@ def play(algorithm: Algorithm) -> tuple[dict[str, dict[str, Any]], list[Hashable
             MultiAgentEpisode, "module_for", log.noting(MultiAgentEpisode.module_for)
         ),
     ):
-        runner.sample(num_timesteps=_STEPS, force_reset=True)
+        runner.sample(num_timesteps=steps, force_reset=True)
     modules = runner.module.keys() if log.has_many_agents else [DEFAULT_MODULE_ID]
     played = {name: log.episodes_of(name) for name in modules}
     for name in (name for name, own in played.items() if not own):

@@ -9,6 +9,7 @@ from migrate.configs.analysis import Analysis
 from migrate.configs.results import named_keys, old_path, result_reads
 from migrate.configs.trace.record import Call
 from migrate.configs.trace.values import External, Table, TracedClass, TracedFunction, only
+from migrate.models.analysis.policies import POLICIES, is_ported_policy
 from migrate.models.analysis.upgraded import is_about_algorithms, upgraded_name
 from migrate.scripts.calls import has_hidden_options, old_trainable
 from migrate.scripts.checks import api, envs
@@ -27,6 +28,7 @@ _TELLING = {
     codes.OLD_STYLE_ENV,
 }
 _COVERED = {*_TELLING, codes.UNLISTED_AGENTS, codes.HOOK_NEVER_CALLED}
+_NAMES_A_POLICY = re.compile(r"\.with_updates\(|def get_default_policy_class|on_postprocess_traj")
 _OTHER_ENVS = re.compile(
     rf"MultiAgentEnv|PettingZooEnv|make_multi_agent|multi_agent import|{OLD_GYM}"
 )
@@ -69,7 +71,9 @@ def needs_adapter(analysis: Analysis, data_texts: list[str], version: str) -> bo
         or any(_saves_or_logs(call) for call in trace.all_calls)
         or any(_OTHER_ENVS.search(source.text) or imports_gym(source) for source in used)
         or not all(_is_plain_env(analysis, made) for made in trace.envs.values())
-        or not all(map(is_about_algorithms, filter(None, upgraded)))
+        or any(t and t[0] != POLICIES and not is_about_algorithms(t) for t in upgraded)
+        or any(map(is_ported_policy, analysis.models.graph))
+        or any(_NAMES_A_POLICY.search(source.text) for source in used)
         or any(map(in_files.search, data_texts))
     )
 

@@ -63,6 +63,8 @@ def limits(recorded: dict[str, Any]) -> list[str]:
     if (logits == logits[0]).all():
         what = "Q values" if is_for_dqn(recorded) else "logits"
         notes.append(f"The {what} are the same at every step, so their equality shows little.")
-    if recorded["settings"]["model_config"].get("custom_action_dist"):
-        notes.append("The custom action distribution was not used or compared.")
+    if recorded["settings"]["model_config"].get("custom_action_dist") and not recorded.get(
+        "distribution"
+    ):
+        notes.append("Its action distribution is not registered here, so the default one ran.")
     return notes

@@ -17,6 +17,7 @@ from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS, QF_TARGET_NEXT_PREDS
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule
 
+from migrate.sandbox.child.distributions import measures
 from migrate.sandbox.child.errors import describe_error, is_out_of_memory
 from migrate.sandbox.child.tensors import (
     concatenate,
@@ -53,6 +54,7 @@ def compare_with_recording(
     stages: dict[str, Callable[[], None]] = {
         "building it": lambda: checker.build(cls, connectors),
         "rollouts": checker.check_rollouts,
+        "the action distribution": checker.check_distribution,
         "a padded batch": checker.check_batch,
         "the target network": checker.check_target,
         "training mode": checker.check_training,
@@ -161,6 +163,29 @@ class _Checker:
             self.expect_rollout("logits", "in inference", np.stack(greedy), self.steps)
         if self.has_values:
             self.expect_rollout("values", "in rollouts", np.concatenate(values[::-1]), self.steps)
+
+    def check_distribution(self) -> None:
+        """Each follows the forward pass of its step, whose attributes it may read."""
+        expected = [episode.get("distribution", {}) for episode in self.episodes]
+        found: dict[str, list[np.ndarray]] = {
+            x: [] for x in expected[0] if all(x in e for e in expected)
+        }
+        make = self.acting.get_exploration_action_dist_cls().from_logits
+        for number, (e, t) in enumerate(self.steps if found else ()):
+            seed_everything(number)
+            outputs = self.acting.forward_inference(copy_batch(self.replay.batches[number]))
+            action = self.replay.episodes[e].get_actions(t)
+            action = tree.map_structure(lambda x: torch.as_tensor(np.array(x)), action)
+            asked = measures(make, outputs[Columns.ACTION_DIST_INPUTS], action)
+            for name, rows in found.items():
+                rows.append(asked[name]())
+        for name, rows in found.items():
+            old = np.concatenate([own[name] for own in expected])
+            self.expect(f"{name} of the distribution", np.stack(rows), old, self.steps)
+        if found:
+            self.notes.append(
+                f"Of its action distribution, these were compared: {', '.join(found)}."
+            )
 
     def real_steps(self, outputs: torch.Tensor) -> torch.Tensor:
         return outputs[self.batch[Columns.LOSS_MASK].bool()] if self.is_stateful else outputs

@@ -19,7 +19,13 @@ from migrate.sandbox.child.errors import CannotCheck, first_success
 from migrate.sandbox.child.job import Job
 from migrate.sandbox.child.loader import Loader
 from migrate.sandbox.child.random_env import RandomEnv
-from migrate.sandbox.child.sampler import RolloutStep, Sampler, call, legacy_config
+from migrate.sandbox.child.sampler import (
+    RolloutStep,
+    Sampler,
+    call,
+    custom_distribution,
+    legacy_config,
+)
 from migrate.sandbox.child.spaces import encode_space, to_arrays
 from migrate.sandbox.child.tensors import seed_everything, to_numpy
 from migrate.sandbox.child.weights import copy_of_weights, is_lazy, load_strictly, perturb
@@ -74,7 +80,9 @@ def record_class(
         )
     if error:
         notes.append(f"After {loader.explain(error)}, {scenario.caveat}.")
+    custom = custom_distribution(settings["model_config"])
     return {
+        "distribution": custom and f"{custom.__module__}:{custom.__qualname__}",
         "class": cls.__name__,
         "ray": ray.__version__,
         "spaces": encoded,
@@ -152,6 +160,11 @@ def _episode(actions: Space, played: dict[str, Any], steps: list[RolloutStep]) -
         "rewards": np.array(played["rewards"]),
         "terminated": played["terminated"],
         "logits": np.stack([step.logits for step in steps]),
+        "distribution": {
+            name: np.stack([step.distribution[name] for step in steps])
+            for name in steps[0].distribution
+            if all(name in step.distribution for step in steps)
+        },
         "values": np.concatenate(values) if has_values else None,
         "state": _stacked([[x.reshape(-1) for x in step.state_out] for step in steps]),
     }

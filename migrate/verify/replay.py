@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pkgutil
+import re
 from typing import Any
 
 import numpy as np
@@ -16,12 +18,15 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
+from migrate.sandbox.child.errors import CannotCheck
 from migrate.sandbox.child.serialization import untag
 from migrate.sandbox.child.spaces import decode_spaces, from_arrays, to_arrays
 from migrate.sandbox.child.tensors import copy_batch, seed_everything
 from migrate.sandbox.new_stack import Intercepted, local_runner, training_spec
 from rlmodule_rnn._util.spaces import leaf_values, nest_values
 from rlmodule_rnn.ported.q_heads import Q_HEADS
+
+_BRANCH = re.compile(r"(^|\.)(flatten|one_hot)_\d")
 
 
 class _ReplayEnv(Env):
@@ -77,7 +82,10 @@ class Replay:
         settings = recorded["settings"]
         self.env = env = _ReplayEnv(recorded)
         model_config = untag(settings["model_config"], spaces)
-        model_config["custom_action_dist"] = None
+        if not isinstance(model_config.get("custom_action_dist"), type):
+            path = recorded.get("distribution") or ""  # A port keeps its name.
+            is_named = path and model_config.get("custom_action_dist")
+            model_config["custom_action_dist"] = pkgutil.resolve_name(path) if is_named else None
         # PPO's own default for this differs from the old stack's general one.
         model_config.setdefault("vf_share_layers", True)
         model_config.setdefault("max_seq_len", 20)
@@ -100,6 +108,11 @@ class Replay:
         self.batches: list[dict[str, Any]] = []
 
     def load(self, weights: dict[str, np.ndarray]) -> None:
+        if any(map(_BRANCH.search, self.module.state_dict().keys() - weights.keys())):
+            raise CannotCheck(
+                "Ray 1 left the input layers of its ComplexInputNetwork random and untrained, and "
+                "the port trains them, as Ray 2 did"
+            )
         self.module.load_state_dict(
             {k: torch.as_tensor(v) for k, v in weights.items()}, strict=True
         )

@@ -182,3 +182,9 @@ def old_defaults(algorithm: str, version: str) -> dict[str, Any]:
         if algorithm in (ANY, *default["algorithms"])
         and ("before" not in default or precedes(version, *default["before"]))
     }
+
+
+#: The attribute that `upgrade_config` leaves on a config. It is "" if the version is not known.
+WRITTEN_FOR = "written_for_ray"
+#: On a config: `vf_clip_param` limits how far a value moves, as it did before Ray 1.12.
+CLIPS_VALUE_CHANGES = "clips_value_changes"

@@ -60,3 +60,9 @@ def set_times(episode: SingleAgentEpisode, first: float, last: float, is_new: bo
     if is_new or episode._start_time is None:
         episode._start_time = first
     episode._last_step_time = last
+
+
+def add_output(episode: SingleAgentEpisode, name: str, data: Any) -> None:
+    """One item for each of its steps, and none from before it was cut."""
+    buffer = episode.extra_model_outputs[name] = InfiniteLookbackBuffer()
+    buffer.data, buffer.finalized = data, not isinstance(data, list)

@@ -14,11 +14,11 @@ from ray.rllib.connectors.connector_pipeline_v2 import ConnectorPipelineV2
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
+from rlmodule_rnn._old_stack.table import CLIPS_VALUE_CHANGES
 from rlmodule_rnn._ray import hooks
 from rlmodule_rnn.fast.fusing import Notices, fused
 from rlmodule_rnn.fast.minibatches import holds_only_tensors, minibatches
 from rlmodule_rnn.fast.train_batch import AddBootstrapSteps, BuildTrainBatch
-from rlmodule_rnn.mends.advantages import CLIPS_VALUE_CHANGES
 from rlmodule_rnn.mends.impala import MendedAPPOLearner, MendedIMPALALearner
 from rlmodule_rnn.mends.ppo import MendedPPOLearner
 
@@ -51,15 +51,13 @@ class FastAPPOLearner(_FastBatches, MendedAPPOLearner):
 
 
 class FastPPOLearner(_FastBatches, MendedPPOLearner):
-    def configure_optimizers_for_module(
-        self, module_id: str | None, config: AlgorithmConfig = None
-    ) -> None:
+    def configure_stock_optimizer(self, module_id: str, config: AlgorithmConfig) -> None:
         parameters = self.get_parameters(self.module[module_id])
         if not self.is_fast or not all(
             p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters
         ):
             # On a GPU, torch's default already updates all parameters at once.
-            return super().configure_optimizers_for_module(module_id, config)
+            return super().configure_stock_optimizer(module_id, config)
         self.register_optimizer(
             module_id=module_id,
             optimizer=torch.optim.Adam(parameters, fused=True),
@@ -90,7 +88,8 @@ class FastPPOLearner(_FastBatches, MendedPPOLearner):
         batch: dict[str, Any],
         fwd_out: dict[str, Any],
     ) -> Tensor:
-        if self.is_reported or getattr(config, CLIPS_VALUE_CHANGES, False):
+        is_stock = not (module_id in self.policies or getattr(config, CLIPS_VALUE_CHANGES, False))
+        if self.is_reported or not is_stock:
             return super().compute_loss_for_module(
                 module_id=module_id, config=config, batch=batch, fwd_out=fwd_out
             )

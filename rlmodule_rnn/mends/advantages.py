@@ -19,11 +19,11 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets
 from torch import Tensor
 
+from rlmodule_rnn._old_stack.table import CLIPS_VALUE_CHANGES
+from rlmodule_rnn.policies.trajectories import POSTPROCESSED
+
 #: The columns of a train batch, or of a module's outputs.
 Tensors = dict[str, Tensor]
-
-#: On a config: `vf_clip_param` limits how far a value moves, as it did before Ray 1.12.
-CLIPS_VALUE_CHANGES = "clips_value_changes"
 
 _READ = (Columns.REWARDS, Columns.TERMINATEDS, Columns.TRUNCATEDS, Columns.LOSS_MASK)
 
@@ -49,10 +49,23 @@ class EstimateAdvantages(GeneralAdvantageEstimation):
         # In the order of the modules, which may draw random numbers.
         for name in filter(batch.__contains__, rl_module.keys()):
             module = rl_module[name].unwrapped()
-            if isinstance(module, ValueFunctionAPI):
+            if POSTPROCESSED in batch[name]:
+                batch[name].update(_standardised(batch[name]))
+            elif isinstance(module, ValueFunctionAPI):
                 config = self.config.get_config_for_module(name)
                 batch[name].update(_estimates(module, batch[name], config))
         return batch
+
+
+def _standardised(columns: dict[str, Any]) -> dict[str, Tensor]:
+    """An old policy has made the estimates itself."""
+    own = columns[POSTPROCESSED]
+    if Columns.ADVANTAGES in own:
+        advantages = own[Columns.ADVANTAGES]
+        trained = advantages[columns[Columns.LOSS_MASK].bool()]
+        spread = trained.std(correction=0).clamp(min=1e-4)
+        own[Columns.ADVANTAGES] = (advantages - trained.mean()) / spread
+    return {key: own[key] for key in (Columns.ADVANTAGES, Columns.VALUE_TARGETS) if key in own}
 
 
 def _estimates(

@@ -19,10 +19,9 @@ from torch import Tensor
 
 from rlmodule_rnn.mends.advantages import Tensors
 from rlmodule_rnn.mends.vtrace import vtrace
+from rlmodule_rnn.policies.learning import RunsPolicies
+from rlmodule_rnn.policies.stock import HIGHEST_WEIGHT
 from rlmodule_rnn.ported.module import PortedModule
-
-#: APPO's limit on how much likelier an action may have been in its rollout than under the target.
-_HIGHEST_WEIGHT = 2.0
 
 
 def _policy_and_values(module: RLModule, batch: Tensors, fwd_out: Tensors) -> tuple[Any, Tensor]:
@@ -34,10 +33,12 @@ def _mean(terms: Tensor) -> Tensor:
     return terms.sum() / max(len(terms), 1)
 
 
-class MendedIMPALALearner(IMPALATorchLearner):
+class MendedIMPALALearner(RunsPolicies, IMPALATorchLearner):
     def compute_loss_for_module(
         self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
+        if module_id in self.policies:
+            return self.loss_of_policy(module_id, batch)
         module = self.module[module_id].unwrapped()
         policy, values = _policy_and_values(module, batch, fwd_out)
         logp = policy.logp(batch[Columns.ACTIONS])
@@ -59,10 +60,12 @@ class MendedIMPALALearner(IMPALATorchLearner):
         return terms.sum() if isinstance(module, PortedModule) else _mean(terms)
 
 
-class MendedAPPOLearner(APPOTorchLearner):
+class MendedAPPOLearner(RunsPolicies, APPOTorchLearner):
     def compute_loss_for_module(
         self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
+        if module_id in self.policies:
+            return self.loss_of_policy(module_id, batch)
         module, actions = self.module[module_id].unwrapped(), batch[Columns.ACTIONS]
         policy, values = _policy_and_values(module, batch, fwd_out)
         logits = module.forward_target(batch)[TARGET_NETWORK_ACTION_DIST_INPUTS].detach()
@@ -71,7 +74,7 @@ class MendedAPPOLearner(APPOTorchLearner):
         steps, targets, advantages = vtrace(batch, target_logp, values, config)
 
         rollout_logp = batch[Columns.ACTION_LOGP][steps]
-        weights = (rollout_logp - target_logp[steps]).exp().clamp(max=_HIGHEST_WEIGHT)
+        weights = (rollout_logp - target_logp[steps]).exp().clamp(max=HIGHEST_WEIGHT)
         ratios = weights * (policy.logp(actions)[steps] - rollout_logp).exp()
         clipped = ratios.clamp(1 - config.clip_param, 1 + config.clip_param)
         acting = -_mean(torch.minimum(advantages * ratios, advantages * clipped))

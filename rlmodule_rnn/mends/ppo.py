@@ -22,11 +22,13 @@ from ray.rllib.utils.typing import ModuleID
 from torch import Tensor
 
 from rlmodule_rnn._old_stack.results import LEARNER_STATS
+from rlmodule_rnn._old_stack.table import CLIPS_VALUE_CHANGES
 from rlmodule_rnn._ray import running
-from rlmodule_rnn.mends.advantages import CLIPS_VALUE_CHANGES, EstimateAdvantages, Tensors
+from rlmodule_rnn.mends.advantages import EstimateAdvantages, Tensors
+from rlmodule_rnn.policies.learning import RunsPolicies
 
 
-class MendedPPOLearner(PPOTorchLearner):
+class MendedPPOLearner(RunsPolicies, PPOTorchLearner):
     #: False during a minibatch whose metrics the next one will overwrite.
     is_reported = True
 
@@ -43,6 +45,8 @@ class MendedPPOLearner(PPOTorchLearner):
     def compute_loss_for_module(
         self, *, module_id: ModuleID, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
+        if module_id in self.policies:
+            return self.loss_of_policy(module_id, batch)
         clips_changes = config.use_critic and getattr(config, CLIPS_VALUE_CHANGES, False)
         if clips_changes:
             config = copy.copy(config)
@@ -80,7 +84,9 @@ class MendedPPOLearner(PPOTorchLearner):
     ) -> Any:
         # The old stack always reported the norm, and RLlib does only in these two cases.
         clips_by_norm = config.grad_clip and config.grad_clip_by == "global_norm"
-        if self.is_reported and not (clips_by_norm or config.log_gradients):
+        if self.is_reported and not (
+            clips_by_norm or config.log_gradients or module_id in self.policies
+        ):
             if norms := [g.norm() for g in module_gradients_dict.values() if g is not None]:
                 key = module_id, LEARNER_STATS["grad_gnorm"]
                 self.metrics.log_value(key, torch.stack(norms).norm(), window=1)
@@ -88,11 +94,8 @@ class MendedPPOLearner(PPOTorchLearner):
             module_id=module_id, config=config, module_gradients_dict=module_gradients_dict
         )
 
-    def _update_module_kl_coeff(
-        self, *, module_id: ModuleID, config: AlgorithmConfig, kl_loss: float
-    ) -> None:
+    def _update_module_kl_coeff(self, *, module_id: ModuleID, **kwargs: Any) -> None:
         # RLlib passes that of the last minibatch. One with no step to train on gives NaN.
         seen = [x for x in self.divergences.pop(module_id, ()) if not math.isnan(x)]
-        super()._update_module_kl_coeff(
-            module_id=module_id, config=config, kl_loss=fmean(seen) if seen else kl_loss
-        )
+        mean = {"kl_loss": fmean(seen)} if seen else {}
+        super()._update_module_kl_coeff(module_id=module_id, **kwargs | mean)

@@ -6,7 +6,6 @@ that was cut or truncated is trained toward a value of zero at its end.
 
 from __future__ import annotations
 
-from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -14,6 +13,7 @@ from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core import Columns
 from torch import Tensor
 
+from rlmodule_rnn._util.vtrace import corrections
 from rlmodule_rnn.mends.advantages import Tensors, without_padding
 
 
@@ -22,10 +22,6 @@ class VTrace(NamedTuple):
     steps: Tensor
     value_targets: Tensor
     advantages: Tensor
-
-
-def _at_most(ratios: Tensor, limit: float | None) -> Tensor:
-    return ratios if limit is None else ratios.clamp(max=limit)
 
 
 @torch.no_grad()
@@ -45,12 +41,7 @@ def vtrace(batch: Tensors, logp: Tensor, values: Tensor, config: AlgorithmConfig
     errors = rewards + discounts * values.roll(-1) - values
     errors = torch.where(counts, errors, 0).float()
 
-    own = _at_most(ratios, config.vtrace_clip_rho_threshold) * errors
-    decays = discounts * ratios.clamp(max=1) * goes_on
-    backwards = zip(own.tolist()[::-1], decays.tolist()[::-1], strict=True)
-    sums = accumulate(backwards, lambda later, step: step[0] + step[1] * later, initial=0.0)
-    gaps = values.new_tensor(list(sums)[::-1])
-    advantages = errors + discounts * goes_on * gaps[1:]
-    advantages *= _at_most(ratios, config.vtrace_clip_pg_rho_threshold)
+    limits = config.vtrace_clip_rho_threshold, config.vtrace_clip_pg_rho_threshold
+    gaps, advantages = corrections(errors, ratios, discounts * goes_on, limits)
     steps = kept.masked_scatter(kept, counts)
-    return VTrace(steps, (values + gaps[:-1])[counts], advantages[counts])
+    return VTrace(steps, (values + gaps)[counts], advantages[counts])

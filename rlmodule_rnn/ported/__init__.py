@@ -2,6 +2,20 @@
 
 from rlmodule_rnn.ported.catalog import BuiltInModel, get_model_v2, register_custom_model
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS
+from rlmodule_rnn.ported.distributions import (
+    ActionDistribution,
+    TorchBeta,
+    TorchCategorical,
+    TorchDeterministic,
+    TorchDiagGaussian,
+    TorchDirichlet,
+    TorchDistributionWrapper,
+    TorchMultiActionDistribution,
+    TorchMultiCategorical,
+    TorchSquashedGaussian,
+    get_action_dist,
+    register_custom_action_dist,
+)
 from rlmodule_rnn.ported.examples import (
     TorchActionMaskModel,
     TorchParametricActionsModel,
@@ -36,6 +50,7 @@ from rlmodule_rnn.ported.views import ViewRequirement
 
 __all__ = [
     "MODEL_DEFAULTS",
+    "ActionDistribution",
     "AppendBiasLayer",
     "BuiltInModel",
     "ComplexInputNetwork",
@@ -49,17 +64,28 @@ __all__ = [
     "SlimConv2d",
     "SlimFC",
     "TorchActionMaskModel",
+    "TorchBeta",
+    "TorchCategorical",
+    "TorchDeterministic",
+    "TorchDiagGaussian",
+    "TorchDirichlet",
+    "TorchDistributionWrapper",
+    "TorchMultiActionDistribution",
+    "TorchMultiCategorical",
     "TorchParametricActionsModel",
     "TorchRNNModel",
+    "TorchSquashedGaussian",
     "ViewRequirement",
     "VisionNetwork",
     "add_time_dimension",
     "flatten",
+    "get_action_dist",
     "get_activation_fn",
     "get_filter_config",
     "get_model_v2",
     "get_preprocessor",
     "normc_initializer",
+    "register_custom_action_dist",
     "register_custom_model",
     "restore_original_dimensions",
     "same_padding",

@@ -13,13 +13,14 @@ from gymnasium import spaces
 from torch import nn
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
+from rlmodule_rnn._old_stack.switches import RAW_ACTIONS, RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn._util.spaces import leaf_spaces
 from rlmodule_rnn.layers.distributions import ActionDistribution
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.ported import memory, preprocessing, q_heads
 from rlmodule_rnn.ported.adapter import direct
 from rlmodule_rnn.ported.adapter.boundary import Boundary, fix_random_initial_state
+from rlmodule_rnn.ported.adapter.distribution import ForModel
 from rlmodule_rnn.ported.adapter.unregistered import Unregistered, draws_so_far
 from rlmodule_rnn.ported.defaults import (
     copy_containers,
@@ -27,6 +28,7 @@ from rlmodule_rnn.ported.defaults import (
     refuse_preprocessor,
     with_defaults,
 )
+from rlmodule_rnn.ported.distributions import distribution_named, get_action_dist, not_ported
 from rlmodule_rnn.ported.q_heads import QHeads
 from rlmodule_rnn.ported.views import history_needed
 
@@ -206,26 +208,33 @@ def _connect(module: BaseModule, config: dict[str, Any], heads: QHeads | None) -
         )
     if module._has_direct_forward:
         direct.guard(module)
-    if sum("custom_loss" in vars(base) for base in type(module).__mro__) > 1:
-        warnings.warn(
-            f"The new stack never calls {type(module).__name__}.custom_loss. Add that term in a "
-            "Learner's `compute_loss_for_module`, then delete or rename the method.",
-            stacklevel=2,
-        )
+    if heads and has_own(module, "custom_loss"):
+        warnings.warn(never_called(module), stacklevel=2)
+
+
+def has_own(module: BaseModule, method: str) -> bool:
+    """Whether a port overrides a method that `PortedModule` has."""
+    return sum(method in vars(base) for base in type(module).__mro__) > 1
+
+
+def never_called(module: BaseModule) -> str:
+    return (
+        f"Only PPO, APPO, IMPALA and PG call {type(module).__name__}.custom_loss. Add that term in "
+        "a Learner's `compute_loss_for_module`, then delete or rename the method."
+    )
 
 
 def logits_width(module: BaseModule) -> int:
     """Also settles the action distribution, unless `setup` has."""
+    config, space = with_defaults(module._rllib_arguments["model_config"]), module.action_space
+    if module.action_dist_cls is None and distribution_named(config["custom_action_dist"]):
+        is_raw = is_in_force(RAW_ACTIONS, config)
+        module.action_dist_cls = ForModel(module, space, is_raw, *get_action_dist(space, config))
     if module.action_dist_cls is None:
-        if custom := with_defaults(module._rllib_arguments["model_config"])["custom_action_dist"]:
-            message = (
-                f"The new stack cannot use the custom action distribution {custom!r}. Port it and "
-                "set `self.action_dist_cls` at the top of `setup`, or remove `custom_action_dist` "
-                "to use the default one."
-            )
+        if custom := config["custom_action_dist"]:
             # Logits mean the same to any categorical; continuous outputs do not.
-            if any(isinstance(leaf, spaces.Box) for leaf in leaf_spaces(module.action_space)):
-                raise ValueError(message)
-            warnings.warn(message, stacklevel=2)
-        module.action_dist_cls = ActionDistribution.for_space(module.action_space, zero_based=True)
-    return module.get_train_action_dist_cls().required_input_dim(module.action_space)
+            if any(isinstance(leaf, spaces.Box) for leaf in leaf_spaces(space)):
+                raise ValueError(not_ported(custom))
+            warnings.warn(f"{not_ported(custom)} Until then, the default is used.", stacklevel=2)
+        module.action_dist_cls = ActionDistribution.for_space(space, zero_based=True)
+    return module.get_train_action_dist_cls().required_input_dim(space)

@@ -24,7 +24,7 @@ from rlmodule_rnn.ported.adapter.forms import FORWARD, SETUP, Form, announce_del
 from rlmodule_rnn.ported.adapter.unregistered import Unregistered, registered_part
 from rlmodule_rnn.ported.defaults import ModelConfig
 from rlmodule_rnn.ported.layers import add_time_dimension
-from rlmodule_rnn.ported.views import SeqLens, State, ViewRequirement
+from rlmodule_rnn.ported.views import InputDict, SeqLens, State, ViewRequirement
 
 T = TypeVar("T")
 
@@ -209,7 +209,9 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         )
 
     def __call__(self, input_dict: Batch, *args: Any, **kwargs: Any) -> Any:
-        legacy_call = args or kwargs.keys() & {"state", "seq_lens"}
+        legacy_call = (
+            args or kwargs.keys() & {"state", "seq_lens"} or isinstance(input_dict, InputDict)
+        )
         if "_rllib_arguments" in vars(self) and not legacy_call:
             return TorchRLModule.forward(self, input_dict, **kwargs)  # As under DDP.
         if not self.restores_observations:

@@ -32,6 +32,8 @@ class ViewRequirement:
     batch_repeat_value: int = 1
     used_for_compute_actions: bool = True
     used_for_training: bool = True
+    #: `SampleBatch.get_single_step_input_dict` asks for it.
+    shift_from = None
 
     def __post_init__(self) -> None:
         if self.space is None:

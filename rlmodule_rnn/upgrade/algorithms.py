@@ -23,7 +23,7 @@ from ray.tune.registry import get_trainable_cls
 
 from rlmodule_rnn._old_stack.tune import TRAINABLE_ARGUMENTS
 from rlmodule_rnn._util.mixing import mixed
-from rlmodule_rnn.upgrade import league, results
+from rlmodule_rnn.upgrade import league, own_policies, results
 from rlmodule_rnn.upgrade.acting import OldActing
 from rlmodule_rnn.upgrade.building import adapt, count_schedules_in_agent_steps
 from rlmodule_rnn.upgrade.callbacks import AlgorithmCallbacks
@@ -34,6 +34,7 @@ from rlmodule_rnn.upgrade.handles.workers import WorkerSet
 from rlmodule_rnn.upgrade.loggers import Logger, logger_for
 from rlmodule_rnn.upgrade.models import shared_model
 from rlmodule_rnn.upgrade.old_names import with_old_names
+from rlmodule_rnn.upgrade.runners import OLD_RUNNERS
 from rlmodule_rnn.upgrade.saving.methods import OldSaving
 from rlmodule_rnn.upgrade.scripted import ToTrain
 from rlmodule_rnn.upgrade.versions import WRITTEN_FOR, setting
@@ -68,7 +69,14 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
             kwargs["logger_creator"] = logger_creator  # Tune's own, in some releases of Ray.
         self._history: list[Any] = []
         self._counted: dict[str, int] = {}
-        super().__init__(config=adapt(config), **kwargs)
+        own_policies.note_default_policy(config, type(self))
+        config = adapt(config)
+        own_policies.note_hooks(config, has_adapter=config.env_runner_cls in OLD_RUNNERS.values())
+        super().__init__(config=config, **kwargs)
+
+    @classmethod
+    def with_updates(cls, **given: object) -> type:
+        return own_policies.with_updates(cls, given)
 
     @classmethod
     def upgraded(cls, config: AlgorithmConfig | Mapping[str, Any], written_for: str = "") -> Any:
@@ -100,11 +108,14 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
     @callbacks.setter
     def callbacks(self, objects: Sequence[RLlibCallback]) -> None:
         first = {"on_algorithm_init": self._when_built, "on_evaluate_end": self._when_evaluated}
-        self._callbacks = AlgorithmCallbacks(objects, first)
+        self._callbacks = AlgorithmCallbacks(objects)
+        self._callbacks.call_first(first)
 
     def _when_built(self, **kwargs: object) -> None:
         if worker := getattr(self.env_runner_group and self.env_runner, "worker", None):
             self._link = worker.learners = LearnerLink(self)
+            for name in worker.modules:
+                self._link.policy_added(name)
         count_schedules_in_agent_steps(self)
         self.config = with_old_names(self.config, shared_model(self.config))
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rlmodule_rnn._old_stack.table import HOOKS_NEVER_CALLED
+from rlmodule_rnn.policies.base import TorchPolicy
+from rlmodule_rnn.policies.model import TrainBatch
 from rlmodule_rnn.upgrade.handles.batches import Samples
 
 if TYPE_CHECKING:
@@ -52,8 +54,12 @@ class FunctionCallbacks(DefaultCallbacks):
             if function:
                 setattr(self, name, partial(self._call, function))
 
-    def _call(self, function: Callable[[Any], Any], **given: object) -> None:
-        function(given | {"env": given.get("base_env"), "policy": given.get("policies")})
+    def _call(self, function: Callable[[Any], Any], **given: Any) -> None:
+        old = {"env": given.get("base_env"), "policy": given.get("policies")}
+        if originals := given.get("original_batches"):
+            old |= {"post_batch": given["postprocessed_batch"], "all_pre_batches": originals}
+            old["pre_batch"] = originals[given["agent_id"]]
+        function(given | old)
 
 
 def _flattened(objects: Sequence[Any]) -> Iterator[Any]:
@@ -82,7 +88,7 @@ class Callbacks(RLlibCallback):
     """
 
     def __init__(self, objects: Sequence[Any]) -> None:
-        self._objects = list(objects)
+        self._objects, self._first = list(objects), dict[str, Callable[..., None]]()
         self._hooks: dict[str, list[Callable[[dict[str, Any]], Any]]] = {}
         names = {name for cls in (RLlibCallback, DefaultCallbacks) for name in vars(cls)}
         for name in (name for name in sorted(names) if name.startswith("on_")):
@@ -92,10 +98,18 @@ class Callbacks(RLlibCallback):
         for name in names & {*self._hooks, *_OLD_NAMES}:
             setattr(self, name, partial(self.call, name))
 
+    def call_first(self, functions: Mapping[str, Callable[..., None]]) -> None:
+        """Lets our own code finish its part before the user's hook sees it."""
+        self._first.update(functions)
+        for name in functions:
+            setattr(self, name, partial(self.call, name))
+
     def listens_to(self, name: str) -> bool:
         return name in self._hooks
 
     def call(self, name: str, /, **given: object) -> None:
+        if name in self._first:
+            self._first[name](**given)
         for one in (name, *_OLD_NAMES.get(name, ())):
             if one in self._hooks:
                 arguments = given | self.old_arguments(one, given)
@@ -103,7 +117,7 @@ class Callbacks(RLlibCallback):
                     hook(arguments)
 
     def old_arguments(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
-        raise NotImplementedError
+        return {}
 
     def __getitem__(self, index: int) -> Any:
         return self._objects[index]
@@ -130,28 +144,41 @@ class RunnerCallbacks(Callbacks):
 
 
 class AlgorithmCallbacks(Callbacks):
-    """Lets the algorithm finish its own part before the user's hook sees it."""
-
-    def __init__(self, objects: Sequence[Any], first: Mapping[str, Callable[..., None]]) -> None:
-        super().__init__(objects)
-        self._first = first
-        for name in first:
-            setattr(self, name, partial(self.call, name))
-        for name in self._hooks.keys() & HOOKS_NEVER_CALLED.keys():
-            warnings.warn(
-                f"The new stack never calls `{name}`. Its work belongs in "
-                f"{HOOKS_NEVER_CALLED[name]}.",
-                stacklevel=2,
-            )
-
-    def call(self, name: str, /, **given: object) -> None:
-        if name in self._first:
-            self._first[name](**given)
-        super().call(name, **given)
-
     def old_arguments(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
         algorithm = given["algorithm"]
         if name != "on_workers_recreated":
             return {"trainer": algorithm}
         workers = algorithm.evaluation_workers if given["is_evaluation"] else algorithm.workers
         return {"worker_set": workers, "worker_ids": given["env_runner_indices"]}
+
+
+def training_hooks(classes: Sequence[Any]) -> set[str]:
+    """Those that need an old policy, and do anything. Building the classes may have effects."""
+    found = set()
+    for cls in classes:
+        if cls.__name__ == "_MultiCallbacks":  # RLlib's own way to combine them.
+            inner = inspect.getclosurevars(cls.__init__).nonlocals["callback_class_list"]
+            found |= training_hooks(inner)
+            continue
+        functions = getattr(cls, "functions", {}) if issubclass(cls, FunctionCallbacks) else {}
+        found |= {"on_postprocess_trajectory"} if functions.get("on_postprocess_traj") else set()
+        hooks = {name: _own_hook(cls, name) for name in HOOKS_NEVER_CALLED}
+        found |= {name for name, hook in hooks.items() if hook and _does_anything(hook)}
+    return found
+
+
+def _does_anything(hook: Callable[..., Any]) -> bool:
+    code = inspect.unwrap(hook).__code__
+    return any(step.opname.startswith(("CALL", "STORE", "RAISE")) for step in dis.Bytecode(code))
+
+
+class OnLearn:
+    """Calls `on_learn_on_batch` in a learner. Algorithm checkpoints name it by its path."""
+
+    def __init__(self, classes: Sequence[type]) -> None:
+        self._callbacks = Callbacks([cls() for cls in classes])
+
+    def __call__(self, policy: TorchPolicy, batch: TrainBatch) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        self._callbacks.call("on_learn_on_batch", policy=policy, train_batch=batch, result=result)
+        return result

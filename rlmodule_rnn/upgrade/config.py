@@ -68,7 +68,6 @@ def upgrade_config(
     own = {} if is_object else copy_containers(dict(config))
     earlier = vars(upgraded) | own
     version = checked_version(written_for) or earlier.get(WRITTEN_FOR, earlier.get(DEFAULTS_OF, ""))
-    _refuse_custom_policy(upgraded.algo_class)
     name, defaults = record_of(upgraded).name, _ray.stock_config(upgraded)
     if DEFAULTS_OF not in own and WRITTEN_FOR not in own:
         changed = apply_old_defaults(upgraded, version, is_fresh=not (is_object or is_dump(own)))
@@ -154,15 +153,6 @@ def _default_config(algorithm: type | str | None) -> AlgorithmConfig:
     if isinstance(cls, type):
         config.algo_class = cls
     return config
-
-
-def _refuse_custom_policy(algorithm: object) -> None:
-    for cls in getattr(algorithm, "__mro__", ()):
-        if "get_default_policy_class" in vars(cls) and not cls.__module__.startswith("ray."):
-            raise ValueError(
-                f"{cls.__name__} has a Policy of its own, which the new stack would not run. Port "
-                "it as `migrate explain M506` says, and remove `get_default_policy_class`."
-            )
 
 
 def _assign_gpus(config: AlgorithmConfig, gpus: float, is_default: bool) -> None:

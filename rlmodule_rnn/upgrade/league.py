@@ -12,13 +12,14 @@ from ray.rllib.env.env_runner import EnvRunner
 
 from rlmodule_rnn._old_stack.switches import with_switches_of
 from rlmodule_rnn._ray import running
-from rlmodule_rnn.agent.resuming import on_runners, runner_groups
+from rlmodule_rnn.agent.resuming import on_learners, on_runners, runner_groups
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.filter import filtered_space
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.upgrade import models
 from rlmodule_rnn.upgrade.envs.spaces import KINDS, in_gymnasium, unfiltered
 from rlmodule_rnn.upgrade.handles.acting import spaces_of
+from rlmodule_rnn.upgrade.own_policies import note_policy
 from rlmodule_rnn.upgrade.scripted import ScriptedModule, ToTrain, is_scripted, scripted_spec
 from rlmodule_rnn.upgrade.settings import translated
 
@@ -40,7 +41,7 @@ def spec_for(
     if is_scripted(cls):
         spec = scripted_spec(cls, given, own)
     else:
-        models.refuse_custom_policy(name, cls)
+        _note_policy(algorithm, name, cls, given)
         spec = models.spec_of(models.shared_model(own) | model)
         spec.model_config = with_switches_of(
             vars(own), own.model_config | (spec.model_config or {})
@@ -54,6 +55,16 @@ def spec_for(
     if own.observation_filter != "NoFilter" and has_ports:
         spec.observation_space = filtered_space(spec.observation_space)
     return spec, models.own_settings(own, settings)
+
+
+def _note_policy(algorithm: Algorithm, name: str, cls: Any, settings: Mapping[str, Any]) -> None:
+    def note(owner: Any) -> None:
+        with running.unfrozen(owner.config) as config:
+            note_policy(config, name, cls, settings)
+
+    note(algorithm)
+    on_learners(algorithm, note)
+    on_runners(algorithm, note)
 
 
 def add_module(
@@ -72,10 +83,12 @@ def add_module(
 
     def announce(runner: EnvRunner) -> None:
         runner.worker.policy_spaces[name] = spaces
+        runner.worker.old_policies.pop(name, None)
         runner.worker.load_here(name, weights, None)
         runner.policy_created(name)
 
     on_runners(algorithm, announce)
+    algorithm.env_runner.worker.learners.policy_added(name)
     set_roles(algorithm, None, algorithm.config.policies_to_train)
 
 

@@ -16,6 +16,8 @@ from rlmodule_rnn._ray import explicit_spec, search_choices, stock_config
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
+from rlmodule_rnn.ported.distributions import distribution_named, not_ported
+from rlmodule_rnn.upgrade.own_policies import note_policy
 from rlmodule_rnn.upgrade.scripted import (
     ScriptedModule,
     ToTrain,
@@ -67,7 +69,7 @@ def split_policies(
             _refuse_to_train(config, name, spec.policy_class)
             models[name] = scripted_spec(spec.policy_class, own or {}, config)
             continue
-        refuse_custom_policy(name, spec.policy_class)
+        note_policy(config, name, spec.policy_class, own or {})
         settings = by_policy[name] = translated(_with_schedules(own or {}, old), algorithm, config)
         models[name] = take_model(settings, inherited)
         if has_search(models[name]):
@@ -117,25 +119,6 @@ def without_scripted(config: AlgorithmConfig, chosen: ToTrain | None) -> Any:
     if chosen is None or callable(chosen):
         return lambda name, batch=None: name not in scripted and (not chosen or chosen(name, batch))
     return [name for name in chosen if name not in scripted]
-
-
-def refuse_custom_policy(name: str, policy_class: object) -> None:
-    if policy_class is not None and not is_stock_policy(policy_class):
-        raise ValueError(
-            f"Policy {name!r} has the class {policy_class}, and the new stack runs no Policy that "
-            "learns. Move its loss to a Learner and its actions to an RLModule, and pass None for "
-            "the class."
-        )
-
-
-def is_stock_policy(policy_class: object) -> bool:
-    """Scripts also pass `type(algorithm.get_policy())`, for one more of the same."""
-    stock = (
-        "ray.rllib.algorithms.",
-        "ray.rllib.policy.policy_template",
-        "rlmodule_rnn.upgrade.handles.",
-    )
-    return getattr(policy_class, "__module__", "").startswith(stock)
 
 
 def shared_model(config: AlgorithmConfig) -> Model:
@@ -210,11 +193,10 @@ def _merged(name: str, shared: Model, own: Model) -> Model:
 
 
 def spec_of(model: Model) -> RLModuleSpec:
-    if model.get("custom_action_dist"):
-        raise ValueError(
-            "The new stack ignores `custom_action_dist`. Port the distribution as "
-            "`migrate explain M202` says, then remove the key."
-        )
+    if given := model.get("custom_action_dist"):
+        if not distribution_named(given):
+            raise ValueError(not_ported(given))
+        model = model | {"custom_action_dist": distribution_named(given)}
     rest = {k: v for k, v in model.items() if k != "custom_model" or is_import_path(v)}
     return RLModuleSpec(module_class=_module_class(model.get("custom_model")), model_config=rest)
 

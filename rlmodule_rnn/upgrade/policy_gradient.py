@@ -13,12 +13,12 @@ from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import Columns
-from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.utils.typing import EpisodeType
 from torch import Tensor
 
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.mends.advantages import Tensors
+from rlmodule_rnn.policies.learning import RunsPolicies
 from rlmodule_rnn.upgrade.algorithms import PPO
 
 #: Ray's last, where they differed from PPO's.
@@ -51,7 +51,7 @@ class AddReturns(ConnectorV2):
         return batch
 
 
-class PGLearner(TorchLearner):
+class PGLearner(RunsPolicies):
     def build(self) -> None:
         super().build()
         returns = AddReturns()
@@ -61,6 +61,8 @@ class PGLearner(TorchLearner):
     def compute_loss_for_module(
         self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
+        if module_id in self.policies:
+            return self.loss_of_policy(module_id, batch)
         cls = self.module[module_id].unwrapped().get_train_action_dist_cls()
         logp = cls.from_logits(fwd_out[Columns.ACTION_DIST_INPUTS]).logp(batch[Columns.ACTIONS])
         terms = -logp * batch[Columns.ADVANTAGES]

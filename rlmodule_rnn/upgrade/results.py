@@ -13,6 +13,7 @@ from ray.rllib.core import ALL_MODULES
 
 from rlmodule_rnn._old_stack.results import LEARNER_STATS
 from rlmodule_rnn.algorithms import record_of
+from rlmodule_rnn.policies.learning import CUSTOM, MODEL, STATS
 from rlmodule_rnn.upgrade.handles.episodes import RolloutMetrics
 
 _SUMMARIES: dict[str, Any] = {"mean": np.mean, "min": np.min, "max": np.max}
@@ -128,7 +129,8 @@ def add_progress(
     for name, new in result.get("learners", {}).items():
         stats = {old: new[key] for old, key in LEARNER_STATS.items() if key in new}
         if name != ALL_MODULES and "total_loss" in stats:
-            learner[name] = {"learner_stats": stats, "custom_metrics": {}, "model": {}}
+            learner[name] = {group: dict(new.get(group, {})) for group in (MODEL, CUSTOM)}
+            learner[name][STATS] = stats | new.get(STATS, {})
     first_names = {
         f"num_steps_{verb}": now[f"num_{unit}_steps_{verb}"] for verb in ("sampled", "trained")
     }

@@ -28,6 +28,7 @@ from rlmodule_rnn.upgrade.envs.adapters import ManyAgents, OneAgent, WholeInfos
 from rlmodule_rnn.upgrade.envs.making import make_env
 from rlmodule_rnn.upgrade.handles.batches import old_batch
 from rlmodule_rnn.upgrade.handles.workers import RolloutWorker
+from rlmodule_rnn.upgrade.postprocessing import Postprocessor
 
 #: The attribute of a config that holds its old `output`.
 JSON_OUTPUT = "json_output"
@@ -73,6 +74,10 @@ class OldRunner:
         return self.callbacks
 
     def policy_created(self, name: str) -> None:
+        if self.worker.old_policy(name) and "postprocessor" not in vars(self):
+            self.postprocessor = own = Postprocessor(self.worker, self.callbacks)
+            hooks = {"on_episode_start": own.episode_started, "on_episode_end": own.episode_ended}
+            self.callbacks.call_first(hooks | {"on_sample_end": own.sample_ended})
         if self.callbacks.listens_to("on_create_policy"):
             self.callbacks.call(
                 "on_create_policy", policy_id=name, policy=self.worker.policy_map[name]
@@ -98,6 +103,9 @@ class OldRunner:
         )
 
     def sample(self: Any, *args: object, **kwargs: object) -> Any:
+        for policy in filter(None, self.worker.old_policies.values()):
+            if (steps := int(self.num_env_steps_sampled_lifetime)) > policy.global_timestep:
+                policy.on_global_var_update({"timestep": steps})
         episodes = _ray.stock(super()).sample(*args, **kwargs)
         if hasattr(self.config, JSON_OUTPUT):
             self._writer.write(old_batch(episodes, self.worker))

@@ -7,11 +7,9 @@ from typing import Any
 from ray.rllib.algorithms import AlgorithmConfig
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn._old_stack.table import UNSET, old_defaults, precedes, same
+from rlmodule_rnn._old_stack.table import UNSET, WRITTEN_FOR, old_defaults, precedes, same
 from rlmodule_rnn.algorithms import record_of
 
-#: The attribute that `upgrade_config` leaves on a config. It is "" if the version is not known.
-WRITTEN_FOR = "written_for_ray"
 #: The attribute of a config that has been given the old defaults: the version that they are of.
 DEFAULTS_OF = "has_defaults_of_ray"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from migrate import codes
 from migrate.codes import Finding
@@ -40,13 +40,19 @@ ATARI_MESSAGE = (
     "the old stack resized and stacked Atari frames by itself. Register an env that applies "
     "`wrap_atari_for_new_api_stack`"
 )
-MODEL_KEYS = {
-    "custom_action_dist": (codes.ACTION_DISTRIBUTION, "this config sets custom_action_dist"),
-    "custom_preprocessor": (
-        codes.IGNORED_SETTING,
-        "custom_preprocessor: move it into a `gymnasium.ObservationWrapper`",
-    ),
-}
+MODEL_KEYS = ("custom_action_dist", "custom_preprocessor")
+
+
+def model_problems(
+    analysis: Analysis, key: str, names: Collection[object], is_upgraded: bool
+) -> Iterator[tuple[str, str]]:
+    """For one of `MODEL_KEYS`, with the strings that it may be set to."""
+    if key == "custom_preprocessor":
+        yield codes.IGNORED_SETTING, f"{key}: move it into a `gymnasium.ObservationWrapper`"
+    elif not is_upgraded:
+        yield codes.ACTION_DISTRIBUTION, f"this config sets {key}, and is not upgraded"
+    elif None not in analysis.distributions and (lost := set(names) - analysis.distributions):
+        yield codes.ACTION_DISTRIBUTION, f"{key}: nothing is registered as {min(map(repr, lost))}"
 
 
 def is_lost(decision: Decision, is_adapted: bool) -> bool:
@@ -73,7 +79,8 @@ def check(analysis: Analysis) -> Iterator[Finding]:
             yield from () if analysis.is_adapted else _read_too_late(group)
         else:
             is_adapted = analysis.is_adapted and group.is_upgraded
-            for check_group in (_translated, _never_called, _r2d2, _not_upgraded, _sinks):
+            yield from _never_called(analysis, group)
+            for check_group in (_translated, _r2d2, _not_upgraded, _sinks):
                 yield from check_group(group)
             yield from _unsupported(group, is_adapted)
             yield from _policies(analysis, group, is_adapted)
@@ -113,13 +120,14 @@ def _unsupported(group: ConfigGroup, is_adapted: bool) -> Iterator[Finding]:
             yield write.finding(codes.CALLBACK_SIGNATURE, "callbacks must be a class, not a dict")
 
 
-def _never_called(group: ConfigGroup) -> Iterator[Finding]:
+def _never_called(analysis: Analysis, group: ConfigGroup) -> Iterator[Finding]:
     """The user's code that a config names, and that not even the adapter runs."""
     for write in group.writes("observation_filter"):
         if any(isinstance(value, (TracedFunction, TracedClass)) for value in write.values):
             message = "observation_filter: make your filter an `env_to_module_connector`"
             yield write.finding(codes.IGNORED_SETTING, message)
-    for hooks in (t for write in group.writes("callbacks") for t in only(Table, write.values)):
+    tables = (table for write in group.writes("callbacks") for table in only(Table, write.values))
+    for hooks in (table for table in tables if not analysis.calls_training_hooks(table)):
         for hook in (h for h in hooks.written("on_postprocess_traj") if not is_unset(h.values)):
             yield hook.finding(
                 codes.HOOK_NEVER_CALLED, f"{hook.key} belongs in a learner connector"
@@ -194,7 +202,10 @@ def _policies(analysis: Analysis, group: ConfigGroup, is_adapted: bool) -> Itera
         is_default = all(isinstance(v, Constant) and v.value is None for v in policy.slots[0])
         if is_adapted:
             is_default = all(
-                isinstance(v, (Constant, Table)) or analysis.is_scripted(v) for v in policy.slots[0]
+                isinstance(v, (Constant, Table))
+                or analysis.is_scripted(v)
+                or analysis.is_ported_policy(v)
+                for v in policy.slots[0]
             )
         if policy.source and (node := policy.nodes[0]) and not is_default:
             # `upgrade_config` tells RLlib's own classes from others.
@@ -245,11 +256,15 @@ def _sinks(group: ConfigGroup) -> Iterator[Finding]:
             yield Finding(path, sink.place.lineno, codes.REMOVED_ALGORITHM, message)
 
 
+def _model_key(analysis: Analysis, write: Entry, is_upgraded: bool) -> Iterator[Finding]:
+    if not is_unset(write.values):
+        problems = model_problems(analysis, write.key, strings(choices(write.values)), is_upgraded)
+        yield from (write.finding(*problem) for problem in problems)
+
+
 def _models(analysis: Analysis, group: ConfigGroup) -> Iterator[Finding]:
-    for key, (code, message) in MODEL_KEYS.items():
-        yield from (
-            w.finding(code, message) for w in group.model_writes(key) if not is_unset(w.values)
-        )
+    for write in (w for key in MODEL_KEYS for w in group.model_writes(key)):
+        yield from _model_key(analysis, write, group.is_upgraded)
     for write in group.model_writes("custom_model"):
         choice = analysis.classes.named_by(write.values)
         problems = [f"no model is registered as {name!r}" for name in choice.missing]
@@ -285,8 +300,8 @@ def _loose_entries(analysis: Analysis) -> Iterator[Finding]:
         if entry.form is Form.READ:
             if entry.key in known.RENAMED.keys() - known.COMMON_WORDS and _is_of_a_trial(entry):
                 yield entry.finding(codes.IGNORED_SETTING, _what_became_of(entry.key))
-        elif entry.key in MODEL_KEYS and not is_unset(entry.values):
-            yield entry.finding(*MODEL_KEYS[entry.key])
+        elif entry.key in MODEL_KEYS:
+            yield from _model_key(analysis, entry, analysis.upgrades_at_run_time)
         elif analysis.upgrades_at_run_time or entry.key in read or entry.key_node is None:
             continue
         elif entry.key == "custom_model" and not is_unset(entry.values):

@@ -66,7 +66,9 @@ def _settings(
 
     for name, (key, value) in pairs(child(config.node, "model")).items():
         if name in settings.MODEL_KEYS and plain(value):
-            yield key, *settings.MODEL_KEYS[name]
+            given = [str(plain(value))]
+            found = settings.model_problems(analysis, name, given, analysis.upgrades_at_run_time)
+            yield from ((key, *problem) for problem in found)
     for mapping in (config.experiment, config.node):
         key_and_value = pairs(mapping).get("env")
         if key_and_value and settings.ATARI.search(str(plain(key_and_value[1]))):

@@ -32,7 +32,7 @@ _WITH_RAY = frozenset(
     {*UPGRADED, "Impala", "A2C", "A3C", "DDPG", "TD3", "QMix"}
     | set(
         "AlgorithmConfig TaskSettableEnv DefaultCallbacks RLlibCallback Policy "
-        "TorchPolicy TorchPolicyV2 "
+        "TorchPolicy TorchPolicyV2 APPOTorchPolicy ImpalaTorchPolicy PGTorchPolicy "
         "PPOTorchPolicy from_checkpoint local_mode set_weights with_updates".split()
     )
 )
@@ -43,7 +43,9 @@ _USES = (known.OLD_KEYS - known.COMMON_WORDS) | frozenset(
     "learner_stats local_worker policy_reward_mean sampler_results timesteps_total".split()
 )
 _IN_QUOTES = re.compile(rf"""["']({"|".join(sorted(known.COMMON_WORDS))})["']""")
-_IMPORTS_RAY = re.compile(r"^\s*(from|import) (ray|rlmodule_rnn\.upgrade)\b", re.MULTILINE)
+_IMPORTS_RAY = re.compile(
+    r"^\s*(from|import) (ray|rlmodule_rnn\.(upgrade|policies))\b", re.MULTILINE
+)
 _IMPORTS = re.compile(r"^[ \t]*(?:from|import) .*", re.MULTILINE)
 _DOCSTRING = re.compile(r'""".*?"""', re.DOTALL)
 _WORD = re.compile(r"\w+")

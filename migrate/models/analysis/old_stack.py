@@ -28,8 +28,19 @@ _MODELS |= {name: name for name in EXAMPLES}
 NETWORKS = {"FullyConnectedNetwork", "VisionNetwork", "ComplexInputNetwork", *EXAMPLES}
 MEMORY_MODELS = {"LSTMWrapper", "AttentionWrapper", "GTrXLNet"}
 
+DISTRIBUTIONS = {
+    "ActionDistribution",
+    *(
+        f"Torch{kind}"
+        for kind in """
+        Beta Categorical Deterministic DiagGaussian Dirichlet DistributionWrapper
+        MultiActionDistribution MultiCategorical SquashedGaussian
+        """.split()
+    ),
+}
 #: The same to any caller, so they are replaced wherever they are used.
 LAYERS = {
+    *DISTRIBUTIONS,
     "AppendBiasLayer",
     "NoisyLayer",
     "Reshape",
@@ -51,6 +62,8 @@ _HELPERS = {
     "restore_original_dimensions",
 }
 _CATALOG = {
+    "get_action_dist": "get_action_dist",
+    "register_custom_action_dist": "register_custom_action_dist",
     "get_model_v2": "get_model_v2",
     "get_preprocessor_for_space": "Preprocessor",
     "register_custom_model": "register_custom_model",
@@ -114,5 +127,7 @@ def replacement(dotted: str) -> str | None:
         return f"Torch{name}"  # A script that can choose TensorFlow's now trains with torch.
     if name in _MODELS:
         return _MODELS[name]
+    if owner.endswith("distributions"):
+        return None  # The new stack's, under the same names.
     in_old_module = is_old_stack(dotted) or owner == "ray.rllib.utils.framework"
     return name if in_old_module and name in LAYERS | _HELPERS else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,6 +12,7 @@ from pathlib import Path
 from migrate import codes
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Models, Status
+from migrate.models.analysis.policies import POLICIES, STOCK, is_ported_policy
 from migrate.models.analysis.upgraded import is_about_algorithms, is_scripted_policy, upgraded_name
 from migrate.source import installed
 from migrate.source.file import Source
@@ -19,8 +21,15 @@ from migrate.source.moves import moved_to
 from migrate.source.reach import Reach
 from migrate.source.scopes import Binding, Reference, spans
 
+_BARE_POLICY = re.compile(r"\.(Torch)?Policy(V2)?$")
 #: Scripts use these beside their policies, and ours give the same.
-_OF_SCRIPTS = {"MODEL_DEFAULTS", "Preprocessor", "get_preprocessor", "restore_original_dimensions"}
+_OF_SCRIPTS = {
+    "MODEL_DEFAULTS",
+    "get_action_dist",
+    "Preprocessor",
+    "get_preprocessor",
+    "restore_original_dimensions",
+}
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,7 @@ class Swaps:
         self.ports = {model.cls for model in ports}
         self.reach = Reach(self.project, self.ports)
         self.untouched = untouched_classes(models)
+        self._policies = list(filter(is_ported_policy, models.graph))
         self.by_reference: dict[Reference, Swap] = {}
         #: References that disappear with their decorator.
         self.removed: set[Reference] = set()
@@ -90,7 +100,11 @@ class Swaps:
             return None
         if is_about_algorithms(target):
             return None if source.path in self.adapter.plain else target
-        return None if target[1] == "Policy" and self.is_untouched(source, line) else target
+        if target[1] == "TorchPolicy":  # Ours is only a base of the algorithms' policies.
+            inside = (cls for cls in self._policies if cls.source is source)
+            return target if any(spans(cls.node, line) for cls in inside) else None
+        is_of_policies = target[1] == "Policy" or target[0] == POLICIES
+        return None if is_of_policies and self.is_untouched(source, line) else target
 
     def _swap_for(self, source: Source, reference: Reference) -> Swap | None:
         whole = self.project.resolve_reference(source, reference).external
@@ -100,7 +114,8 @@ class Swaps:
         heads = {n: self.project.resolve_reference(source, reference, n).external for n in lengths}
         for length, head in heads.items():
             if target := self.upgraded_name(source, head, reference.line):
-                return Swap(length, *target)
+                is_built = reference.call and reference.parts[length:] in ((), ("from_checkpoint",))
+                return None if is_built and target[1] in STOCK else Swap(length, *target)
         if self.enabled(codes.PORT) and not self.is_untouched(source, reference.line):
             for length, head in heads.items():
                 name = old_stack.replacement(head)
@@ -127,9 +142,8 @@ class Swaps:
             return source not in self.untouched and any(c.source is source for c in self.ports)
         if self.adapter and name in _OF_SCRIPTS:
             return True
-        if name in old_stack.LAYERS | old_stack.EXAMPLES or self.reach.covers(
-            source, reference.line
-        ):
+        is_free = name in old_stack.LAYERS | old_stack.EXAMPLES | {"register_custom_action_dist"}
+        if is_free or self.reach.covers(source, reference.line):
             return True
         # `Base = TorchModelV2`, whose users are rewritten to the new name.
         aliases = (b for group in source.scope.bindings.values() for b in group)
@@ -171,8 +185,9 @@ def untouched_classes(models: Models) -> dict[Source, list[ast.ClassDef]]:
             old_stack.replacement(name) in old_stack.LAYERS for name in cls.externals
         )
         old = filter(old_stack.is_old_stack, cls.externals)
-        needs_old = any(name.endswith(".Policy") or not upgraded_name(name, False) for name in old)
-        on_old_stack = needs_old and not (inherits_layer or is_scripted_policy(cls))
+        needs_old = any(_BARE_POLICY.search(x) or not upgraded_name(x, False) for x in old)
+        runs = inherits_layer or is_scripted_policy(cls) or is_ported_policy(cls)
+        on_old_stack = needs_old and not runs
         if status is Status.REFUSED or (status is None and on_old_stack):
             found.setdefault(cls.source, []).append(cls.node)
     return found

@@ -6,6 +6,7 @@ import ast
 import re
 
 from migrate.models.analysis.old_stack import UPGRADE
+from migrate.models.analysis.policies import POLICIES, policy_name
 from migrate.source.classes import Class
 from migrate.source.scopes import last_part
 from rlmodule_rnn._old_stack import table as known
@@ -38,6 +39,8 @@ def upgraded_name(dotted: str, with_old_gym: bool) -> tuple[str, str] | None:
         return UPGRADE, "upgrade_algorithm"
     if dotted.startswith("ray.tune."):
         return (f"{UPGRADE}.loggers", name) if name in _LOGGERS else None
+    if ours := policy_name(dotted):
+        return POLICIES, ours
     algorithm = "Algorithm" if name == "Trainer" else re.sub(r"Trainer$", "", name)
     algorithm = "IMPALA" if algorithm == "Impala" else algorithm
     if algorithm in _ALGORITHMS or name in _OF_RLLIB:

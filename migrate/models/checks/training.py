@@ -12,6 +12,7 @@ from migrate.models.analysis import old_stack
 from migrate.models.analysis.forms import direct_owner
 from migrate.models.analysis.models import Models
 from migrate.models.analysis.names import RENAME_PREFIX, RLMODULE_NAMES
+from migrate.models.analysis.policies import POLICIES
 from migrate.source.classes import UNKNOWN, Class, attributes_of_self, parameters
 from migrate.source.collect import reachable
 from migrate.source.scopes import Function, last_part
@@ -50,7 +51,9 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
                 yield owner.finding(codes.CUSTOM_LOSS, message, method)
             elif name == "metrics":
                 yield owner.finding(codes.METRICS, message, method)
-            elif _CENTRAL_CRITIC.search(name) and name not in called:
+            elif (
+                _CENTRAL_CRITIC.search(name) and name not in called and not _may_call(models, name)
+            ):
                 yield owner.finding(codes.CENTRAL_CRITIC, message, method)
         for name in sorted(owner.defined_names):
             old = name.removeprefix(RENAME_PREFIX)
@@ -61,6 +64,11 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
         name = "compute_values" if direct_owner(cls, "_forward") else "value_function"
         message = f"{cls.name} has no {name} that returns a value"
         yield cls.finding(codes.NO_VALUE_FUNCTION, message, cls.methods.get(name))
+
+
+def _may_call(models: Models, name: str) -> bool:
+    """Whether a file of a ported policy names the method."""
+    return any(POLICIES in source.text for source in models.project.mentioning(name))
 
 
 def _returns(method: Function) -> list[ast.expr]:

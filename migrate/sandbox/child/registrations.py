@@ -1,4 +1,4 @@
-"""Finds what a name is given to `register_env` for, where importing the code does not run that."""
+"""Finds the env or distribution behind a name, where importing the code does not register it."""
 
 from __future__ import annotations
 
@@ -19,16 +19,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 def registered_creator(name: str, loader: Loader) -> Any:
     """None if the project registers no such name. Only the statements that it needs run."""
-    found = []
-    for file, copy in loader.sources.items():
-        try:
-            tree = loader.parse(file) if b"register_env" in Path(copy).read_bytes() else None
-        except (SyntaxError, ValueError):
-            continue
-        for path in _paths_to_calls(tree, []) if tree else ():
-            key, creator = _arguments(path[-1])
-            if creator and name in _strings(key, path[0], loader):
-                found.append((file, path, creator))
+    found = _registrations("register_env", name, loader)
     if len({ast.dump(creator) for _, _, creator in found}) > 1:
         places = ", ".join(f"{Path(file).name}:{node.lineno}" for file, _, node in found)
         raise CannotCheck(
@@ -37,19 +28,42 @@ def registered_creator(name: str, loader: Loader) -> Any:
     return _evaluate(*found[0], loader) if found else None
 
 
-def _paths_to_calls(node: Any, around: list[Any]) -> Iterator[list[Any]]:
-    """Each from the module down to a call of `register_env`."""
+def register_distribution(model_config: dict[str, Any], loader: Loader) -> None:
+    """Runs the project's own call for `custom_action_dist`, whichever stack that is for."""
+    name = model_config.get("custom_action_dist")
+    found = _registrations("register_custom_action_dist", name, loader) if name else []
+    for file, path, _ in found[:1]:
+        _evaluate(file, path, path[-1], loader)
+
+
+def _registrations(function: str, name: str, loader: Loader) -> list[tuple[str, list[Any], Any]]:
+    found = []
+    for file, copy in loader.sources.items():
+        try:
+            tree = loader.parse(file) if function.encode() in Path(copy).read_bytes() else None
+        except (SyntaxError, ValueError):
+            continue
+        for path in _paths_to_calls(function, tree, []) if tree else ():
+            key, value = _arguments(path[-1])
+            if value and name in _strings(key, path[0], loader):
+                found.append((file, path, value))
+    return found
+
+
+def _paths_to_calls(function: str, node: Any, around: list[Any]) -> Iterator[list[Any]]:
+    """Each from the module down to a call of it."""
     if isinstance(node, ast.Call):
-        if getattr(node.func, "attr", getattr(node.func, "id", "")) == "register_env":
+        if getattr(node.func, "attr", getattr(node.func, "id", "")) == function:
             yield [*around, node]
     for child in ast.iter_child_nodes(node):
-        yield from _paths_to_calls(child, [*around, node])
+        yield from _paths_to_calls(function, child, [*around, node])
 
 
 def _arguments(call: ast.Call) -> tuple[Any, Any]:
-    given = {keyword.arg: keyword.value for keyword in call.keywords}
-    given.update(zip(("name", "env_creator"), call.args))
-    return given.get("name"), given.get("env_creator")
+    """The name, and what is registered under it."""
+    named = sorted(call.keywords, key=lambda keyword: not (keyword.arg or "").endswith("name"))
+    given: list[Any] = [*call.args, *(keyword.value for keyword in named), None, None]
+    return given[0], given[1]
 
 
 def _strings(key: Any, tree: ast.Module, loader: Loader) -> list[Any]:

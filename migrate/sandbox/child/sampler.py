@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
@@ -17,7 +18,9 @@ from ray.rllib.models.catalog import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.modelv2 import ModelV2
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.policy.torch_policy import TorchPolicy
+from ray.tune.registry import RLLIB_ACTION_DIST, _global_registry
 
+from migrate.sandbox.child.distributions import measures
 from migrate.sandbox.child.envs import RecordingEnv, gym
 from migrate.sandbox.child.old_names import as_nn_module
 from migrate.sandbox.child.q_values import build_q_model
@@ -44,6 +47,8 @@ class RolloutStep:
     value: np.ndarray | None
     state_out: list[np.ndarray]
     action: Any = None
+    #: What a custom distribution made of the logits.
+    distribution: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def legacy_config(given: dict[str, Any]) -> dict[str, Any]:
@@ -53,12 +58,19 @@ def legacy_config(given: dict[str, Any]) -> dict[str, Any]:
     options = config.get("custom_model_config") or config.get("custom_options") or {}
     config["custom_model_config"] = options
     config.setdefault("custom_options", options)
-    config["custom_action_dist"] = None
+    if not custom_distribution(config):
+        config["custom_action_dist"] = None
     for switch in MODEL_SWITCHES:
         # The model is told, and the worker is not.
         if config.pop(switch + IN_MODEL_ONLY, False):
             config[switch] = True
     return config
+
+
+def custom_distribution(config: dict[str, Any]) -> Any:
+    name = config.get("custom_action_dist")
+    is_known = isinstance(name, str) and _global_registry.contains(RLLIB_ACTION_DIST, name)
+    return _global_registry.get(RLLIB_ACTION_DIST, name) if is_known else None
 
 
 def build_model(cls: type, obs_space: Space, action_space: Space, given: dict[str, Any]) -> Any:
@@ -128,7 +140,9 @@ class _RecordingPolicy(TorchPolicy):
         sampler = self.sampler
         if sampler.model is None:
             sampler.model = build_model(sampler.cls, obs_space, action_space, sampler.config)
-        distribution, width = ModelCatalog.get_action_dist(action_space, {}, framework="torch")
+        own = legacy_config(sampler.config)
+        distribution, width = ModelCatalog.get_action_dist(action_space, own, framework="torch")
+        self._custom: Any = distribution if own["custom_action_dist"] else None
         continuous = "Box" in map(kind_of, leaves(action_space).values())
 
         def checked_distribution(logits: torch.Tensor, model: ModelV2) -> Any:
@@ -138,6 +152,10 @@ class _RecordingPolicy(TorchPolicy):
                 )
             if torch.isnan(logits).any():
                 raise FloatingPointError("the model returns NaN")
+            if self._custom:
+                custom = distribution(logits.reshape(1, width).clone(), model)
+                custom.sampled_action_logp = lambda: torch.zeros(1)  # Ray 0.8 did without.
+                return custom
             if continuous:  # Perturbed weights give standard deviations that overflow.
                 logits = torch.where(
                     logits < -1e3, torch.full_like(logits, -20), logits.clamp(-2, 1)
@@ -203,7 +221,19 @@ class _RecordingPolicy(TorchPolicy):
         new = _next_state(self.model, state_in, state_out) if state_in else []
         new_state = [to_numpy(x[0]) for x in new]
         steps.append(RolloutStep(inputs, state_in, logits, self._value, new_state, action))
+        if self._custom:
+            steps[-1].distribution = self._measured(logits, action)
         return actions, state_out, extra
+
+    def _measured(self, logits: np.ndarray, action: Any) -> dict[str, np.ndarray]:
+        if tree.is_nested(action) and not self.config.get("_disable_action_flattening"):
+            action = np.concatenate([np.ravel(part) for part in tree.flatten(action)])
+        stored = tree.map_structure(lambda x: _as_tensor(x)[None], action)
+        make, found = lambda inputs: self._custom(inputs, self.model), {}
+        for name, measure in measures(make, torch.as_tensor(logits)[None], stored).items():
+            with contextlib.suppress(NotImplementedError, ValueError):
+                found[name] = measure()
+        return found
 
     def extra_action_out(self, *args: object) -> dict[str, Any]:
         values = _values(self.model)

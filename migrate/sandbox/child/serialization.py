@@ -62,7 +62,8 @@ def tag(value: Any) -> Any:
         return {"$ndarray": [value.tolist(), value.dtype.str]}
     if isinstance(value, np.generic):
         return value.item()
-    return {"$space": tag(encode_space(value))} if hasattr(value, "sample") else value
+    is_space = hasattr(value, "sample") and not isinstance(value, type)
+    return {"$space": tag(encode_space(value))} if is_space else value
 
 
 def untag(value: object, spaces: ModuleType) -> Any:

@@ -8,10 +8,10 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.configs.analysis import Analysis
 from migrate.configs.checks import results, settings
-from migrate.scripts.checks import api, envs, imports
+from migrate.scripts.checks import api, envs, imports, policies
 
 _OF_SETTINGS = (codes.IGNORED_SETTING, codes.UNTRACED_CONFIG)
-_CHECKS = (settings.check, results.check, api.check, envs.check)
+_CHECKS = (settings.check, results.check, api.check, policies.check, envs.check)
 
 
 def check_scripts(analysis: Analysis) -> Iterator[Finding]:

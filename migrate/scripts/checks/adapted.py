@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from migrate import codes
 from migrate.codes import Finding
 from migrate.configs.analysis import Analysis
-from migrate.configs.trace.values import TracedClass
+from migrate.configs.trace.values import TracedClass, only
 from migrate.source.scopes import spans
 
 _OF_EPISODES = set(
@@ -28,6 +29,7 @@ _OF_POLICIES = set(
 _HANDLE = re.compile(
     r"(get_policy|local_worker)\([^()]*\)$|(policy|policies\[.*\]|policy_map\[.*\]|worker)$"
 )
+_REMOTE_ENVS = re.compile(r"foreach_env\(\s*lambda (\w+):\s*\1\.\w+\.remote\(")
 _BUILDS_POLICY = re.compile(r"\b(build_(torch_|tf_)?policy(_class)?|with_updates)\(")
 
 
@@ -36,9 +38,17 @@ def missing_members(analysis: Analysis, policies: list[TracedClass]) -> Iterator
     for source in filter(analysis.adapts, analysis.scripts):
         if _BUILDS_POLICY.search(source.text):
             continue  # Its functions are parts of that policy.
-        inside = [cls.node for cls in policies if cls.source is source]
+        inside: list[Any] = [cls.node for cls in policies if cls.source is source]
+        inside += filter(_is_part_of_a_policy, ast.walk(source.tree))
+        attributes = only(ast.Attribute, ast.walk(source.tree))
+        served = {node.value for node in attributes if node.attr == "policy_collectors"}
         for node in ast.walk(source.tree):
             if not isinstance(node, ast.Attribute) or any(spans(c, node.lineno) for c in inside):
+                continue
+            if node.attr == "foreach_env" and _REMOTE_ENVS.search(source.text):
+                message = "`remote_worker_envs` makes no actors, so call an env without `.remote`"
+                yield source.finding(node, codes.POLICY_ACCESS, message)
+            if node in served and "on_postprocess_trajectory" in source.text:
                 continue
             if node.attr in _OF_EPISODES and "episode" in ast.unparse(node.value):
                 message = f"an episode has no {node.attr}"
@@ -48,3 +58,9 @@ def missing_members(analysis: Analysis, policies: list[TracedClass]) -> Iterator
             ):
                 message = f"a policy or worker has no {node.attr}"
                 yield source.finding(node, codes.POLICY_ACCESS, message)
+
+
+def _is_part_of_a_policy(node: ast.AST) -> bool:
+    """A function that a policy's method hands itself and a batch to."""
+    names = {arg.arg for arg in node.args.args} if isinstance(node, ast.FunctionDef) else set()
+    return "policy" in names and not names.isdisjoint({"train_batch", "sample_batch", "dist_class"})

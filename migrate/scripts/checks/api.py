@@ -20,6 +20,7 @@ from migrate.configs.trace.values import (
     only,
 )
 from migrate.scripts.checks.adapted import missing_members
+from migrate.scripts.checks.policies import is_policy
 from migrate.source.classes import attributes_of
 from migrate.source.scopes import Function, last_part, spans
 from rlmodule_rnn._old_stack import table as known
@@ -67,7 +68,6 @@ _OLD_EPISODE = set(
     "prev_reward_for rnn_state_for total_agent_steps total_env_steps worker".split()
 )
 _RESTORES = ("restore", "restore_from_path", "load_checkpoint", "from_checkpoint")
-_OLD_ALGORITHM_HOOKS = ("get_default_policy_class", "execution_plan", "_init", "_train")
 
 
 def check(analysis: Analysis) -> Iterator[Finding]:
@@ -75,22 +75,20 @@ def check(analysis: Analysis) -> Iterator[Finding]:
     if not analysis.scripts:
         return
     for cls in trace.classes:
-        yield from _subclass(analysis, cls)
-    policies = [cls for cls in trace.classes if _is_policy(cls)]
+        yield from _callbacks(analysis, cls)
+    policies = [cls for cls in trace.classes if is_policy(cls)]
     others = (cls for cls in trace.classes if cls not in policies and not ray_class(cls))
     defined = {name for cls in others for name in cls.attributes}
     for call in trace.method_calls:
         line = call.node.func.end_lineno or 0
         if any(cls.source is call.source and spans(cls.node, line) for cls in policies):
             continue
-        if analysis.adapts(call.source) and call.name != "with_updates":
+        if analysis.adapts(call.source):
             continue
         is_rllibs = call.name in _METHODS and call.name not in defined
         if is_rllibs or (call.is_on_an_algorithm and call.name in (*_METHODS, "set_weights")):
             code = _METHODS.get(call.name, codes.POLICY_ACCESS)
             yield Finding(call.source.path, line, code, f"{call.name} is called")
-        elif call.name == "with_updates":
-            yield Finding(call.source.path, line, codes.CUSTOM_POLICY, "with_updates is called")
     for source, node in trace.worker_reads:
         if not analysis.adapts(source):
             yield source.finding(node, codes.POLICY_ACCESS, f"{node.attr} is read")
@@ -103,35 +101,23 @@ def check(analysis: Analysis) -> Iterator[Finding]:
         yield from restores(analysis)
 
 
-def _is_policy(cls: TracedClass) -> bool:
-    names = external_bases(cls)
-    return any(n.startswith(HOMES) and n.endswith(("Policy", "PolicyV2")) for n in names)
-
-
-def _subclass(analysis: Analysis, cls: TracedClass) -> Iterator[Finding]:
-    path, name = cls.source.path, cls.node.name
+def _callbacks(analysis: Analysis, cls: TracedClass) -> Iterator[Finding]:
     bases = [base for base in external_bases(cls) if base.startswith(HOMES)]
-    methods = [node for node in cls.node.body if isinstance(node, Function)]
-    if _is_policy(cls):
-        if not (analysis.is_adapted and analysis.is_scripted(cls)):
-            yield Finding(path, cls.node.lineno, codes.CUSTOM_POLICY, f"{name} is a Policy")
-    elif ray_class(cls):
-        for method in methods:
-            if method.name in _OLD_ALGORITHM_HOOKS:
-                message = f"{name}.{method.name} is never called"
-                yield Finding(path, method.lineno, codes.CUSTOM_POLICY, message)
-    elif any(base.endswith(("Callbacks", "RLlibCallback")) for base in bases):
-        for method in methods:
-            if problem := _hook_problem(method, analysis.is_adapted):
-                yield Finding(path, method.lineno, problem[0], f"{name}.{method.name} {problem[1]}")
+    if any(base.endswith(("Callbacks", "RLlibCallback")) for base in bases):
+        for method in (node for node in cls.node.body if isinstance(node, Function)):
+            if problem := _hook_problem(analysis, cls, method):
+                message = f"{cls.node.name}.{method.name} {problem[1]}"
+                yield Finding(cls.source.path, method.lineno, problem[0], message)
 
 
-def _hook_problem(method: Function, is_adapted: bool) -> tuple[str, str] | None:
+def _hook_problem(analysis: Analysis, cls: TracedClass, method: Function) -> tuple[str, str] | None:
+    is_adapted = analysis.is_adapted
     is_empty = all(
         isinstance(node, ast.Pass) or isinstance(getattr(node, "value", None), ast.Constant)
         for node in method.body
     )
-    never_called = known.HOOKS_NEVER_CALLED | ({} if is_adapted else ONLY_ADAPTED)
+    never_called = {} if analysis.calls_training_hooks(cls) else known.HOOKS_NEVER_CALLED
+    never_called = never_called | ({} if is_adapted else ONLY_ADAPTED)
     if method.name in never_called and not is_empty:
         return codes.HOOK_NEVER_CALLED, f"belongs in {never_called[method.name]}"
     if is_adapted or (passed := HOOKS.get(method.name)) is None:

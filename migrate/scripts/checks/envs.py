@@ -46,8 +46,8 @@ def check(analysis: Analysis) -> Iterator[Finding]:
     yield from () if analysis.is_adapted else _undeclared_agents(analysis)
 
     for call in analysis.trace.calls:
-        if call.name.endswith(".register_custom_action_dist"):
-            message = "the new stack does not use registered action distributions"
+        if call.name.endswith(".ModelCatalog.register_custom_action_dist"):
+            message = "the new stack does not use the distributions of `ModelCatalog`"
             yield call.source.finding(call.node, codes.ACTION_DISTRIBUTION, message)
     for source in analysis.trace.given_up:
         yield Finding(source.path, 1, codes.OVER_LIMIT, "too deeply nested to follow its configs")

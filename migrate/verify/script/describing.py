@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from migrate.sandbox.child.envs import gym
+from migrate.sandbox.child.serialization import untag
 from migrate.sandbox.child.spaces import describe_space
 from migrate.sandbox.child.tensors import seed_everything
 
@@ -49,3 +51,11 @@ def _mapped(function: Any, agent: Hashable, number: int) -> object:
         with contextlib.suppress(TypeError):
             return function(agent, *arguments)
     return function(agent)
+
+
+def agents_around(name: str, run: Mapping[str, Any]) -> tuple[Any, list[tuple[Any, str]]]:
+    """An agent of this policy in the new run, and the other agents, each with a policy of its."""
+    agents = untag(run["agents"], gym.spaces)
+    policies = {agent: run["mapping"].get(str(agent), [name]) for agent in agents}
+    own = next((agent for agent in agents if name in policies[agent]), [*agents, "agent0"][0])
+    return own, [(agent, policies[agent][0]) for agent in agents if agent != own]

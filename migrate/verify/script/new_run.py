@@ -14,6 +14,7 @@ from migrate.sandbox.child.launch import run_until_built
 from migrate.sandbox.child.loader import Loader
 from migrate.sandbox.child.sampler import WORKER_SETTINGS
 from migrate.verify.ported import check_class
+from migrate.verify.script.describing import agents_around
 from migrate.verify.script.new_update import compare_update
 
 _TRAINED_OTHERWISE = (
@@ -21,9 +22,11 @@ _TRAINED_OTHERWISE = (
 )
 
 
-def run(job: Job, loader: Loader, policies: dict[str, Any], episodes: str) -> dict[str, Any]:
-    """`policies` has the files that the second job wrote for each."""
-    return run_until_built(job, partial(_compare, job, loader, policies, episodes))
+def run(
+    job: Job, loader: Loader, policies: dict[str, Any], episodes: str, new: dict[str, Any]
+) -> dict[str, Any]:
+    """`policies` has the second job's files for each, and `new` is the first job's result."""
+    return run_until_built(job, partial(_compare, job, loader, policies, episodes, new))
 
 
 def _compare(
@@ -31,6 +34,7 @@ def _compare(
     loader: Loader,
     policies: dict[str, Any],
     episodes: str,
+    new: dict[str, Any],
     algorithm: Algorithm,
     given: object,
     env: object,
@@ -52,7 +56,9 @@ def _compare(
         elif "update" in files and not (model.get("error") or model["differences"]):
             try:
                 recorded = serialization.load(files["update"]) | {"settings": settings}
-                found["updates"][name] = compare_update(own, spec, recorded)
+                found["updates"][name] = compare_update(
+                    own, name, spec, recorded, agents_around(name, new)
+                )
             except Exception as error:
                 found["updates"][name] = {"error": loader.explain(error)}
     return found

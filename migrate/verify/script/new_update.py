@@ -14,12 +14,16 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.policy import PolicySpec
 
+from migrate.sandbox.child.distributions import fixed_draws
 from migrate.sandbox.child.tensors import seed_everything, to_numpy
 from migrate.sandbox.new_stack import training_spec
 from migrate.verify.replay import Replay
+from migrate.verify.script.new_postprocessing import Agents, differences_in, postprocessed
 from migrate.verify.script.old_update import PLAIN, without_dropout
 from rlmodule_rnn import configure
 from rlmodule_rnn.algorithms import record_of
+from rlmodule_rnn.policies.choosing import OWN_POLICIES
+from rlmodule_rnn.policies.trajectories import attach
 from rlmodule_rnn.upgrade.building import ForManyAgents
 
 #: Of each term, relative to its size; and of the gradient's direction, in degrees.
@@ -37,32 +41,48 @@ _TERMS = {
 
 @without_dropout()
 def compare_update(
-    config: AlgorithmConfig, spec: RLModuleSpec, old: dict[str, Any]
+    config: AlgorithmConfig, name: str, spec: RLModuleSpec, old: dict[str, Any], agents: Agents
 ) -> dict[str, Any]:
     replay = Replay(spec.module_class, old, None)
     replay.load(old["weights"])
     replay.play()
-    learner = _learner(config, training_spec(replay.config, replay.runner))
+    learner = _learner(config, name, training_spec(replay.config, replay.runner))
     module = learner.module[DEFAULT_MODULE_ID]
     module.load_state_dict({key: torch.as_tensor(x) for key, x in old["weights"].items()})
+    policy, columns = getattr(learner, "policies", {}).get(DEFAULT_MODULE_ID), old["postprocessed"]
+    differences = ["the script's own post-processing or loss does not run"] * bool(
+        columns and not policy
+    )
+    if policy:
+        batches = list(postprocessed(policy, config, name, agents, replay.episodes, columns))
+        differences += differences_in(batches, columns) if columns else ()
+        for number, (episode, own) in enumerate(zip(replay.episodes, batches, strict=True)):
+            for key, column in old["behaviour"].items():
+                own[key] = np.split(column, len(batches))[number]
+            attach(episode, own)
     episodes = _as_sampled(replay.episodes, old["behaviour"], record_of(config).has_q_heads)
     batch = learner._learner_connector(
         rl_module=learner.module, batch={}, episodes=episodes, shared_data={}, metrics=None
     )
     batch = {DEFAULT_MODULE_ID: dict(batch[DEFAULT_MODULE_ID])}
-    losses = learner.compute_losses(fwd_out=learner.module.forward_train(batch), batch=batch)
+    seed_everything(0)
+    with fixed_draws():
+        losses = learner.compute_losses(fwd_out=learner.module.forward_train(batch), batch=batch)
     module.zero_grad()  # A layer may be shared with a policy that went before.
     losses[DEFAULT_MODULE_ID].backward()
-    terms = learner.metrics.peek(DEFAULT_MODULE_ID) | {"total_loss": losses[DEFAULT_MODULE_ID]}
+    if policy:
+        learner.log_reported()
+    terms = learner.metrics.peek(DEFAULT_MODULE_ID, default={})
+    terms |= {"total_loss": losses[DEFAULT_MODULE_ID]}
     pairs = {
-        name: (old["terms"][then], float(terms[now]))
-        for name, (then, now) in _TERMS.items()
+        term: (old["terms"][then], float(terms[now]))
+        for term, (then, now) in _TERMS.items()
         if then in old["terms"] and now in terms
     }
     scale = 1e-2 * max((abs(then) for then, _ in pairs.values()), default=0)
-    differences = [
-        f"the {name} was {then:.6g}, and is {now:.6g}"
-        for name, (then, now) in pairs.items()
+    differences += [
+        f"the {term} was {then:.6g}, and is {now:.6g}"
+        for term, (then, now) in pairs.items()
         if not abs(now - then) <= _TOLERANCE * (abs(then) + scale) + 1e-6
     ]
     angle = _angle(
@@ -72,10 +92,16 @@ def compare_update(
     if not angle <= _LARGEST_ANGLE:
         differences.append(f"the gradient points {angle:.3g} degrees away from the old one")
     steps = sum(len(episode["rewards"]) for episode in old["episodes"])
-    return {"differences": differences, "terms": list(pairs), "angle": angle, "steps": steps}
+    return {
+        "differences": differences,
+        "terms": list(pairs),
+        "angle": angle,
+        "steps": steps,
+        "postprocessed": columns and columns["added"],
+    }
 
 
-def _learner(given: AlgorithmConfig, spec: RLModuleSpec) -> Learner:
+def _learner(given: AlgorithmConfig, name: str, spec: RLModuleSpec) -> Learner:
     """The run's, as if this policy were its only one."""
     cls = next(c for c in type(given).__mro__ if not issubclass(c, ForManyAgents))
     config: AlgorithmConfig = object.__new__(cls)
@@ -83,6 +109,8 @@ def _learner(given: AlgorithmConfig, spec: RLModuleSpec) -> Learner:
     vars(config).update(num_learners=0, num_gpus_per_learner=0, policies_to_train=None)
     vars(config).update(algorithm_config_overrides_per_module={}, env_runner_cls=None)
     config.policies = {DEFAULT_MODULE_ID: PolicySpec()}
+    own = getattr(given, OWN_POLICIES, {})
+    setattr(config, OWN_POLICIES, {DEFAULT_MODULE_ID: own[name]} if name in own else {})
     config = configure(config.rl_module(rl_module_spec=spec))
     modules = MultiRLModuleSpec(rl_module_specs={DEFAULT_MODULE_ID: spec})
     learner = config.learner_class(config=config, module_spec=modules)

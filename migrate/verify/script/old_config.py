@@ -12,6 +12,7 @@ from typing import Any
 from ray.tune.registry import RLLIB_MODEL, _global_registry
 
 from migrate.sandbox.child.sampler import IN_MODEL_ONLY, MODEL_SWITCHES, WORKER_SETTINGS
+from migrate.verify.script.old_postprocessing import OwnCode
 
 _BUILDERS = (
     "callbacks checkpointing debugging env_runners environment evaluation experimental exploration "
@@ -105,3 +106,23 @@ def model_of(values: dict[str, Any], has_q_heads: bool) -> tuple[type | None, di
         config["custom_model"], cls = cls, getattr(importlib.import_module(module), name)
     assert cls is None or inspect.isclass(cls), f"its custom_model is {cls!r}"
     return cls, {"model_config": config, **{k: values[k] for k in WORKER_SETTINGS if k in values}}
+
+
+def own_code(algorithm: Any, values: dict[str, Any], name: str) -> OwnCode:
+    """`values` are those of the policy."""
+    given = values.get("policies")
+    spec = given[name] if isinstance(given, Mapping) and given else None
+    cls = spec[0] if isinstance(spec, (tuple, list)) else getattr(spec, "policy_class", None)
+    stock: Any = next(c for c in type(algorithm).__mro__ if c.__module__.startswith("ray."))
+    for_torch = {**values, "framework": "torch"}
+    cls = cls or algorithm.get_default_policy_class(for_torch)
+    rllibs = stock.get_default_policy_class
+    is_stock = cls is (
+        rllibs(for_torch) if inspect.ismethod(rllibs) else rllibs(algorithm, for_torch)
+    )
+    known = _as_dict(stock.get_default_config())
+    settings = {key: x for key, x in values.items() if key not in known and key[0] != "_"}
+    hook = getattr(values.get("callbacks"), "on_postprocess_trajectory", None)
+    is_own = hook and (not hook.__module__.startswith("ray.") or "Multi" in hook.__qualname__)
+    callbacks, has_ids = values["callbacks"]() if is_own else None, values.get("enable_connectors")
+    return OwnCode(None if is_stock else cls, callbacks, settings, name, has_ids)

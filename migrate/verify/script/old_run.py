@@ -25,7 +25,8 @@ from migrate.sandbox.child.sampler import WORKER_SETTINGS
 from migrate.sandbox.child.serialization import untag
 from migrate.verify.record import Scenario, made_up_scenarios, record_class
 from migrate.verify.script import old_config
-from migrate.verify.script.describing import mapping_of, plain
+from migrate.verify.script.describing import agents_around, mapping_of, plain
+from migrate.verify.script.old_postprocessing import OwnCode
 from migrate.verify.script.old_update import NotComparable, record_update
 
 
@@ -53,7 +54,7 @@ def run(job: Job, loader: Loader, new: dict[str, Any], folder: str) -> dict[str,
             continue
         settings = {key: policy["values"][key] for key in WORKER_SETTINGS}
         settings["model_config"] = untag(policy["model_config"], gym.spaces)
-        recorded[name] = _record(loader, new, name, folder, cls, settings, None)
+        recorded[name] = _record(loader, new, name, folder, cls, settings, None, OwnCode())
     return {"stopped": failure, "policies": recorded}
 
 
@@ -105,6 +106,7 @@ def _at_the_algorithm(
             if name not in policies:
                 raise CannotCheck("the original script has no such policy")
             cls, settings = old_config.model_of(policies[name], "q_heads" in policy["model_config"])
+            code = old_config.own_code(algorithm, policies[name], name)
         except Exception as error:
             found["policies"][name] = {"error": loader.explain(error)}
             continue
@@ -115,7 +117,7 @@ def _at_the_algorithm(
             found["policies"][name] = {"like": first}
         else:
             found["policies"][name] = _record(
-                loader, new, name, folder, cls or BuiltInModel, settings, own
+                loader, new, name, folder, cls or BuiltInModel, settings, own, code
             )
     return found
 
@@ -135,9 +137,15 @@ def _record(
     cls: type,
     settings: dict[str, Any],
     own: Any,
+    code: OwnCode,
 ) -> dict[str, Any]:
     """`own` is the old algorithm and the policy's settings, where its own Ray has resolved them."""
-    played = serialization.load(os.path.join(folder, "episodes.npz"))["policies"][name]
+    all_played = serialization.load(os.path.join(folder, "episodes.npz"))["policies"]
+    played = all_played[name]
+    code.agent, others = agents_around(name, new)
+    if not isinstance(code.has_ids, bool):  # The installed Ray no longer has the setting.
+        code.has_ids = new["policies"][name]["has_connectors"]
+    code.others = [(agent, other, all_played[other]) for agent, other in others]
     policy, number = new["policies"][name], list(new["policies"]).index(name)
     real, mixed = PlayedEnv(played), PlayedEnv(played, then_random=True)
     chosen = ChosenSpaces((real.observation_space, real.action_space), "the run")
@@ -164,7 +172,9 @@ def _record(
     }
     if policy["is_trained"]:
         try:
-            record_update(cls, settings, played, new["algorithm"], policy["values"], own, files[1])
+            record_update(
+                cls, settings, played, new["algorithm"], policy["values"], own, code, files[1]
+            )
             found["update"] = files[1]
         except NotComparable as error:
             found["update_skipped"] = str(error)

@@ -17,6 +17,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.tune.registry import get_trainable_cls
 
 from migrate.sandbox.child import serialization
+from migrate.sandbox.child.distributions import fixed_draws
 from migrate.sandbox.child.envs import RecordingEnv
 from migrate.sandbox.child.errors import CannotCheck
 from migrate.sandbox.child.old_names import as_nn_module
@@ -31,6 +32,7 @@ from migrate.sandbox.child.spaces import kind_of, leaves, to_arrays
 from migrate.sandbox.child.tensors import seed_everything, to_numpy
 from migrate.sandbox.child.weights import copy_of_weights, perturb
 from migrate.verify.script.old_config import defaults_of
+from migrate.verify.script.old_postprocessing import OwnCode, postprocess
 
 _COMPARED = ("PPO", "APPO", "IMPALA", "DQN", "PG")
 _EPISODES, _LONGEST = 3, 12
@@ -63,6 +65,7 @@ def record_update(
     name: str,
     new: dict[str, Any],
     own: Any,
+    code: OwnCode,
     file: str,
 ) -> None:
     """Without `own`, the installed Ray's policy runs with the values of the `new` run."""
@@ -79,13 +82,15 @@ def record_update(
     for leaf in leaves(env.action_space).values():
         if kind_of(leaf) == "Discrete":
             leaf.n = int(leaf.n)  # Torch no longer takes NumPy's integers for a size.
-    given = {key: values[key] for key in _OF_THE_LOSS if key in values}
+    given = {**code.settings, **{key: values[key] for key in _OF_THE_LOSS if key in values}}
     given.update(model.pop("q_heads", {}), **PLAIN, vtrace_drop_last_ts=False)
     given.update(worker_switches(settings["model_config"]), create_env_on_local_worker=True)
     given.update({key: settings[key] for key in WORKER_SETTINGS if key in settings})
     unknown = {key: model.pop(key) for key in set(model) - set(MODEL_DEFAULTS)}
     given.update(model=model, rollout_fragment_length=length, train_batch_size=length * _EPISODES)
-    policy_class = algorithm.get_default_policy_class({**values, "framework": "torch"})
+    policy_class = code.policy_class or algorithm.get_default_policy_class(
+        {**values, "framework": "torch"}
+    )
     seed_everything(0)
     with _also_giving(unknown):
         worker = make_worker(env, policy_class, given, defaults_of(algorithm))
@@ -96,15 +101,16 @@ def record_update(
     weights = copy_of_weights(policy.model)
     if hasattr(policy, "target_model"):
         policy.target_model.load_state_dict(weights)
-    batch, actions = _sample(worker, policy, env)
+    has_own_code, postprocessed = bool(code.policy_class or code.callbacks), None
+    batches, actions = _sample(worker, policy, env, is_raw=has_own_code)
+    if has_own_code:
+        batches, postprocessed = postprocess(policy, batches, code, played["spaces"])
+    batch = functools.reduce(SampleBatch.concat, batches)
     behaviour = {} if name in ("DQN", "PG") else _make_off_policy(policy, batch)
     if name == "PPO":
         advantages = batch["advantages"]
         batch["advantages"] = (advantages - advantages.mean()) / max(1e-4, advantages.std())
-    gradients, fetched = policy.compute_gradients(batch)
-    by_weight = dict(zip(map(id, policy._optimizers[0].param_groups[0]["params"]), gradients))
-    named = {key: by_weight.get(id(weight)) for key, weight in policy.model.named_parameters()}
-    terms = fetched["learner_stats"].items()
+    gradients, terms = _gradients_and_terms(policy, batch)
     recording = {
         "spaces": played["spaces"],
         "weights": {key: to_numpy(value) for key, value in weights.items()},
@@ -112,10 +118,29 @@ def record_update(
             _episode(x, actions[i * length :]) for i, x in enumerate(env.episodes[:_EPISODES])
         ],
         "behaviour": behaviour,
-        "gradients": {key: to_numpy(value) for key, value in named.items() if value is not None},
-        "terms": {key: float(x) for key, x in terms if np.size(x) == 1 and np.isreal(x)},
+        "gradients": gradients,
+        "terms": terms,
+        "postprocessed": postprocessed,
     }
     serialization.save(file, recording)
+
+
+def _gradients_and_terms(policy: Any, batch: SampleBatch) -> tuple[Any, dict[str, float]]:
+    custom_loss, totals = policy.model.custom_loss, []
+
+    def noting(*args: object) -> Any:
+        totals.append(custom_loss(*args))
+        return totals[-1]
+
+    seed_everything(0)
+    with mock.patch.object(policy.model, "custom_loss", noting), fixed_draws():
+        gradients, fetched = policy.compute_gradients(batch)
+    pairs = zip((key for key, _ in policy.model.named_parameters()), gradients)
+    stats = fetched["learner_stats"].items()
+    terms = {key: float(x) for key, x in stats if np.size(x) == 1 and np.isreal(x)}
+    if "mean_q" not in terms:  # DQN's learner scales its loss otherwise.
+        terms["total_loss"] = float(sum(tree.flatten(totals[-1])))
+    return {key: to_numpy(x) for key, x in pairs if x is not None}, terms
 
 
 def _also_giving(keys: dict[str, Any]) -> Any:
@@ -136,8 +161,10 @@ def _in_old_terms(new: dict[str, Any]) -> dict[str, Any]:
     return {**new, "lambda": new.get("lambda_"), "entropy_coeff_schedule": None, **first}
 
 
-def _sample(worker: Any, policy: Any, env: RecordingEnv) -> tuple[SampleBatch, list[Any]]:
-    """Also the actions in their own nesting, which the batch has lost."""
+def _sample(
+    worker: Any, policy: Any, env: RecordingEnv, is_raw: bool
+) -> tuple[list[SampleBatch], list[Any]]:
+    """Also the actions in their own nesting, which a batch has lost."""
     actions, compute = [], policy.compute_actions_from_input_dict
 
     def noting(*args: object, **kwargs: object) -> Any:
@@ -145,12 +172,11 @@ def _sample(worker: Any, policy: Any, env: RecordingEnv) -> tuple[SampleBatch, l
         actions.append(to_arrays(env.action_space, tree.map_structure(lambda x: x[0], result[0])))
         return result
 
-    with mock.patch.object(policy, "compute_actions_from_input_dict", noting):
+    unchanged: Any = {"postprocess_trajectory": lambda batch, *_, **__: batch} if is_raw else {}
+    with mock.patch.multiple(policy, compute_actions_from_input_dict=noting, **unchanged):
         batches = [worker.sample() for _ in range(_EPISODES)]
-    batches = [
-        getattr(x, "policy_batches", {"default_policy": x})["default_policy"] for x in batches
-    ]
-    return functools.reduce(SampleBatch.concat, batches), actions
+    by_policy = (getattr(x, "policy_batches", {"default_policy": x}) for x in batches)
+    return [own["default_policy"] for own in by_policy], actions
 
 
 def _make_off_policy(policy: Any, batch: SampleBatch) -> dict[str, np.ndarray]:
@@ -158,6 +184,8 @@ def _make_off_policy(policy: Any, batch: SampleBatch) -> dict[str, np.ndarray]:
     logits = batch["action_dist_inputs"]
     logits = (logits + np.random.RandomState(0).normal(0, 0.3, logits.shape)).astype(np.float32)
     actions = tree.map_structure(torch.as_tensor, batch["actions"])
+    if policy.config["model"].get("custom_action_dist"):  # It may read what this pass leaves.
+        policy.model(policy._lazy_tensor_dict(batch.copy()))
     logp = to_numpy(policy.dist_class(torch.as_tensor(logits), policy.model).logp(actions))
     batch["action_dist_inputs"], batch["action_logp"] = logits, logp
     return {"action_dist_inputs": logits, "action_logp": logp}

@@ -81,7 +81,7 @@ def verify_script(
         recorded = {x: own for x, own in old.get("policies", {}).items() if "recording" in own}
         comparable = {x: own for x, own in recorded.items() if new["policies"][x]["is_port"]}
         with script_job(command, f"{_JOBS}.new_run:run", limits) as job:
-            files = {"policies": comparable, "episodes": episodes}
+            files = {"policies": comparable, "episodes": episodes, "new": new}
             compared = run_job(replace(job, arguments=files)) if comparable else {}
         next(steps, None)
     verdicts = dict(_verdicts(command, new, old, compared))
@@ -177,6 +177,8 @@ def _update(old: dict[str, Any], compared: dict[str, Any]) -> Check:
             differences += [prefix + difference for difference in found["differences"]]
             what = f"{', '.join(found['terms'])} and gradient on {found['steps']} steps"
             notes.append(f"{prefix}{what}; {found['angle']:.2f} degrees apart")
+            if added := found["postprocessed"]:
+                notes.append(f"{prefix}after post-processing, also {', '.join(added)}")
     status = (
         DIFFERENT if differences else NOT_CHECKED if errors else EQUIVALENT if count else SKIPPED
     )

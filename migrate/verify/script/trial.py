@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import tempfile
@@ -28,6 +29,7 @@ from migrate.verify.script.describing import mapping_of, plain
 from rlmodule_rnn import Agent
 from rlmodule_rnn.algorithms import UPGRADED, record_of
 from rlmodule_rnn.ported import BuiltInModel, PortedModule
+from rlmodule_rnn.upgrade.versions import is_before
 
 #: In seconds. APPO and IMPALA do not wait for their learner, so iterations say nothing.
 _PATIENCE = 60
@@ -42,42 +44,40 @@ def _try_out(
 ) -> dict[str, Any]:
     config = real_run.config_of(algorithm, given, env)
     found: dict[str, Any] = {"is_reached": True, "algorithm": _name_of(config)}
+    failure: dict[str, Any] = {}
 
     def begin(stage: str) -> None:
-        job.publish(found | {"stage": stage})
         found["stage"] = stage
+        job.publish(found | failure)
 
-    try:
-        begin("building the algorithm")
-        build(real_run.shrunken(config))
+    def attempt(algorithm: Algorithm, steps: int | None) -> None:
         begin("playing episodes")
-        played, agents = real_run.play(algorithm) if config.is_online else ({}, [])
+        played, agents = real_run.play(algorithm, steps) if config.is_online else ({}, [])
         serialization.save(file, {"policies": played})
         found["agents"] = tag(agents)
         found["policies"] = {x: _described(job, config, x, algorithm.get_module(x)) for x in played}
         found["mapping"] = mapping_of(config.policy_mapping_fn, agents)
         begin("training")
-        try:
-            found["steps"] = _train(algorithm)
-        except Exception as error:
-            # A callback may count on finished episodes, or on env runners.
-            if not (failure := crash(job, error))["frames"]:
-                raise
-            job.publish(found | failure)
-            try:
-                algorithm = type(algorithm)(config=real_run.at_full_size(config))
-                found["steps"] = _train(algorithm)
-            except Exception:
-                raise error from error.__cause__
+        found["steps"] = _train(algorithm)
         begin("saving")
         algorithm.save_to_path(folder := tempfile.mkdtemp())
         begin("loading")
         algorithm.restore_from_path(folder)
         begin("playing the loaded checkpoint")
         found["unplayed"] = list(_play_loaded(algorithm, folder, played))
+
+    try:
+        begin("building the algorithm")
+        build(real_run.shrunken(config))
+        attempt(algorithm, real_run.STEPS)
+        return found
     except Exception as error:
-        found |= crash(job, error)
-    return found
+        failure = crash(job, error) | {"stage": found["stage"]}
+    if failure["frames"]:  # A callback may count on whole batches, or on env runners.
+        with contextlib.suppress(Exception):
+            attempt(type(algorithm)(config=real_run.at_full_size(config)), None)
+            return found
+    return found | failure
 
 
 def _name_of(config: AlgorithmConfig) -> str:
@@ -100,6 +100,7 @@ def _described(job: Job, config: AlgorithmConfig, name: str, module: RLModule) -
         "class": [_file_of(job, cls), cls.__module__, cls.__qualname__],
         "is_port": isinstance(module, PortedModule),
         "is_built_in": isinstance(module, BuiltInModel),
+        "has_connectors": not is_before(config, 2, 3),
         "is_scripted": hasattr(module, "is_scripted"),
         "is_trained": to_train is None or callable(to_train) or name in to_train,
         "model_config": _carried(model_config) if isinstance(model_config, dict) else {},

@@ -133,7 +133,7 @@ class Boundary:
         batch = map_leaves(lambda x: torch.as_tensor(x)[None, None], step)
         state = [x[None] for x in self.initial_state.values()]
         lengths = torch.ones(1, dtype=torch.long)
-        return Sequences(self._columns(model, batch), state, lengths)
+        return Sequences(self._columns(batch, model._is_direct), state, lengths)
 
     def values(self, model: BaseModule, batch: Batch) -> Tensor:
         """The values of `batch`, from a pass of their own."""
@@ -207,6 +207,15 @@ class Boundary:
             result[Columns.EMBEDDINGS] = outputs.embeddings
         return result, None if outputs.values is None else padded(outputs.values)
 
+    def unroll_for(self, model: BaseModule, batch: Batch) -> Unroll:
+        """For those who call the model the old way, on the steps of this batch."""
+        inputs = self._sequences(model, batch, leading_shape(self.obs_space, batch[Columns.OBS]))
+        return self._unroll_for(model, inputs.without_padding(), inputs.shape[1], True)
+
+    def old_inputs(self, batch: Batch) -> dict[str, Any]:
+        """The columns of the old `input_dict`, for a batch with a time axis."""
+        return self._columns(batch, is_direct=False)
+
     def _unroll_for(
         self, model: BaseModule, inputs: Sequences, steps: int, with_values: bool
     ) -> Unroll:
@@ -247,22 +256,22 @@ class Boundary:
                 lengths = (
                     torch.as_tensor(batch[Columns.SEQ_LENS], device=device).long().clamp(min=1)
                 )
-        return Sequences(self._columns(model, used), state, lengths)
+        return Sequences(self._columns(used, model._is_direct), state, lengths)
 
-    def _columns(self, model: BaseModule, batch: Batch) -> dict[str, Any]:
-        columns = {k: v for k, v in batch.items() if k != HISTORY} if model._is_direct else {}
+    def _columns(self, batch: Batch, is_direct: bool) -> dict[str, Any]:
+        columns = {k: v for k, v in batch.items() if k != HISTORY} if is_direct else {}
         for name, view in self.views.items():
-            if name == Columns.OBS and model._is_direct:
+            if name == Columns.OBS and is_direct:
                 # A direct `_forward` preprocesses its observations itself.
                 columns[name] = map_leaves(single_precision, batch[name])
             elif view == views.PRESENT:
-                columns[name] = self._converted("obs", batch[Columns.OBS])
+                columns[name] = self.converted("obs", batch[Columns.OBS])
             elif HISTORY in batch:
                 space = self.obs_space if view.column == "obs" else self.action_space
                 past = views.viewed(view, batch[HISTORY], batch[Columns.OBS], space)
-                columns[name] = self._converted(view.column, past)
+                columns[name] = self.converted(view.column, past)
             elif name in batch and view == views.DEFAULT_VIEWS.get(name):
-                columns[name] = self._converted(view.column, batch[name])
+                columns[name] = self.converted(view.column, batch[name])
             elif name in self.read:
                 raise ValueError(
                     f"{self.name} reads {name!r}, which RLlib's new stack does not "
@@ -270,7 +279,8 @@ class Boundary:
                 )
         return columns
 
-    def _converted(self, column: str, value: Nest) -> Any:
+    def converted(self, column: str, value: Nest) -> Any:
+        """Observations, actions or rewards as the old stack stored them."""
         if column == "obs" and not self.raw_obs:
             return preprocess(value, self.obs_space)
         value = map_leaves(single_precision, value)

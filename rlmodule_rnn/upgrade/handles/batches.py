@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch, concat_samples
 
 from rlmodule_rnn._util.nests import stack
+from rlmodule_rnn.policies.trajectories import POSTPROCESSED, all_of, bookkeeping
 from rlmodule_rnn.upgrade.handles.episodes import KEPT_OUTPUTS
 
 if TYPE_CHECKING:
@@ -29,26 +31,27 @@ class _Rollout(SampleBatch):
         )
 
 
-def _columns(episode: SingleAgentEpisode, policy: ModulePolicy, is_filtered: bool) -> SampleBatch:
+def plain_trajectory(
+    episode: SingleAgentEpisode,
+    policy: ModulePolicy,
+    config: AlgorithmConfig,
+    last_obs: np.ndarray | None = None,
+) -> SampleBatch:
+    """`last_obs` is for one that the filter has not seen yet."""
     count = len(episode)
     obs = [episode.get_observations(t) for t in range(count + 1)]
-    obs = obs if is_filtered else list(map(policy.preprocessor.transform, obs))
-    is_last = np.arange(count) == count - 1
-    columns = {
+    if config.observation_filter == "NoFilter":
+        obs = list(map(policy.preprocessor.transform, obs))
+    obs[-1] = obs[-1] if last_obs is None else last_obs
+    columns = bookkeeping(episode) | {
         Columns.OBS: stack(obs[:-1]),
         Columns.NEXT_OBS: stack(obs[1:]),
         Columns.ACTIONS: stack([episode.get_actions(t) for t in range(count)]),
-        Columns.REWARDS: np.array(episode.get_rewards(), np.float32),
-        Columns.TERMINATEDS: is_last & episode.is_terminated,
-        Columns.TRUNCATEDS: is_last & episode.is_truncated,
-        Columns.INFOS: np.array(episode.get_infos()[1:], object),
-        Columns.T: episode.t_started + np.arange(count),
-        Columns.EPS_ID: np.full(
-            count, int((episode.multi_agent_episode_id or episode.id_)[:15], 16)
-        ),
     }
     for key in episode.extra_model_outputs.keys() & KEPT_OUTPUTS:
         columns[key] = np.array(episode.get_extra_model_outputs(key))
+    if POSTPROCESSED in episode.extra_model_outputs:
+        columns |= all_of(episode.get_extra_model_outputs(POSTPROCESSED))
     return SampleBatch(columns)
 
 
@@ -57,8 +60,7 @@ def old_batch(episodes: Sequence[Any], worker: RolloutWorker) -> Any:
     for own in ConnectorV2.single_agent_episode_iterator(list(episodes), False):
         if len(own):
             name = own.module_id or DEFAULT_MODULE_ID
-            is_filtered = config.observation_filter != "NoFilter"
-            parts[name].append(_columns(own, worker.policy_map[name], is_filtered))
+            parts[name].append(plain_trajectory(own, worker.policy_map[name], config))
     batches = {name: _Rollout(concat_samples(own)) for name, own in parts.items()}
     if batches.keys() == {DEFAULT_MODULE_ID}:
         return batches[DEFAULT_MODULE_ID]

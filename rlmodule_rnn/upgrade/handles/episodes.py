@@ -6,6 +6,7 @@ import inspect
 import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -99,6 +100,8 @@ class Episode:
         self.last_steps: dict[Any, AgentStep] = {}
         #: RLlib's episode, while a callback runs.
         self.chunk: Any = None
+        #: For each policy, its last post-processed batch of this episode.
+        self.postprocessed: dict[str, Any] = {}
         self._agent_to_policy: dict[Any, str] = {}
         self._agent_reward_history: dict[Any, list[float]] = defaultdict(list)
         self._last_infos: dict[Any, Any] = {}
@@ -134,6 +137,14 @@ class Episode:
     @property
     def total_env_steps(self) -> int:
         return self.length
+
+    @property
+    def batch_builder(self) -> SimpleNamespace:
+        """Only what callbacks read of it: the batches that have been post-processed."""
+        if not self.postprocessed:
+            raise AttributeError("batch_builder")
+        collectors = {name: SimpleNamespace(batches=[x]) for name, x in self.postprocessed.items()}
+        return SimpleNamespace(policy_collectors=collectors)
 
     @property
     def policy_map(self) -> Any:

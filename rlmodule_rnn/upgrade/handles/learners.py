@@ -36,6 +36,10 @@ def _freeze(learner: Learner, name: str, frozen: set[str]) -> None:
         parameter.requires_grad_(key not in frozen)
 
 
+def _set_on_policy(learner: Learner, name: str, values: Mapping[str, Any]) -> None:
+    vars(learner.policies[name]).update(values)
+
+
 def _progress(learner: Learner, name: str) -> dict[str, Any]:
     module, optimizers = learner.module[name].unwrapped(), learner.get_optimizers_for_module(name)
     kept = optimizers[0][1].state if len(optimizers) == 1 else {}
@@ -57,6 +61,7 @@ class LearnerLink:
         self._shared: set[str] = set()
         #: For each module that the user may edit, how the others last saw it.
         self._lent: dict[str, _Snapshot] = {}
+        self._attributes: dict[str, dict[str, Any]] = {}
 
     def learners_changed(self) -> None:
         """After training or a restore. A model that the user holds must follow at once."""
@@ -90,9 +95,11 @@ class LearnerLink:
                 runner.module.add_module(name, module, override=True)
             else:
                 runner.module = module
+            self._worker.adopt(name, getattr(learner, "policies", {}).get(name))
 
     def flush(self) -> None:
         """Carry the user's edits of `policy.model` to the learners and the other runners."""
+        self._flush_policies()
         for name, (weights, frozen) in list(self._lent.items()):
             now, now_frozen = _snapshot(self._worker.modules[name])
             if now_frozen != frozen:
@@ -100,6 +107,21 @@ class LearnerLink:
             if any(not np.array_equal(now[key], weights.get(key, ())) for key in now):
                 self.load(name, now, None)
             self._lent[name] = now, now_frozen
+
+    def _flush_policies(self) -> None:
+        """An old policy that is not the learner's own object passes on its plain attributes."""
+        for name, policy in self._worker.old_policies.items():
+            if policy and name not in self._shared:
+                now = {k: v for k, v in vars(policy).items() if isinstance(v, (int, float, str))}
+                before, self._attributes[name] = self._attributes.get(name, now), now
+                if changed := dict(now.items() - before.items()):
+                    on_learners(self._algorithm, _set_on_policy, name=name, values=changed)
+
+    def policy_added(self, name: str) -> None:
+        """With no remote workers, one object had both post-processed and learned."""
+        if self._worker.old_policy(name):
+            self.refresh(name, to_edit=True)
+            self._flush_policies()
 
     def weights(self, name: str) -> Any:
         self.flush()

@@ -19,6 +19,8 @@ from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn._util.nests import Nest, map_leaves
 from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted
+from rlmodule_rnn.policies.base import TorchPolicy
+from rlmodule_rnn.ported.adapter.distribution import ForModel
 from rlmodule_rnn.ported.adapter.unregistered import registered_part
 from rlmodule_rnn.ported.module import PortedModule
 from rlmodule_rnn.ported.preprocessing import Preprocessor
@@ -91,6 +93,9 @@ class ModulePolicy(Policy):
         scaling = {key: getattr(self._saved, key) for key in ACTION_SETTINGS}
         return AlgorithmConfig().env_runners(explore=self._explore).environment(**scaling)
 
+    def _old_policy(self) -> TorchPolicy | None:
+        return None
+
     def _module_state(self) -> dict[str, Any]:
         return self.module.get_state()
 
@@ -122,6 +127,8 @@ class ModulePolicy(Policy):
 
     def dist_class(self, inputs: torch.Tensor, model: object = None) -> _OldDistribution:
         cls = self.module.get_exploration_action_dist_cls()
+        if isinstance(cls, ForModel):
+            return cls.build(torch.as_tensor(inputs), model or self.model)
         return _OldDistribution(cls.from_logits(torch.as_tensor(inputs)), inputs)
 
     def filtered(self, flat: np.ndarray, update: bool = False) -> Any:
@@ -221,13 +228,18 @@ class ModulePolicy(Policy):
         module = self.module if "_module" in vars(self) and not name.startswith("__") else None
         if isinstance(module, ScriptedModule):
             return getattr(module.policy, name)
+        if module and name not in _OF_THE_LEARNER and hasattr(own := self._old_policy(), name):
+            return getattr(own, name)
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: object) -> None:
         """`policy.cur_lr = ...` changed training, and here would change nothing."""
         if name in _OF_THE_LEARNER:
             raise no_member("policy", name, _TO_CHANGE_LEARNING)
-        if "observation_space_struct" in vars(self) and isinstance(self.module, ScriptedModule):
+        is_built = "observation_space_struct" in vars(self)
+        if is_built and isinstance(self.module, ScriptedModule):
             setattr(self.module.policy, name, value)
+        elif is_built and (own := self._old_policy()):
+            setattr(own, name, value)
         else:
             super().__setattr__(name, value)

@@ -19,6 +19,8 @@ from rlmodule_rnn._ray import running
 from rlmodule_rnn._util.statistics import state_holding, statistics_name
 from rlmodule_rnn.checkpoints.converted import Converted
 from rlmodule_rnn.connectors.rewards import ClipRewards
+from rlmodule_rnn.policies.base import TorchPolicy
+from rlmodule_rnn.policies.choosing import policy_for
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 from rlmodule_rnn.upgrade.handles.batches import old_batch
 from rlmodule_rnn.upgrade.handles.episodes import RolloutMetrics
@@ -73,6 +75,9 @@ class _WorkerPolicy(ModulePolicy):
         if self._worker.learners:
             self._worker.learners.refresh(self._name, to_edit)
         return self._worker.modules[self._name]
+
+    def _old_policy(self) -> TorchPolicy | None:
+        return self._worker.old_policy(self._name)
 
     def _config(self) -> AlgorithmConfig:
         return self._worker.runner.config.get_config_for_module(self._name)
@@ -130,6 +135,8 @@ class RolloutWorker:
         self.finished: list[RolloutMetrics] = []
         #: Set on the algorithm's local worker, whose policies were the ones that learned.
         self.learners: LearnerLink | None = None
+        #: For each module, the object of the old policy that learns with it, or None.
+        self.old_policies: dict[str, TorchPolicy | None] = {}
         self.policy_map, self.async_env = _PolicyMap(self), BaseEnv(self)
 
     @property
@@ -137,6 +144,17 @@ class RolloutWorker:
         if isinstance(module := self.runner.module, MultiRLModule):
             return dict(module.items())
         return {DEFAULT_MODULE_ID: module}
+
+    def old_policy(self, name: str) -> TorchPolicy | None:
+        if name not in self.old_policies:
+            self.old_policies[name] = None  # Its constructor may ask.
+            self.adopt(name, policy_for(self.runner.config, name, self.modules[name]))
+        return self.old_policies[name]
+
+    def adopt(self, name: str, policy: TorchPolicy | None) -> None:
+        self.old_policies[name] = policy
+        if policy:
+            policy._handle = self.policy_map[name]
 
     def load_here(self, name: str, state: Mapping[str, Any], rest: Converted | None) -> None:
         self.modules[name].set_state(state)
