@@ -139,9 +139,16 @@ def hooks() -> str:
     return _table(("Hook", "Keywords that it gets now"), rows)
 
 
+_ON_POLICY = "under PPO, APPO, IMPALA and PG"
+
+
 def dead_hooks() -> str:
     rows = (
-        (f"`{hook}`", "yes" if hook in api.ONLY_ADAPTED else "no", place[0].upper() + place[1:])
+        (
+            f"`{hook}`",
+            "yes" if hook in api.ONLY_ADAPTED else _ON_POLICY,
+            place[0].upper() + place[1:],
+        )
         for hook, place in (known.HOOKS_NEVER_CALLED | api.ONLY_ADAPTED).items()
     )
     heads = "Not called by RLlib", "Called by an upgraded algorithm", "Where its code belongs"

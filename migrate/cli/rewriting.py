@@ -106,8 +106,6 @@ def port(
     from migrate.files.store import apply_changes
     from migrate.pipeline import plan_migration
     from migrate.report import sections
-    from migrate.sandbox.script import parse_command
-    from migrate.sandbox.settings import load_settings
 
     with reporting(output, stderr=diff) as report:
         writes = not (diff or check)
@@ -131,13 +129,16 @@ def port(
                 raise MigrateError("--out copies one folder. Give the folder that holds them all.")
             disk.check_destination(paths[0], out := out.resolve())
         enabled = _enabled(select, ignore)
-        settings = [
-            load_settings(path, env, model_config, script=script) for path in paths if then_verify
-        ]
-        commands = [
-            s.script is not None and parse_command(s.script, p)
-            for s, p in zip(settings, paths, strict=False)
-        ]
+        settings, commands = [], []
+        if then_verify:  # These import NumPy, which rewriting does without.
+            from migrate.sandbox.script import parse_command
+            from migrate.sandbox.settings import load_settings
+
+            settings = [load_settings(path, env, model_config, script=script) for path in paths]
+            commands = [
+                s.script is not None and parse_command(s.script, p)
+                for s, p in zip(settings, paths, strict=True)
+            ]
         checked_python(legacy_python)
         in_place = writes and not out
         with locked(paths if in_place else []):

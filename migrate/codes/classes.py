@@ -12,7 +12,7 @@ CUSTOM_LOSS = manual(
     - def custom_loss(self, policy_loss, loss_inputs):
     -     return [loss + 0.01 * self.pi.weight.square().sum() for loss in policy_loss]
     -
-    - config = DQNConfig().training(model={"custom_model": Net})
+    - algo = DQNConfig().training(model={"custom_model": Net}).build()
     + from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
     +
     + class WithPenalty(DQNTorchLearner):

@@ -51,7 +51,7 @@ METRICS = note(
     - def metrics(self):
     -     return {"pi_norm": self.pi.weight.norm().item()}
     -
-    - config = DQNConfig().training(model={"custom_model": Net})
+    - algo = DQNConfig().training(model={"custom_model": Net}).build()
     + class Report(RLlibCallback):
     +     def on_train_result(self, *, algorithm, result, **kwargs):
     +         result["pi_norm"] = algorithm.get_module().pi.weight.norm().item()

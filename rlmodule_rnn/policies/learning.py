@@ -97,6 +97,7 @@ class RunsPolicies(TorchLearner):
         if policy is None:
             return self.configure_stock_optimizer(module_id, config)
         self.policies[module_id], self._custom_losses[module_id] = policy, CustomLoss(policy)
+        policy._module._has_old_loss = True
         for number, optimizer in enumerate(policy._optimizers):
             self.register_optimizer(
                 module_id=module_id,

@@ -208,20 +208,11 @@ def _connect(module: BaseModule, config: dict[str, Any], heads: QHeads | None) -
         )
     if module._has_direct_forward:
         direct.guard(module)
-    if heads and has_own(module, "custom_loss"):
-        warnings.warn(never_called(module), stacklevel=2)
 
 
 def has_own(module: BaseModule, method: str) -> bool:
     """Whether a port overrides a method that `PortedModule` has."""
     return sum(method in vars(base) for base in type(module).__mro__) > 1
-
-
-def never_called(module: BaseModule) -> str:
-    return (
-        f"Only PPO, APPO, IMPALA and PG call {type(module).__name__}.custom_loss. Add that term in "
-        "a Learner's `compute_loss_for_module`, then delete or rename the method."
-    )
 
 
 def logits_width(module: BaseModule) -> int:

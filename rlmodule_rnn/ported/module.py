@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
@@ -49,6 +50,8 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
     #: Whether the boundary calls the class's own `_forward`, with raw observations.
     _is_direct = False
     _has_time_axis = False
+    #: Set by a learner that calls `custom_loss`.
+    _has_old_loss = False
     #: None in a part of another model.
     _unregistered: Unregistered | None = None
 
@@ -130,6 +133,17 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         # The old stack took the values for its advantages from rollouts, in eval mode.
         with eval_mode(self):
             return self._boundary.values(self, batch)
+
+    def forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
+        is_lost = not self._has_old_loss and construction.has_own(self, "custom_loss")
+        if is_lost and isinstance(batch, SampleBatch):
+            warnings.warn(
+                f"This learner never calls {type(self).__name__}.custom_loss. PPO, APPO, IMPALA "
+                "and PG do, after `rlmodule_rnn.configure(config)`. Otherwise add that term in a "
+                "Learner's `compute_loss_for_module`, and delete the method.",
+                stacklevel=2,
+            )
+        return super().forward_train(batch, **kwargs)
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         # The legacy constructor may have edited or replaced the attributes.

@@ -136,7 +136,7 @@ class AuditedIMPALA(_Audited, IMPALATorchLearner):
 def with_fast_learner(config):
     """`configure` leaves the audited learner alone, since it is not RLlib's."""
     stock = config.get_default_learner_class()
-    (fast,) = (fast for mended, fast in LEARNERS.items() if mended.__bases__ == (stock,))
+    (fast,) = (fast for mended, fast in LEARNERS.items() if mended.__bases__[-1] is stock)
     return config.learners(learner_class=type("AuditedFast", (_Audited, fast), {}))
 
 

@@ -122,7 +122,8 @@ def completed(snippet, needs_model=False):
         (cls,) = ast.parse(f"class Net({base}, nn.Module): ...").body
         cls.body = methods or cls.body
         rest = [node for node in module.body if node not in methods]
-        module.body = [*rest, cls] if methods else [cls, *rest]
+        later = [node for node in rest if not methods or "Net" in ast.unparse(node)]
+        module.body = [*(node for node in rest if node not in later), cls, *later]
     for cls in (node for node in module.body if isinstance(node, ast.ClassDef)):
         for base in TEMPLATES.keys() & map(ast.unparse, cls.bases):
             template = TEMPLATES[base]

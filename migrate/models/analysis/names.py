@@ -8,7 +8,8 @@ RLMODULE_NAMES = frozenset(
     CLASS_AND_CTOR_ARGS_FILE_NAME METADATA_FILE_NAME STATE_FILE_NAME _boundary _call_forward
     _catalog_ctor_error _check_component _default_input_specs _forward _forward_exploration
     _forward_inference _forward_train _get_subcomponents _has_direct_forward _has_direct_setup
-    _has_time_axis _in_eval_mode _is_direct _is_setup _is_stateful _last_call _own_target _remember
+    _has_old_loss _has_time_axis
+    _in_eval_mode _is_direct _is_setup _is_stateful _last_call _own_target _remember
     _restore_all_subcomponents_from_path _rllib_arguments _rollout_step _target_network
     _unregistered
     action_dist_cls as_multi_rl_module as_state_out catalog check_rollout_batch

@@ -120,7 +120,8 @@ def own_code(algorithm: Any, values: dict[str, Any], name: str) -> OwnCode:
     is_stock = cls is (
         rllibs(for_torch) if inspect.ismethod(rllibs) else rllibs(algorithm, for_torch)
     )
-    known = _as_dict(stock.get_default_config())
+    defaults = stock.get_default_config()
+    known = {*_as_dict(defaults), *dir(type(defaults))}
     settings = {key: x for key, x in values.items() if key not in known and key[0] != "_"}
     hook = getattr(values.get("callbacks"), "on_postprocess_trajectory", None)
     is_own = hook and (not hook.__module__.startswith("ray.") or "Multi" in hook.__qualname__)

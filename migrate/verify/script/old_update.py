@@ -87,7 +87,8 @@ def record_update(
     given.update(worker_switches(settings["model_config"]), create_env_on_local_worker=True)
     given.update({key: settings[key] for key in WORKER_SETTINGS if key in settings})
     unknown = {key: model.pop(key) for key in set(model) - set(MODEL_DEFAULTS)}
-    given.update(model=model, rollout_fragment_length=length, train_batch_size=length * _EPISODES)
+    # The old policy's trial batch is at most this size, and is cut into four equal sequences.
+    given.update(model=model, rollout_fragment_length=length, train_batch_size=length * 4)
     policy_class = code.policy_class or algorithm.get_default_policy_class(
         {**values, "framework": "torch"}
     )

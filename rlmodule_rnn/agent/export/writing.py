@@ -87,6 +87,8 @@ def _compare(model: onnx.ModelProto, flat: FlatStep, steps: list[Any]) -> None:
         found = session.run(
             None, {k: x.numpy() for k, x in zip(flat.input_names, inputs, strict=True)}
         )
+        with torch.no_grad():
+            flat(*inputs)  # A legacy distribution may read what this leaves on the model.
         # From the graph's own logits, since rounding may decide a tie either way.
         actions = flat.env_actions(flat.step.choose(torch.from_numpy(found[count])))
         is_tie = not all(map(torch.allclose, actions, outputs))

@@ -27,6 +27,7 @@ def callbacks(signature):
 
 
 # The finding belongs on the line marked "here".
+UNDER_DQN = "from ray import tune\ntune.run('DQN', config={'model': {'custom_model': Net}})\n"
 CASES = {
     "M101": "from ray.rllib.models.tf.tf_modelv2 import TFModelV2\nclass Net(TFModelV2):  # here\n    pass\n",
     "M102": "from ray.rllib.agents.ddpg.ddpg_torch_model import DDPGTorchModel as D\nclass Net(D):  # here\n    pass\n",
@@ -49,9 +50,9 @@ CASES = {
         "action_space, num_outputs, model_config, name)\n",
         "action_space, self.num_outputs, model_config, name)\n",
     ),
-    "M201": method("custom_loss(self, policy_loss, loss_inputs)"),
+    "M201": method("custom_loss(self, policy_loss, loss_inputs)") + UNDER_DQN,
     "M202": MODEL
-    + "from ray.rllib.models.torch.torch_action_dist import TorchCategorical\nclass Mine(TorchCategorical):  # here\n    pass\n",
+    + "from ray.rllib.models.tf.tf_action_dist import Categorical\nclass Mine(Categorical):  # here\n    pass\n",
     "M203": method("central_value_function(self, obs, others)"),
     "M204": MODEL.replace("nn.Module):", "nn.Module):  # here").replace(
         '["obs"]', '["obs"].unbatch_all()'
@@ -76,7 +77,7 @@ CASES = {
     "M301": inserted(IN_FORWARD, "self.train(input_dict.is_training)"),
     "M302": MODEL + "    LAYERS = {'first': nn.Linear(2, 2)}  # here\n",
     "M303": inserted(IN_FORWARD, "before = input_dict['prev_actions']"),
-    "M304": method("metrics(self)"),
+    "M304": method("metrics(self)") + UNDER_DQN,
     "M501": trains("PPO({\n    'soft_horizon': True,  # here\n})"),
     "M502": trains("tune.run('PPO', stop={\n    'sampler_perf/mean_env_wait_ms': 1,  # here\n})"),
     "M503": callbacks("on_postprocess_trajectory(self, *, postprocessed_batch, **kwargs)"),

@@ -71,7 +71,7 @@ def test_env_by_its_registered_name(project):
 
 
 def test_spaces_of_a_new_checkpoint(project):
-    write(project, {"net.py": MODEL})
+    write(project, {"net.py": MODEL.replace('["obs"]', '["obs_flat"]')})
     assert migrate(".").status == 0
     seen = filtered_space(spaces.Dict(x=spaces.Box(-1, 1, (7,))))
     module = RLModuleSpec(BuiltInModel, seen, spaces.Discrete(3), model_config={}).build()

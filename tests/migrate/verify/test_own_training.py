@@ -50,7 +50,7 @@ def update(tmp_path, algorithm, policy, model, *fault):
 @pytest.mark.parametrize(
     ("algorithm", "policy", "model"),
     [
-        ("PPO", "Central", "Predicting"),
+        ("PPO", "Central", "Flat"),
         ("PPO", "Curious", "Remembering"),
         ("APPO", "DoubledAPPO", "Predicting"),
         ("APPO", "DoubledAPPO", "Memory"),
@@ -75,7 +75,8 @@ def test_a_faithful_update(tmp_path, algorithm, policy, model):
     ],
 )
 def test_a_planted_fault_in_an_update(tmp_path, policy, old, new, message):
-    assert message in str(update(tmp_path, "PPO", policy, "Predicting", old, new)["differences"])
+    model = "Flat" if policy == "Central" else "Predicting"
+    assert message in str(update(tmp_path, "PPO", policy, model, old, new)["differences"])
 
 
 def test_planted_faults_in_a_distribution(project):

@@ -7,6 +7,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.spaces.repeated import Repeated
 
 from rlmodule_rnn.ported import PortedModule, ViewRequirement
@@ -123,7 +124,7 @@ def test_wrong_weights_are_refused():
         (Box(0, 255, (210, 160, 3), "uint8"), THREE, {}, "resized"),
         (BOX, THREE, {"use_lstm": True}, "use_lstm"),
         (BOX, THREE, {"custom_preprocessor": "mine"}, "ObservationWrapper"),
-        (BOX, BOX, {"custom_action_dist": "beta"}, "action_dist_cls"),
+        (BOX, BOX, {"custom_action_dist": "beta"}, "no ported distribution"),
     ],
 )
 def test_what_a_port_cannot_honour_is_refused(obs_space, action_space, options, words):
@@ -136,9 +137,12 @@ def test_what_is_dropped_is_never_dropped_silently():
         def custom_loss(self, policy_loss, loss_inputs):
             return [2 * loss for loss in policy_loss]
 
+    module = RLModuleSpec(Regularised, BOX, THREE).build()
+    batch = SampleBatch(obs=torch.zeros(1, 1, *BOX.shape))
+    batch["state_in"] = {key: x[None] for key, x in module.get_initial_state().items()}
     with pytest.warns(UserWarning, match="never calls Regularised.custom_loss"):
-        RLModuleSpec(Regularised, BOX, THREE).build()
-    with pytest.warns(UserWarning, match="custom action distribution"):
+        module.forward_train(batch)
+    with pytest.warns(UserWarning, match="no ported distribution"):
         build("recurrent.Cell", custom_action_dist="mine")
     with pytest.warns(UserWarning, match="not sorted"):
         build("recurrent.Cell", Dict([("z", Discrete(2)), ("a", Discrete(2))]))

@@ -101,7 +101,7 @@ def test_hook_that_is_never_called_warns():
         def on_postprocess_trajectory(self, **kwargs):
             raise AssertionError
 
-    with pytest.warns(UserWarning, match="on_postprocess_trajectory"), new(callbacks=Edits):
+    with pytest.warns(UserWarning, match="on_postprocess_traj"), new("DQN", callbacks=Edits):
         pass
 
 

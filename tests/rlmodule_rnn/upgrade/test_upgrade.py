@@ -145,13 +145,12 @@ def policy(config=None, cls=None):
         ({"model": {"custom_model": "typo"}}, PPO, "No model is registered as 'typo'"),
         ({"model": {"custom_model": dict}}, PPO, "Run `migrate`"),
         ({"model": {"custom_model": tune.sample_from(lambda _: "net")}}, PPO, "tune.choice"),
-        ({"model": {"custom_action_dist": "mine"}}, PPO, "M202"),
+        ({"model": {"custom_action_dist": "mine"}}, PPO, "no ported distribution"),
         ({"model": {"dim": 42}}, "SAC", "DefaultModelConfig"),
         ({"model": {"dim": 42}, "_model_config": {"a": 1}}, PPO, "Keep one"),
         (policy({"explore": False}), PPO, "differ in `explore`"),
         (policy({"model": {"dim": tune.choice([1])}}), PPO, "search space"),
-        (policy(cls=WithPolicy), PPO, "runs no Policy"),
-        ({}, WithPolicy, "M506"),
+        (policy(cls=WithPolicy), PPO, "M506"),
         ({}, None, "needs its algorithm"),
         ("PPO", None, "takes a dict"),
     ],
@@ -159,6 +158,12 @@ def policy(config=None, cls=None):
 def test_what_has_no_equivalent_is_refused(config, algorithm, words):
     with pytest.raises((ValueError, TypeError), match=words):
         upgrade_config(config, algorithm)
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_an_algorithm_that_names_a_policy_of_another_kind_is_refused():
+    with pytest.raises(ValueError, match="M506"):
+        upgrade_config({"env": "CartPole-v1"}, WithPolicy).build_algo()
 
 
 def test_what_does_not_affect_learning_only_warns():
