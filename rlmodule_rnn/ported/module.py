@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import cached_property
@@ -104,6 +104,26 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
                 f"{type(self).__name__} took {len(old)} state tensors and returned {len(state)}."
             )
         return dict(zip(old, state, strict=True))
+
+    def input_dict_from(self, batch: Batch) -> InputDict:
+        """The whole old `input_dict`, in rows of `[B*T, ...]`, to hand to a nested model."""
+        return direct.as_input_dict(self, batch)
+
+    def run_parent(
+        self, forward: Callable[..., Any], input_dict: Batch, state: State, seq_lens: SeqLens
+    ) -> tuple[Tensor, State]:
+        """Call a parent's `_forward` the old way, with rows and a list of state."""
+        has_time_axis = self._has_time_axis
+        result = direct.as_legacy_forward(self, input_dict, state, seq_lens, forward)
+        self.__dict__["_has_time_axis"] = has_time_axis
+        return result
+
+    def last_embeddings(self) -> Any:
+        """Of a nested model: what `values_from` needs of the call that was just made."""
+        return direct.LastCall(self)
+
+    def values_from(self, embeddings: Any) -> Tensor:
+        return embeddings.values()
 
     # What the general form calls.
 

@@ -76,7 +76,9 @@ class _Network(PortedModule):
         kept = ("_features", "_last_flat_in", "_value_out")
         return logits, {key: x for key in kept if (x := vars(self).get(key)) is not None}
 
-    def values_from(self, embeddings: dict[str, Tensor]) -> Tensor:
+    def values_from(self, embeddings: Any) -> Tensor:
+        if not isinstance(embeddings, dict):
+            return super().values_from(embeddings)
         self.__dict__.update(embeddings)
         return self.value_function()
 

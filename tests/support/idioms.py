@@ -114,6 +114,8 @@ class Composed:
     options: dict
     #: Whether every idiom in it is one that the direct form can express.
     is_simple: bool
+    #: Whether it gets the direct form all the same, with some of its old names.
+    is_direct: bool = False
 
     def __repr__(self):
         return f"{self.space} {self.options}\n{self.source}"

@@ -25,7 +25,14 @@ def direct_owner(cls: Class, name: str) -> Class | None:
     return owners[0] if owners and is_direct else None
 
 
+def is_part(cls: Class) -> bool:
+    """Whether it was ported with no methods for RLlib, as only other models build it."""
+    return not any(map(cls.find_method, _HALVES))
+
+
 def form_of(cls: Class) -> str:
+    if is_part(cls):
+        return "direct"
     has_old = [any(map(cls.find_method, old)) for *_, old in _HALVES.values()]
     is_direct = [direct_owner(cls, name) is not None for name in _HALVES]
     if not any(is_direct):

@@ -23,24 +23,31 @@ class OutsideUses:
         self.models, self.hierarchy = models, hierarchy
 
     @cached_property
-    def constructions(self) -> list[tuple[Source, Reference]]:
-        """The calls that build one of the classes by name."""
+    def _references(self) -> list[tuple[Source, Reference]]:
+        """Those that name one of the classes."""
         project, found = self.models.project, []
         users = (project.importers(c.source, c.qualname.partition(".")[0]) for c in self.hierarchy)
         for source in dict.fromkeys(chain((cls.source for cls in self.hierarchy), *users)):
-            for reference in source.references:
-                if reference.call and reference.parts[0] != "self":
-                    symbol = project.resolve_reference(source, reference)
-                    built = self.models.graph.class_of(symbol)
-                    if built and built in self.hierarchy and not _is_member_of(reference, built):
-                        found.append((source, reference))
+            for reference in (r for r in source.references if r.parts[0] != "self"):
+                built = self.models.graph.class_of(project.resolve_reference(source, reference))
+                if built and built in self.hierarchy and not _is_member_of(reference, built):
+                    found.append((source, reference))
         return found
 
     @cached_property
-    def host(self) -> Class | None:
-        """A model that has one of the classes as a part."""
-        hosts = (self.models.model_at(source, use.line) for source, use in self.constructions)
-        return next(filter(None, hosts), None)
+    def constructions(self) -> list[tuple[Source, Reference]]:
+        """The calls that build one of the classes by name."""
+        return [(source, use) for source, use in self._references if use.call]
+
+    @property
+    def are_only_parts(self) -> bool:
+        """Whether other models build the classes, and no other code names them but to do so."""
+        places = [(self.models.model_at(source, use.line), use) for source, use in self._references]
+        hosts = [host for host, use in places if use.call and host and host not in self.hierarchy]
+        leaves = (cls for cls in self.hierarchy if not cls.children)
+        built = {use.parts[-1] for host, use in places if host in hosts}
+        is_named = any(not (host or use.call) for host, use in places)
+        return not is_named and bool(hosts) and len(built) >= len(list(leaves))
 
     def use_of(self, attribute: str) -> str | None:
         """Where `something.attribute` may mean a member of one of the models."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass
 from typing import Any
 
 import libcst as cst
 
 from migrate.models.analysis.names import CONSTRUCTOR_ARGUMENTS
-from migrate.models.analysis.old_stack import RUNTIME
+from migrate.models.analysis.old_stack import RUNTIME, is_nn_module
 from migrate.models.direct.hierarchy import Bailout, Method
 from migrate.models.direct.tree import assignment, code, dotted, method_call, only
 from migrate.source.classes import Class, parameters
+from migrate.source.scopes import last_name
 
 
 @dataclass
@@ -34,53 +36,97 @@ class Signature:
         return Signature(old, rest, params.star_kwarg.name.value if params.star_kwarg else "")
 
 
+def is_model(cls: Class) -> bool:
+    return any(name.startswith(RUNTIME) for name in cls.externals)
+
+
 def rewrite_base_calls(method: Method, signature: Signature) -> None:
     tree = method.tree
     changes: dict[Any, list[Any]] = {}
     earlier: list[Class | None] = []
+    has_run = False
     for call in tree.find(cst.Call):
-        if method_call(call, "__init__") is None:
+        if method_call(call, "__init__") is None or tree.runs_later(call):
             continue
         line = tree.line_of(call)
         if line not in method.statements or getattr(only(line), "value", None) is not call:
             raise Bailout(f"{method} calls a constructor inside another statement")
         parent, arguments = _callee(method, call)
-        if any(earlier) or (earlier and arguments):
-            # That would have wiped the parent's layers, or its attributes.
+        is_mixin = parent is not None and not is_model(parent)
+        # `nn.Module`'s constructor wipes the layers, and the root's the old five attributes.
+        wipes = _wipes_layers(parent) if parent else not arguments
+        if wipes and any(cls and (is_model(cls) or _wipes_layers(cls)) for cls in earlier):
             raise Bailout(f"{method} calls one base constructor after another")
+        if arguments and not is_mixin and any(not cls or _sets_the_five(cls) for cls in earlier):
+            raise Bailout(f"{method} gives the five arguments to two constructors")
         before = method.statements[: method.statements.index(line)]
-        stores = [tree.line_of(node) for node in tree.attributes() if tree.is_store(node)]
-        if (
-            changes
-            and (parent or not arguments)
-            and any(
-                store in before and isinstance(assignment(store)[1], cst.Call) for store in stores
-            )
-        ):
+        stores = [tree.line_of(node) for node in tree.stored_attributes()]
+        builds = any(x in before and isinstance(assignment(x)[1], cst.Call) for x in stores)
+        if has_run and wipes and builds:
             raise Bailout(f"{method} builds something that a later base constructor may wipe")
-        lines = []
-        if arguments:
+        has_run = True
+        if arguments or parent:
             earlier.append(parent)
-            lines = _in_place_of(method, signature, line, parent, arguments)
-        changes[line] = [cst.parse_statement(text) for text in lines]
+        if not is_mixin:
+            lines = _in_place_of(method, signature, line, parent, arguments) if arguments else []
+            changes[line] = [cst.parse_statement(text) for text in lines]
     method.edit(changes)
+
+
+def _constructor_calls(cls: Class) -> list[ast.Call]:
+    nodes = (node for c in cls.ancestry for node in ast.walk(c.methods.get("__init__", ast.Pass())))
+    return [x for x in nodes if isinstance(x, ast.Call) and last_name(x.func) == "__init__"]
+
+
+def _wipes_layers(cls: Class) -> bool:
+    is_layer = is_model(cls) or any(map(is_nn_module, cls.externals))
+    return is_layer and any(len(x.args) + len(x.keywords) < 2 for x in _constructor_calls(cls))
+
+
+def _sets_the_five(cls: Class) -> bool:
+    attributes = (node for owner in cls.ancestry for node in owner.own_attributes())
+    return is_model(cls) and any(
+        x.attr == "view_requirements"
+        or (x.attr in CONSTRUCTOR_ARGUMENTS and isinstance(x.ctx, ast.Store))
+        for x in attributes
+    )
+
+
+def _next_constructor(cls: Class, heir: Class) -> Class | None:
+    """Where `super().__init__` of `cls` leads in an instance of `heir`. None for the root's."""
+    for entry in heir.lineage[heir.lineage.index(cls) + 1 :]:
+        if isinstance(entry, str):
+            if entry.startswith(RUNTIME):
+                break
+        elif "__init__" in entry.methods:
+            return entry
+    return None
 
 
 def _callee(method: Method, call: cst.Call) -> tuple[Class | None, list[cst.Arg]]:
     """The user's class whose constructor this calls, if any, and the arguments after `self`."""
     receiver, owner = method_call(call, "__init__"), method.owner
-    parent = next((c for c in owner.cls.ancestry[1:] if "__init__" in c.methods), None)
     if isinstance(receiver, cst.Call) and dotted(receiver.func) == "super":
         if receiver.args and dotted(receiver.args[0].value) != owner.name:
             raise Bailout(f"{method} skips a class in its call of super()")
-        return parent, list(call.args)
-    is_ours = owner.external(receiver).startswith((RUNTIME, "torch."))
-    # An earlier pass may have changed the base.
-    is_ours |= any(x.module == RUNTIME and x.name == dotted(receiver) for x in owner.imports.added)
-    is_parent = parent is not None and dotted(receiver).rpartition(".")[2] == parent.name
-    if not (is_ours or is_parent) or not call.args or dotted(call.args[0].value) != "self":
-        raise Bailout(f"{method} calls {code(call.func)}")
-    return None if is_ours else parent, list(call.args[1:])
+        found = [_next_constructor(owner.cls, x) for x in (owner.cls, *owner.cls.descendants())]
+        if len(set(found)) > 1 and not all(map(is_model, filter(None, found))):
+            raise Bailout(f"{method} reaches a mixin's constructor in some subclasses only")
+        parent, arguments = next(filter(None, found), None), list(call.args)
+    else:
+        is_ours = owner.external(receiver).startswith((RUNTIME, "torch."))
+        named = (c for c in owner.cls.ancestry[1:] if c.name == dotted(receiver).rpartition(".")[2])
+        inherited = next((c.find_method("__init__") for c in named), None)
+        if not (is_ours or inherited) or not call.args or dotted(call.args[0].value) != "self":
+            raise Bailout(f"{method} calls {code(call.func)}")
+        parent, arguments = None if is_ours or not inherited else inherited[0], list(call.args[1:])
+    if parent and not is_model(parent):
+        if any(
+            len(x.args) + len(x.keywords) > 1 or any(isinstance(a, ast.Starred) for a in x.args)
+            for x in _constructor_calls(parent)
+        ):
+            raise Bailout(f"the mixin {parent.name} hands arguments to another constructor")
+    return parent, arguments
 
 
 def _in_place_of(
@@ -100,8 +146,12 @@ def _in_place_of(
         if dotted(value) != signature.old.get(attribute)
         or any(map(is_assigned_before, tree.uses(dotted(value))))
     }
-    if others := changed.keys() - {"num_outputs"}:
+    if others := changed.keys() - {"num_outputs", "obs_space", "name"}:
         raise Bailout(f"{method} gives its base constructor another {min(others)}")
+    if "obs_space" in changed and any(
+        "view_requirements" in c.source.text for c in method.owner.cls.ancestry
+    ):
+        raise Bailout(f"{method} gives its base constructor another obs_space")
     for node in filter(is_assigned_before, tree.attributes()):
         name, (_, value) = node.attr.value, assignment(tree.line_of(node))
         is_same = dotted(value) == signature.old.get(name) and name not in changed
@@ -109,7 +159,12 @@ def _in_place_of(
             raise Bailout(f"{method} sets self.{name} before the base constructor does")
     lines = [f"self.{attribute} = {code(value)}" for attribute, value in changed.items()]
     if parent:
-        return [*lines, f"super().setup({', '.join(map(_written, extra))})"]
+        receiver, options = method_call(only(line).value, "__init__"), list(map(_written, extra))
+        cls = method.owner.cls
+        is_next = all(_next_constructor(cls, x) is parent for x in (cls, *cls.descendants()))
+        if isinstance(receiver, cst.Call) or (is_next and len(cls.bases) == 1):
+            return [*lines, f"super().setup({', '.join(options)})"]
+        return [*lines, f"{dotted(receiver)}.setup({', '.join(['self', *options])})"]
     _check_nothing_else(method, signature, extra)
     return lines
 

@@ -5,18 +5,27 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Collection
+from typing import Any
 
 import libcst as cst
 
 from migrate.models.direct.flow import is_assigned_first
 from migrate.models.direct.guards import drop_guards
-from migrate.models.direct.hidden_caches import check_no_other_cache
+from migrate.models.direct.hidden_caches import has_hidden_cache
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
+from migrate.models.direct.layers import values_by_attribute
 from migrate.models.direct.placeholders import drop_placeholders, is_placeholder
-from migrate.models.direct.tree import Tree, dotted, literal
+from migrate.models.direct.preconditions import hands_on_self
+from migrate.models.direct.returns import free_up
+from migrate.models.direct.tree import Tree, code, dotted, literal
 
 #: A third item in what `forward` returns, until the pass over the outputs.
 EMBEDDINGS = "embeddings"
+
+
+_AFTER_FORWARD = "# PortedModule calls this right after `_forward`, which leaves what it reads."
+#: The base class uses these, so they stay attributes. They are the same for every batch.
+_OF_THE_BASE = ("num_outputs", "obs_space", "name", "time_major", "training", "tower_stats")
 
 
 def apply(hierarchy: Hierarchy) -> None:
@@ -24,29 +33,95 @@ def apply(hierarchy: Hierarchy) -> None:
     written = _stored(hierarchy, hierarchy.reached_from("forward"))
     for critic in critics:
         drop_guards(critic, written)
-        if critic.has_name(EMBEDDINGS) or critic.has_name("batch") or critic.parameters:
-            raise Bailout(f"{critic} has arguments, or a variable called batch or embeddings")
-    carried = _carried(hierarchy, written)
-    for name in carried:
-        if reason := _why_not_local(hierarchy, name, is_carried=True):
-            raise Bailout(f"`value_function` needs self.{name}, and {reason}")
-    check_no_other_cache(hierarchy)
-
-    own = sorted(_stored(hierarchy, {"forward", "value_function"}).keys() - set(carried))
-    local = [name for name in own if not _why_not_local(hierarchy, name, is_carried=False)]
-    labels = _labels(carried)
-    notes = drop_placeholders(hierarchy, [*carried, *local])
+        if critic.parameters:
+            raise Bailout(f"{critic} has arguments")
+        free_up(critic, EMBEDDINGS, "batch")
+    cached = _carried(hierarchy, written)
+    parts = _parts_asked(hierarchy)
+    is_hidden = has_hidden_cache(hierarchy, parts) or not all(
+        _can_travel(hierarchy, x) for x in cached
+    )
+    carried, parts = ([], []) if is_hidden else (cached, parts)
+    own = sorted(_stored(hierarchy, {"forward", "value_function"}).keys() - set(cached))
+    local = [name for name in (*carried, *own) if _is_local(hierarchy, name, name in carried)]
+    labels = _labels([*carried, *parts])
+    notes = drop_placeholders(hierarchy, local)
     for method in forwards:
-        variables: dict[str, str] = {}
-        for name in (*carried, *local):
-            variables[name] = _localise(method, name, notes, variables.values(), carried == [name])
-        _return_embeddings(method, [(labels[name], variables[name]) for name in carried])
-    for method in critics:
+        values: dict[str, str] = {}
         for name in local:
+            values[name] = _localise(method, name, notes, values.values(), [*labels] == [name])
+        values |= {
+            name: _attribute(hierarchy, method, name) for name in carried if name not in local
+        }
+        values |= {name: f"self.{name}.last_embeddings()" for name in parts}
+        _return_embeddings(method, [(label, values[name]) for name, label in labels.items()])
+    for method in critics:
+        for name in (name for name in local if name not in carried):
             _localise(method, name, notes, taken=[EMBEDDINGS])
-        for name in carried:
-            key = f"[{method.owner.quoted(labels[name])}]" if len(carried) > 1 else ""
-            method.edit(dict.fromkeys(method.tree.attributes(name), EMBEDDINGS + key))
+        for name, label in labels.items():
+            value = EMBEDDINGS + f"[{method.owner.quoted(label)}]" * (len(labels) > 1)
+            calls = _calls_of(method, f"self.{name}.value_function")
+            changes = dict.fromkeys(calls, f"self.{name}.values_from({value})")
+            method.edit(
+                changes if name in parts else dict.fromkeys(method.tree.attributes(name), value)
+            )
+        inherited = f"super().compute_values(batch, {EMBEDDINGS if labels else 'None'})"
+        method.edit(dict.fromkeys(_calls_of(method, "super().value_function"), inherited))
+        if is_hidden and isinstance(method.node.body, cst.IndentedBlock):
+            first, note = method.statements[0], cst.EmptyLine(comment=cst.Comment(_AFTER_FORWARD))
+            method.edit({first: first.with_changes(leading_lines=[note, *first.leading_lines])})
+
+
+def _calls_of(method: Method, function: str) -> list[cst.Call]:
+    return [call for call in method.tree.find(cst.Call) if code(call) == f"{function}()"]
+
+
+def _parts_asked(hierarchy: Hierarchy) -> list[str]:
+    """The attributes that always hold a port, whose values `value_function` takes."""
+
+    def is_port(method: Method, value: Any) -> bool:
+        is_sure = (
+            method.name == "__init__" and value and method.tree.line_of(value) in method.statements
+        )
+        return bool(is_sure) and hierarchy.builds_a_port(method.owner, getattr(value, "func", None))
+
+    critics = hierarchy.methods("value_function")
+    return [
+        name
+        for name, values in values_by_attribute(hierarchy).items()
+        if any(_calls_of(critic, f"self.{name}.value_function") for critic in critics)
+        and all(is_port(*pair) for pair in values)
+        and all(
+            values[0][0].owner.cls in m.owner.cls.ancestry for m in hierarchy.methods("forward")
+        )
+    ]
+
+
+def _can_travel(hierarchy: Hierarchy, name: str) -> bool:
+    """Whether the value that `forward` leaves is all that the value function needs of it."""
+    critics = hierarchy.reached_from("value_function")
+    for method, tree in hierarchy.trees():
+        uses = tree.attributes(name)
+        if any(_is_edited_in_place(tree, use) for use in uses):
+            return False
+        if method.name in critics and (
+            _looks_up(tree, name)
+            or (uses and method.name != "value_function")
+            or any(map(tree.is_store, uses))
+        ):
+            return False
+    return True
+
+
+def _attribute(hierarchy: Hierarchy, forward: Method, name: str) -> str:
+    """For a cache that other code reads too."""
+    for method, tree in hierarchy.trees(("__init__", "forward", "forward_rnn")):
+        uses = tree.attributes(name)
+        is_set = any(tree.line_of(x) in method.statements for x in filter(tree.is_store, uses))
+        is_set |= method.name != "__init__" and bool(uses) and is_assigned_first(tree, uses, True)
+        if is_set and method.owner.cls in forward.owner.cls.ancestry:
+            return f"self.{name}"
+    return f"getattr(self, {forward.owner.quoted(name)}, None)"
 
 
 def _stored(hierarchy: Hierarchy, methods: set[str]) -> dict[str, Method]:
@@ -70,36 +145,34 @@ def _is_edited_in_place(tree: Tree, node: cst.Attribute) -> bool:
 def _carried(hierarchy: Hierarchy, written: dict[str, Method]) -> list[str]:
     trees = [tree for _, tree in hierarchy.trees(hierarchy.reached_from("value_function"))]
     read = {node.attr.value for tree in trees for node in filter(tree.is_read, tree.attributes())}
-    return [name for name in written if name in read]
+    return [name for name in written if name in read and name not in _OF_THE_BASE]
 
 
-def _why_not_local(hierarchy: Hierarchy, name: str, is_carried: bool) -> str | None:
+def _is_local(hierarchy: Hierarchy, name: str, is_carried: bool) -> bool:
     statements = (
         b.statement for m in hierarchy.members for b in m.cls.scope.bindings.get(name, ())
     )
-    if any(getattr(statement, "value", "a definition") for statement in statements):
-        return "the class defines that name too"
-    if name in ("num_outputs", "obs_space", "name", "time_major", "training", "tower_stats"):
-        return "the base class uses it"
+    if name in _OF_THE_BASE or any(getattr(x, "value", "a definition") for x in statements):
+        return False
     for method, tree in hierarchy.trees():
         uses = tree.attributes(name)
-        if any(literal(text) == name for text in tree.find(cst.SimpleString) if _names(tree, text)):
-            return f"{method} looks it up by name"
         if method.name == "__init__":
-            if not all(is_placeholder(method, use) for use in uses):
-                return f"{method} gives it a real value"
+            is_fine = all(is_placeholder(method, use) for use in uses)
         elif method.name == "forward" or (method.name == "value_function" and not is_carried):
-            if not is_assigned_first(tree, uses, needed_on_return=is_carried):
-                return f"{method} does not always assign it first"
-        elif method.name != "value_function" and uses:
-            return f"{method} uses it too"
-        elif any(tree.is_store(use) or _is_edited_in_place(tree, use) for use in uses):
-            return f"{method} changes it"
-    if where := hierarchy.outside.use_of(name):
-        return f"{where} may use it too"
+            is_fine = is_assigned_first(tree, uses, needed_on_return=is_carried)
+        else:
+            is_fine = method.name == "value_function" or not uses
+        if not is_fine or _looks_up(tree, name):
+            return False
+    run = hierarchy.reached_from("__init__", "forward", "value_function")
+    if hierarchy.outside.use_of(name) or hands_on_self(hierarchy, run):
+        return False
     # With no reader here, it was kept for someone else to look at.
-    is_read = any(any(map(tree.is_read, tree.attributes(name))) for _, tree in hierarchy.trees())
-    return None if is_read else "nothing reads it"
+    return any(any(map(tree.is_read, tree.attributes(name))) for _, tree in hierarchy.trees())
+
+
+def _looks_up(tree: Tree, name: str) -> bool:
+    return any(literal(text) == name and _names(tree, text) for text in tree.find(cst.SimpleString))
 
 
 def _names(tree: Tree, text: cst.SimpleString) -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 import libcst as cst
 
 from migrate.edit.layout import fits
 from migrate.models.analysis.names import CONSTRUCTOR_ARGUMENTS
-from migrate.models.analysis.old_stack import RUNTIME
-from migrate.models.direct.base_calls import Signature, rewrite_base_calls
+from migrate.models.direct.base_calls import Signature, is_model, rewrite_base_calls
 from migrate.models.direct.flow import is_assigned_first, uses_of_argument
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.preconditions import check_method
@@ -18,7 +18,10 @@ from migrate.models.direct.tree import assignment, code, dotted, positional
 
 
 def apply(hierarchy: Hierarchy) -> None:
-    constructors = hierarchy.methods("__init__")
+    constructors = [m for m in hierarchy.methods("__init__") if is_model(m.owner.cls)]
+    for member in (m for m in hierarchy.members if is_model(m.cls) and not m.method("__init__")):
+        if (found := member.cls.find_method("__init__")) and not is_model(found[0]):
+            raise Bailout(f"{member.name} has the constructor of the mixin {found[0].name}")
     if not constructors:
         return
     _check(hierarchy, constructors)
@@ -38,11 +41,6 @@ def apply(hierarchy: Hierarchy) -> None:
 def _check(hierarchy: Hierarchy, constructors: list[Method]) -> None:
     for method in constructors:
         check_method(method)
-        if not any(name.startswith(RUNTIME) for name in method.owner.cls.externals):
-            raise Bailout(f"the mixin {method.owner.name} has a constructor")
-        parents = (base for base in method.owner.cls.bases if not isinstance(base, str))
-        if sum(base.find_method("__init__") is not None for base in parents) > 1:
-            raise Bailout(f"{method.owner.name} has two parents with constructors")
     for member in hierarchy.members:
         if own := member.cls.scope.bindings.keys() & {*CONSTRUCTOR_ARGUMENTS, "__new__"}:
             raise Bailout(f"{member.name} defines `{min(own)}` itself")
@@ -53,8 +51,17 @@ def _check(hierarchy: Hierarchy, constructors: list[Method]) -> None:
         call = reference.call
         assert call is not None
         by_name = {keyword.arg for keyword in call.keywords}
-        if not by_name.issuperset(CONSTRUCTOR_ARGUMENTS[len(call.args) :]):
+        by_name |= {"obs_space"} if "observation_space" in by_name else set()
+        is_starred = None in by_name or any(isinstance(x, ast.Starred) for x in call.args)
+        if not by_name.issuperset(CONSTRUCTOR_ARGUMENTS[len(call.args) :]) and not (
+            is_starred and all(map(_takes_the_usual_five, constructors))
+        ):
             raise Bailout(f"{source.path.name}:{reference.line} builds it with other arguments")
+
+
+def _takes_the_usual_five(method: Method) -> bool:
+    has_default = any(param.default for param in positional(method.node)[:6])
+    return tuple(method.parameters[1:5]) == CONSTRUCTOR_ARGUMENTS[1:] and not has_default
 
 
 def _changed_attributes(hierarchy: Hierarchy, signatures: dict[Method, Signature]) -> set[str]:

@@ -21,27 +21,35 @@ from migrate.models.direct.tree import (
     literal,
     method_call,
     only,
+    operand,
     returned,
 )
 
 #: Stands for `input_dict` with its time axis, until the pass over the inputs.
 UNFOLDED = "_input_dict_over_time"
-_ARGUMENTS = ("padded_inputs", "seq_lens", "framework", "time_major", "max_seq_len")
+UNFOLD_ARGUMENTS = ("padded_inputs", "seq_lens", "framework", "time_major", "max_seq_len")
+
+
+def drop_dead_checks(hierarchy: Hierarchy) -> None:
+    for method in hierarchy.methods("forward"):
+        _drop_seq_lens_checks(method)
 
 
 def apply(hierarchy: Hierarchy) -> None:
-    for method in hierarchy.methods("forward"):
-        _drop_seq_lens_checks(method)
     if not hierarchy.may_have_state:
         return
     for method in hierarchy.methods("forward"):
         while _cancel_a_fold(method):
             pass
         _keep_time_in_logits(method)
-    for method in hierarchy.methods("value_function"):
+    critics = hierarchy.methods("value_function")
+    # A subclass may go on computing with its parent's rows.
+    for method in () if any("super" in code(x.node) for x in critics) else critics:
         values = [node.value for node in method.tree.returns() if node.value]
         inner = {value: without_flattening(method, value, rank=1) for value in values}
-        method.edit({old: _squeezed(new) for old, new in inner.items() if new is not old})
+        method.edit(
+            {old: f"{operand(new)}.squeeze(-1)" for old, new in inner.items() if new is not old}
+        )
 
 
 def without_flattening(method: Method, node: Any, rank: int = 2) -> Any:
@@ -59,11 +67,6 @@ def without_flattening(method: Method, node: Any, rank: int = 2) -> Any:
         shape = elements(shape[0]) or shape
     is_flat = len(shape) == rank and literal(shape[0]) == -1 and all(map(is_pure, shape))
     return inner if is_flat else node
-
-
-def _squeezed(node: cst.BaseExpression) -> str:
-    is_atom = isinstance(node, (cst.Name, cst.Attribute, cst.Call, cst.Subscript)) or node.lpar
-    return f"{code(node)}.squeeze(-1)" if is_atom else f"({code(node)}).squeeze(-1)"
 
 
 def _keep_time_in_logits(method: Method) -> None:
@@ -102,7 +105,7 @@ def _cancel_a_fold(method: Method) -> bool:
     if any(tree.is_store(tree.parents[use]) for use in tree.uses(input_dict)):
         return False
     for call in tree.find(cst.Call):
-        given = bind_arguments(call, _ARGUMENTS)
+        given = bind_arguments(call, UNFOLD_ARGUMENTS)
         if method.owner.external(call.func) != f"{RUNTIME}.add_time_dimension" or not given:
             continue
         rows: Any = given.get("padded_inputs")

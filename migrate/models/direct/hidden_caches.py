@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import libcst as cst
 
-from migrate.models.direct.hierarchy import Bailout, Hierarchy
+from migrate.models.direct.hierarchy import Hierarchy
+from migrate.models.direct.preconditions import hands_on_self
 from migrate.models.direct.tree import Tree, code
 
 
-def check_no_other_cache(hierarchy: Hierarchy) -> None:
+def has_hidden_cache(hierarchy: Hierarchy, parts: Collection[str]) -> bool:
+    """`parts` are nested models, whose `value_function` is seen to."""
     run, reached = hierarchy.reached_from("forward"), hierarchy.reached_from("value_function")
     layers, hooked = set(), set()
     for method, tree in hierarchy.trees():
@@ -19,14 +22,18 @@ def check_no_other_cache(hierarchy: Hierarchy) -> None:
                 layers.add(node.attr.value)
             if tree.is_store(node) and tree.runs_later(node):
                 hooked.add(node.attr.value)
+    served = {"super().value_function", *(f"self.{name}.value_function" for name in parts)}
     for method, tree in hierarchy.trees(reached):
+        allowed = served if method.name == "value_function" else ()
         for other in tree.find(cst.Attribute):
-            if other.attr.value in ("value_function", "last_output"):
-                raise Bailout(f"{method} calls {code(other)}, which relies on an earlier call")
+            if other.attr.value in ("value_function", "last_output") and code(other) not in allowed:
+                return True
         for node in tree.attributes():
             member = _member_of(tree, node)
-            if node.attr.value in hooked or (node.attr.value in layers and member):
-                raise Bailout(f"{method} reads {code(member or node)}, which an earlier call set")
+            is_kept = member and node.attr.value in layers and code(member) not in allowed
+            if is_kept or node.attr.value in hooked:
+                return True
+    return hands_on_self(hierarchy, run | reached)
 
 
 def _may_be_run(tree: Tree, node: Any) -> bool:

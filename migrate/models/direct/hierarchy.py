@@ -11,6 +11,8 @@ import libcst as cst
 
 from migrate.edit.imports import ImportPlan
 from migrate.edit.layout import bracketed
+from migrate.models.analysis.models import Status
+from migrate.models.analysis.old_stack import RUNTIME, Base, base_kind
 from migrate.models.analysis.outside_uses import OutsideUses
 from migrate.models.direct.tree import Changes, Tree, assignment, dotted, only, positional
 from migrate.source.classes import Class
@@ -53,6 +55,8 @@ class Draft:
     def external(self, node: object) -> str:
         """The imported name that an expression stands for, or ""."""
         parts = tuple(dotted(node).split("."))
+        if added := next((x for x in self.imports.added if (x.name,) == parts), None):
+            return f"{added.module}.{added.name}"
         scope = self.cls.scope.parent
         assert scope is not None
         return (
@@ -138,6 +142,12 @@ class Method:
         lines = self.tree.find(cst.SimpleStatementLine)
         self.drop(line for line in lines if list(map(dotted, assignment(line))) == [target, value])
 
+    def drop_self_assignments(self) -> None:
+        pairs = ((line, *assignment(line)) for line in self.tree.find(cst.SimpleStatementLine))
+        self.drop(
+            x for x, new, old in pairs if isinstance(new, cst.Name) and dotted(old) == new.value
+        )
+
     def replace(self, new: cst.FunctionDef) -> None:
         old, cls = self.node, self.owner.node
         body = [new if node is old else node for node in cls.body.body]
@@ -194,6 +204,14 @@ class Hierarchy:
         return set(
             reachable(names, lambda x: (n for _, t in self.trees([x]) for n in t.members & known))
         )
+
+    def builds_a_port(self, owner: Draft, function: object) -> bool:
+        name, scope = owner.external(function), owner.cls.scope.parent
+        if name or scope is None or not dotted(function):
+            return name == f"{RUNTIME}.get_model_v2" or base_kind(name) is Base.PORTED
+        models, parts = self.outside.models, tuple(dotted(function).split("."))
+        built = models.graph.class_of(models.project.resolve(owner.cls.source, scope, parts))
+        return bool(built and models.status(built) is Status.PORTED)
 
     @property
     def may_have_state(self) -> bool:

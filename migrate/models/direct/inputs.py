@@ -6,6 +6,7 @@ from typing import Any
 
 import libcst as cst
 
+from migrate.models.direct.flow import is_assigned_first
 from migrate.models.direct.folding import UNFOLDED
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.tree import assignment, code, dotted, index_of, literal, method_call
@@ -17,9 +18,15 @@ _VARIABLES = {"obs": ("obs", "inputs", "observation"), "obs_flat": ("flat_obs", 
 
 def apply(hierarchy: Hierarchy) -> None:
     for method in hierarchy.methods("forward"):
-        groups: dict[tuple[str, bool], None] = dict.fromkeys(_reads(method).values())
-        for group in reversed(groups):
-            _rewrite(hierarchy, method, group)
+        name = method.parameters[0]
+        is_whole = any(key is None for key, _ in _reads(method).values())
+        for key, keeps_time in reversed(dict.fromkeys(_reads(method).values())):
+            if key and (keeps_time or not is_whole):
+                _rewrite(hierarchy, method, (key, keeps_time))
+        if method.tree.uses(UNFOLDED):
+            raise Bailout(f"{method} uses `{name}` as a whole, not just its columns")
+        if is_whole:
+            method.prepend(f"{name} = self.input_dict_from(batch)")
 
 
 def column_key(node: Any) -> str | None:
@@ -29,8 +36,11 @@ def column_key(node: Any) -> str | None:
     return literal(node) if isinstance(literal(node), str) else None
 
 
-def _reads(method: Method) -> dict[Any, tuple[str, bool]]:
-    """Each read of a column -> its key, and whether it keeps its time axis."""
+def _reads(method: Method) -> dict[Any, tuple[str | None, bool]]:
+    """Each read of a column -> its key, and whether it keeps its time axis.
+
+    The key is None for a use that only the old `input_dict` as a whole can serve.
+    """
     tree, found = method.tree, {}
     for use in tree.variables:
         if use.value not in (method.parameters[0], UNFOLDED):
@@ -40,10 +50,9 @@ def _reads(method: Method) -> dict[Any, tuple[str, bool]]:
         if method_call(call := tree.parents[node], "get") is use and len(call.args) == 1:
             node, key = call, column_key(call.args[0].value)
             key = key if key in _ALWAYS_THERE else None
-        if key is None:
-            raise Bailout(f"{method} uses `{use.value}` as a whole, not just its columns")
-        if key == "is_training" or key.startswith("state_in"):
-            raise Bailout(f"{method} reads {key!r}, which only the old input has")
+        is_added = key and tree.is_store(node) and key not in _VARIABLES
+        if is_added or key == "is_training" or (key or "").startswith("state_in"):
+            key = None
         found[node] = key, use.value == UNFOLDED
     return found
 
@@ -65,8 +74,6 @@ def _rewrite(hierarchy: Hierarchy, method: Method, group: tuple[str, bool]) -> N
     target, value = assignment(first)
     is_stored = any(map(tree.is_store, nodes))
     is_named = value is nodes[0] and first in method.statements and _is_constant(method, target)
-    if is_stored and key not in _VARIABLES:
-        raise Bailout(f"{method} puts {key!r} into its input")
     if not is_stored and (len(nodes) == 1 or key not in _VARIABLES):
         method.edit(dict.fromkeys(nodes, text))
     elif is_named and not is_stored:
@@ -74,17 +81,13 @@ def _rewrite(hierarchy: Hierarchy, method: Method, group: tuple[str, bool]) -> N
     else:
         name = method.free_name(*_VARIABLES[key])
         method.edit(dict.fromkeys(nodes, name))
-        method.prepend(f"{name} = {text}")
-    method.drop(line for line in method.statements if _assigns_to_itself(line))
+        if not is_assigned_first(method.tree, method.tree.uses(name)):
+            method.prepend(f"{name} = {text}")
+    method.drop_self_assignments()
 
 
 def _unconditional(tree: Any) -> list[Any]:
     return [line for line in tree.root.body.body if isinstance(line, cst.SimpleStatementLine)]
-
-
-def _assigns_to_itself(line: Any) -> bool:
-    target, value = assignment(line)
-    return isinstance(target, cst.Name) and dotted(value) == target.value
 
 
 def _is_constant(method: Method, target: Any) -> bool:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import libcst as cst
 
 from migrate.models.analysis import old_stack
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
 from migrate.models.direct.inputs import column_key
+from migrate.models.direct.layers import values_by_attribute
+from migrate.models.direct.parents import entry_of, spell_out_copies
 from migrate.models.direct.tree import (
     assignment,
     bind_arguments,
@@ -22,6 +26,10 @@ _NETWORKS = {f"{old_stack.RUNTIME}.{name}" for name in old_stack.NETWORKS}
 
 
 def apply(hierarchy: Hierarchy) -> None:
+    hierarchy.attempt([_rewrite_calls])  # If not, the pass over the caches has another way.
+
+
+def _rewrite_calls(hierarchy: Hierarchy) -> None:
     networks = _networks(hierarchy)
     asked = {
         name
@@ -36,6 +44,7 @@ def apply(hierarchy: Hierarchy) -> None:
         raise Bailout(f"it has an attribute called {min(taken & set(kept.values()))}")
     for method in hierarchy.methods("forward"):
         for name in sorted(networks):
+            spell_out_copies(method, partial(_calls, name))
             while _rewrite_a_call(method, name, networks[name], kept.get(name)):
                 pass
     for name, attribute in kept.items():
@@ -51,13 +60,10 @@ def apply(hierarchy: Hierarchy) -> None:
 
 def _networks(hierarchy: Hierarchy) -> dict[str, str]:
     """The attributes that always hold one of the built-in networks, and the key that it reads."""
-    built: dict[str, set[str]] = {}
-    for method, tree in hierarchy.trees():
-        for node in tree.stored_attributes():
-            target, value = assignment(tree.line_of(node))
-            is_call = target is node and isinstance(value, cst.Call)
-            kind = method.owner.external(value.func) if is_call else ""
-            built.setdefault(node.attr.value, set()).add(kind)
+    built = {
+        name: {method.owner.external(getattr(value, "func", None)) for method, value in values}
+        for name, values in values_by_attribute(hierarchy).items()
+    }
     return {
         name: "obs_flat" if min(kinds).endswith("FullyConnectedNetwork") else "obs"
         for name, kinds in built.items()
@@ -78,11 +84,13 @@ def _rewrite_a_call(method: Method, name: str, reads: str, attribute: str | None
         inputs = given.pop("input_dict")
         # Calling the network itself makes "obs_flat" from "obs". It reads nothing else.
         key = reads if dotted(call.func).endswith(".forward") else "obs"
-        if dotted(inputs) == input_dict:
-            quoted = method.owner.quoted(key)
-            method.edit({inputs: f"{{{quoted}: {input_dict}[{quoted}]}}"})
-            return True
         entries = inputs.elements if isinstance(inputs, cst.Dict) else ()
+        has_all = any(isinstance(entry, cst.StarredDictElement) for entry in entries)
+        if has_all or dotted(inputs) == input_dict:
+            method.edit(
+                {inputs: f"{{{method.owner.quoted(key)}: {entry_of(method, inputs, key)}}}"}
+            )
+            return True
         columns = {column_key(getattr(entry, "key", None)): entry.value for entry in entries}
         obs = columns.pop(key, None)
         if attribute is None or obs is None or None in columns:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import libcst as cst
 
 from migrate.models.analysis import old_stack
 from migrate.models.direct.hierarchy import Bailout, Hierarchy, Method
-from migrate.models.direct.tree import Tree, dotted, positional
+from migrate.models.direct.tree import Tree, code, dotted, method_call, positional
 from migrate.source.scopes import last_part
 
 _OLD_ENTRIES = ("forward", "value_function", "last_output", "_last_output", "__call__", "context")
@@ -27,8 +29,6 @@ def check_hierarchy(hierarchy: Hierarchy) -> None:
             if base not in _PLAIN_BASES and not old_stack.is_nn_module(base):
                 name = last_part(base).replace("?", "a base that was not found")
                 raise Bailout(f"{member.name} builds on the old methods of {name}")
-    if host := hierarchy.outside.host:
-        raise Bailout(f"{host.name} has it as a part, and builds and calls it the old way")
 
 
 def check_method(method: Method) -> None:
@@ -71,18 +71,42 @@ def check_forward(hierarchy: Hierarchy) -> None:
                 raise Bailout(f"{member.name} defines its own `{name}`")
     if not hierarchy.methods("forward", "forward_rnn"):
         raise Bailout("it has no `forward`")
-    if where := hierarchy.outside.use_of("forward_rnn"):
-        raise Bailout(f"{where} calls `forward_rnn`")
     run = hierarchy.reached_from("forward", "forward_rnn", "value_function")
     for method, tree in hierarchy.trees():
+        # Elsewhere the old calls still work, through the new methods.
+        refused = _OLD_ENTRIES if method.name in run else _OLD_ENTRIES[2:]
         for node in tree.find(cst.Attribute):
-            if node.attr.value in _OLD_ENTRIES and _is_own(hierarchy, node.value):
-                raise Bailout(f"{method} uses the model's own `{node.attr.value}`")
-        for use in tree.uses("self"):
-            if isinstance(tree.parents[use], cst.Call):
-                raise Bailout(f"{method} calls the model itself")
-            if method.name in (*run, "__init__") and _is_handed_on(tree, use):
-                raise Bailout(f"{method} hands `self` to other code")
+            if node.attr.value in refused and _is_own(hierarchy, node.value):
+                if not calls_its_parent(method, tree.parents[node]):
+                    raise Bailout(f"{method} uses the model's own `{node.attr.value}`")
+        calls = (tree.parents[use] for use in tree.uses("self"))
+        if method.name in run and any(isinstance(call, cst.Call) for call in calls):
+            raise Bailout(f"{method} calls the model itself")
+        if _may_view_earlier_states(method, tree):
+            raise Bailout(f"{method} may ask for the states of several earlier steps")
+
+
+def calls_its_parent(method: Method, call: object) -> bool:
+    """Whether it is `super().name(...)` in the method of that name, however it is spelled."""
+    receiver, owner = method_call(call, method.name), method.owner
+    if isinstance(receiver, cst.Call) and dotted(receiver.func) == "super":
+        return not receiver.args or dotted(receiver.args[0].value) == owner.name
+    if receiver is None or len(owner.node.bases) != 1:
+        return False
+    return dotted(receiver) == dotted(owner.node.bases[0].value)
+
+
+def _may_view_earlier_states(method: Method, tree: Tree) -> bool:
+    views = [node for node in tree.find(cst.Attribute) if node.attr.value == "view_requirements"]
+    if any(dotted(node.value) != "self" for node in views):  # It takes over those of a part.
+        return any(map(method.owner.imports.project.mentioning, ("GTrXLNet", "state_out_")))
+    return bool(views) and "state_out" in code(tree.root)
+
+
+def hands_on_self(hierarchy: Hierarchy, names: Collection[str]) -> bool:
+    """Other code may then read and write any of its attributes."""
+    trees = (tree for _, tree in hierarchy.trees(names))
+    return any(_is_handed_on(tree, use) for tree in trees for use in tree.uses("self"))
 
 
 def _is_own(hierarchy: Hierarchy, node: cst.BaseExpression) -> bool:

@@ -17,14 +17,18 @@ def check_signatures(hierarchy: Hierarchy) -> None:
         spare = params.star_kwarg and method.tree.uses(params.star_kwarg.name.value)
         if len(method.parameters) != 3 or has_stars or spare:
             raise Bailout(f"{method} does not take just (input_dict, state, seq_lens)")
-        for name in ("batch", "kwargs"):
-            if method.tree.uses(name):
-                if not method.tree.is_rebound(name) and name not in method.parameters:
-                    raise Bailout(f"{method} uses a global called {name}")
-                new = method.free_name(f"own_{name}")
-                method.rename_variable(name, new)
-                old = [p.name for p in method.tree.find(cst.Param) if p.name.value == name]
-                method.edit(dict.fromkeys(old, new))
+        free_up(method, "batch", "kwargs")
+
+
+def free_up(method: Method, *names: str) -> None:
+    """Renames its variables that have the names of RLlib's arguments."""
+    for name in filter(method.tree.uses, names):
+        if not method.tree.is_rebound(name) and name not in method.parameters:
+            raise Bailout(f"{method} uses a global called {name}")
+        new = method.free_name(f"own_{name}")
+        method.rename_variable(name, new)
+        old = [p.name for p in method.tree.find(cst.Param) if p.name.value == name]
+        method.edit(dict.fromkeys(old, new))
 
 
 def spell_out(hierarchy: Hierarchy) -> None:

@@ -14,21 +14,25 @@ import libcst as cst
 from migrate.edit.editor import Editor
 from migrate.edit.import_lines import with_imports
 from migrate.edit.imports import ImportPlan
+from migrate.models.analysis.forms import is_part
 from migrate.models.analysis.models import Models, Status
 from migrate.models.analysis.names import RENAMED_STATE_METHOD, STATE_METHOD
 from migrate.models.analysis.old_stack import RUNTIME
 from migrate.models.analysis.outside_uses import OutsideUses
 from migrate.models.direct import (
+    aliases,
     caches,
     constructor,
     folding,
     inputs,
     networks,
+    parents,
     preconditions,
     returns,
     rnn,
     signatures,
     state,
+    time_axis,
     unused,
 )
 from migrate.models.direct.hierarchy import Bailout, Draft, Hierarchy
@@ -44,8 +48,12 @@ _FORWARD = (
     state.drop_if_empty,
     rnn.apply,
     returns.check_signatures,
+    parents.apply,
     networks.apply,
     returns.spell_out,
+    aliases.return_state_as_written,
+    folding.drop_dead_checks,
+    time_axis.apply,
     folding.apply,
     caches.apply,
     state.apply,
@@ -53,6 +61,7 @@ _FORWARD = (
     returns.as_dicts,
     signatures.apply,
     unused.apply,
+    aliases.apply,
 )
 _SETUP = (preconditions.check_hierarchy, constructor.apply, unused.apply)
 _OLD_METHODS = {"forward", "forward_rnn", "value_function", STATE_METHOD, RENAMED_STATE_METHOD}
@@ -78,6 +87,8 @@ def simplify(models: Models, fresh: Sequence[Class]) -> Simplified:
             # A mixin's other heirs share no instance with it.
             relatives = cls.relatives(lambda a, b: b in a.bases or models.status(a) is not None)
             done.update(relatives)
+            if all(is_part(member) for member in relatives if models.status(member)):
+                continue
             try:
                 hierarchy = _hierarchy(models, relatives, nodes)
                 reasons = _simplify_hierarchy(hierarchy)

@@ -93,8 +93,8 @@ def _name_initial_state(hierarchy: Hierarchy) -> list[str] | None:
 def _names(hierarchy: Hierarchy, initial: list[Any]) -> list[str]:
     count = len(initial)
     guesses: list[list[Any]] = []
-    for method in hierarchy.methods("forward"):
-        tree, state = method.tree, method.parameters[1]
+    for method in (*hierarchy.methods("forward"), *hierarchy.methods("forward_rnn")):
+        tree, state = method.tree, [*method.parameters, "", ""][1]
         assigned = list(map(assignment, tree.find(cst.SimpleStatementLine)))
         guesses += [elements(target) or [] for target, value in assigned if dotted(value) == state]
         by_index = {
@@ -103,7 +103,7 @@ def _names(hierarchy: Hierarchy, initial: list[Any]) -> list[str]:
             if dotted(getattr(_root(value, stop=state), "value", None)) == state
         }
         guesses.append([by_index.get(i) for i in range(count)])
-        guesses += [elements(returned(node)[1]) or [] for node in tree.returns()]
+        guesses += [elements(x) or [] for node in tree.returns() for x in returned(node)[1:2]]
     for guess in (*guesses, initial):
         names = [_AFFIXES.sub("", dotted(_root(node))) for node in guess]
         is_import = any(member.external(_root(x)) for x in guess for member in hierarchy.members)

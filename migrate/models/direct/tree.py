@@ -111,6 +111,12 @@ def assignment(statement: object) -> tuple[Any, Any]:
     return None, None
 
 
+def operand(node: cst.BaseExpression) -> str:
+    """Its code, fit to stand before a dot."""
+    is_atom = isinstance(node, (cst.Name, cst.Attribute, cst.Call, cst.Subscript)) or node.lpar
+    return code(node) if is_atom else f"({code(node)})"
+
+
 def method_call(node: object, *names: str) -> cst.BaseExpression | None:
     """`x` in `x.name(...)`."""
     if isinstance(node, cst.Call) and isinstance(node.func, cst.Attribute):
@@ -162,7 +168,16 @@ class Tree:
             labels = (getattr(parent, "attr", None), getattr(parent, "keyword", None))
             return name not in labels and name is not getattr(self.root, "name", None)
 
-        return list(filter(is_variable, self.find(cst.Name)))
+        return [x for x in self.find(cst.Name) if is_variable(x) and not self._is_another_self(x)]
+
+    def _is_another_self(self, name: cst.Name) -> bool:
+        """That of a class which is defined inside the root."""
+        return name.value == "self" and any(
+            isinstance(outer, cst.FunctionDef)
+            and outer is not self.root
+            and any(param.name.value == "self" for param in positional(outer))
+            for outer in self.around(name)
+        )
 
     @cached_property
     def members(self) -> set[str]:
@@ -178,7 +193,8 @@ class Tree:
 
     @cached_property
     def _of_self(self) -> list[cst.Attribute]:
-        return [x for x in self.find(cst.Attribute) if getattr(x.value, "value", None) == "self"]
+        parents = (self.parents[name] for name in self.uses("self"))
+        return [parent for parent in parents if isinstance(parent, cst.Attribute)]
 
     def stored_attributes(self) -> list[cst.Attribute]:
         return list(filter(self.is_store, self._of_self))

@@ -11,6 +11,7 @@ from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Models, Status
 from migrate.models.analysis.names import RENAMED_STATE_METHOD, STATE_METHOD
 from migrate.models.analysis.old_stack import Base
+from migrate.models.analysis.outside_uses import OutsideUses
 from migrate.models.general.member_names import rename_members
 from migrate.source.classes import UNKNOWN, Class
 from migrate.source.concrete import parse
@@ -47,6 +48,9 @@ def lower_class(editor: Editor, models: Models, cls: Class) -> None:
         _VALUES: not parents,
         _FLAT_OBS: not _restores_observations(cls) and all(map(_restores_observations, parents)),
     }
+    if not any(models.status(parent) is Status.PORTED for parent in cls.ancestry):
+        if OutsideUses(models, models.hierarchy(cls)).are_only_parts:
+            wanted = {_FLAT_OBS: wanted[_FLAT_OBS]}
     if members := [code for code, is_needed in wanted.items() if is_needed]:
         _append(editor, cls.node, members)
 

@@ -91,7 +91,18 @@ class Boundary:
         self.written: set[Place] | None = None
         model._boundary = self  # The rehearsal needs it.
         if self._rehearse(model):
-            self.views = {k: v for k, v in self.views.items() if k in declared or k in self.read}
+            offered = self.views
+            self.views = {k: v for k, v in offered.items() if k in declared or k in self.read}
+            if self._misses_a_column(model):  # It reads from a copy, such as `{**input_dict}`.
+                self.views = offered
+
+    def _misses_a_column(self, model: BaseModule) -> bool:
+        try:
+            with private_randomness(), torch.no_grad():
+                at_once(independent_copy(model), self._zero_inputs(model), True)
+        except KeyError:
+            return True
+        return False
 
     def _rehearse(self, model: BaseModule) -> bool:
         """Run one step of zeros, as the old stack did, to see what it reads and builds."""

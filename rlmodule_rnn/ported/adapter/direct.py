@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 import tree
 from ray.rllib.core.columns import Columns
-from ray.rllib.policy.sample_batch import SampleBatch
 from torch import Tensor
 
 from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn.modules.base import BaseModule, Batch
 from rlmodule_rnn.ported.preprocessing import preprocess, restore_original_dimensions
-from rlmodule_rnn.ported.views import SeqLens, State, missing_column
+from rlmodule_rnn.ported.views import InputDict, SeqLens, State, missing_column
 
 #: Under this key, finished values travel to `compute_values` in place of the embeddings.
 VALUES = "_values"
+_NOT_BY_STEP = (Columns.STATE_IN, Columns.SEQ_LENS)
 
 
 class OwnBatch(dict[str, Any]):
@@ -82,13 +82,14 @@ def call_forward(
     seq_lens: SeqLens,
     read: set[str],
     is_preprocessed: bool = False,
+    forward: Callable[..., Any] | None = None,
 ) -> tuple[OwnBatch, dict[str, Any]]:
     """The class's own `_forward`. `columns` have a time axis only if there is state."""
     batch = OwnBatch({**columns, Columns.STATE_IN: state, Columns.SEQ_LENS: seq_lens}, read)
     if is_preprocessed:
         batch.preprocessed = dict(columns)
     model.__dict__["_has_time_axis"] = bool(state)
-    outputs = dict(type(model)._forward(model, batch))
+    outputs = dict(forward(batch) if forward else type(model)._forward(model, batch))
     if state and outputs.get(Columns.STATE_OUT, {}).keys() != state.keys():
         raise ValueError(
             f"{type(model).__name__}._forward must return a dict with the keys {list(state)} "
@@ -133,15 +134,20 @@ def _initial_state(model: BaseModule) -> dict[str, Tensor]:
 
 
 def as_legacy_forward(
-    model: BaseModule, input_dict: SampleBatch, state: State, seq_lens: SeqLens
+    model: BaseModule,
+    input_dict: Batch,
+    state: State,
+    seq_lens: SeqLens,
+    forward: Callable[..., Any] | None = None,
 ) -> tuple[Tensor, list[Any]]:
     """Answer the old call `part(input_dict, state, seq_lens)` with the class's `_forward`."""
     columns = {
         key: value
-        for key, value in dict.items(input_dict)
+        for key, value in dict.items(cast(dict, input_dict))
         if key != "seq_lens" and not key.startswith("state_in_")
     }
-    keys = state_keys(model) if state else []
+    keys = state_keys(model)[: len(state)] if state else []
+    seq_lens = None if seq_lens is None else torch.as_tensor(seq_lens)
     if keys:
         shape = (len(state[0]), -1)
         columns = tree.map_structure(
@@ -149,18 +155,61 @@ def as_legacy_forward(
         )
     read: set[str] = getattr(input_dict, "accessed_keys", set())
     named = dict(zip(keys, state, strict=True)) if keys else {}
-    batch, outputs = call_forward(model, columns, named, seq_lens, read, is_preprocessed=True)
+    batch, outputs = call_forward(model, columns, named, seq_lens, read, True, forward)
     model.__dict__["_last_call"] = batch, outputs.get(Columns.EMBEDDINGS)
     logits = outputs[Columns.ACTION_DIST_INPUTS]
     if not keys:
         return logits, []
-    rows = next(x for x in tree.flatten(columns) if isinstance(x, Tensor)).shape[:2].numel()
-    return logits.reshape(rows, -1), [outputs[Columns.STATE_OUT][key] for key in keys]
+    return logits.reshape(_rows_in(batch), -1), [outputs[Columns.STATE_OUT][key] for key in keys]
 
 
 def as_legacy_value_function(model: BaseModule) -> Tensor:
     if "_last_call" not in vars(model):
         raise RuntimeError(f"Call {type(model).__name__} before its `value_function`.")
-    batch, embeddings = model._last_call
+    return _old_values(model, *model._last_call)
+
+
+def _old_values(model: BaseModule, batch: OwnBatch, embeddings: object) -> Tensor:
     values = type(model).compute_values(model, batch, embeddings)
-    return values.reshape(-1) if batch[Columns.STATE_IN] else values
+    if not batch[Columns.STATE_IN]:
+        return values
+    return values.reshape(-1) if values.numel() == _rows_in(batch) else values
+
+
+def _rows_in(batch: Batch) -> int:
+    has_state = bool(batch[Columns.STATE_IN])
+    columns = [x for key, x in dict.items(cast(dict, batch)) if key not in _NOT_BY_STEP]
+    first = next(x for x in tree.flatten(columns) if isinstance(x, Tensor))
+    return first.shape[: 1 + has_state].numel()
+
+
+def as_input_dict(model: BaseModule, batch: Batch) -> InputDict:
+    own = dict.items(cast(dict, batch))
+    columns = {key: x for key, x in own if key not in _NOT_BY_STEP} | preprocessed(model, batch)
+    if state := batch[Columns.STATE_IN]:
+        columns = tree.map_structure(
+            lambda x: x.flatten(0, 1) if isinstance(x, Tensor) else x, columns
+        )
+        columns |= {f"state_in_{i}": x for i, x in enumerate(state.values())}
+        columns[Columns.SEQ_LENS] = batch[Columns.SEQ_LENS]
+    return InputDict(columns, _rows_in(batch), getattr(batch, "read", set()))
+
+
+class LastCall:
+    """Gives the values of a nested model's latest call, whatever it is called with afterwards."""
+
+    def __init__(self, model: BaseModule) -> None:
+        batch, embeddings = vars(model).get("_last_call", (None, None))
+        if embeddings is not None and "value_function" not in vars(model):
+            self.values = partial(_old_values, model, batch, embeddings)
+            return
+        try:
+            found = model.value_function()
+        except Exception as error:  # It may never be asked.
+            self.values = partial(_raise, error)
+        else:
+            self.values = partial(lambda x: x, found)
+
+
+def _raise(error: Exception) -> Tensor:
+    raise error

@@ -1,70 +1,23 @@
 """The direct form computes what the legacy class and the general form do, and reads well."""
 
-import ast
-import io
 import os
+import re
 import runpy
 import socket
 import subprocess
 import sys
-import tokenize
-from collections import Counter
 from random import Random
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
-import tree
-from gymnasium import spaces
 from hypothesis import Phase, find, given, settings
-from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.core.rl_module.torch.torch_rl_module import TorchDDPRLModule
-from ray.rllib.models.catalog import MODEL_DEFAULTS, ModelCatalog
-from ray.rllib.models.preprocessors import get_preprocessor
 
 from tests.support.cli import MODEL, ROOT, edit, migrate, run, write
+from tests.support.forms import assert_forms_are_equal, build, legacy_model, ported, roll_out
 from tests.support.idioms import BOX, TRAPS, legacy_classes
-
-THREE = spaces.Discrete(3)
-
-
-def ported(folder, source, *flags, name="Net"):
-    write(folder, {"net.py": source})
-    entries = migrate(folder, *flags).json["classes"]
-    return runpy.run_path(str(folder / "net.py"))[name], entries
-
-
-def build(cls, space=BOX, **config):
-    return RLModuleSpec(cls, space, THREE, model_config=config).build()
-
-
-def legacy_model(source, space, config, name="Model"):
-    namespace = {}
-    exec(source, namespace)
-    preprocessor = get_preprocessor(space)(space)
-    full = {**MODEL_DEFAULTS, **config, "custom_model": namespace[name]}
-    model = ModelCatalog.get_model_v2(preprocessor.observation_space, THREE, 3, full, "torch")
-    return model, preprocessor
-
-
-def comments(source):
-    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
-    return Counter(token.string for token in tokens if token.type == tokenize.COMMENT)
-
-
-def roll_out(model, flat_obs, rewards):
-    """Logits and values of each row, one step at a time."""
-    logits, values = [], []
-    for row, row_rewards in zip(flat_obs, rewards, strict=True):
-        state = [torch.as_tensor(x).float()[None] for x in model.get_initial_state()]
-        for obs, reward in zip(row, row_rewards, strict=True):
-            inputs = {"obs": obs[None].clone(), "prev_rewards": reward[None]}
-            out, new = model(inputs, list(state), torch.ones(1).long() if state else None)
-            state = new if state else []
-            logits.append(out.reshape(3))
-            values.append(model.value_function().reshape(()))
-    return torch.stack(logits).view(*rewards.shape, 3), torch.stack(values).view(rewards.shape)
 
 
 @settings(max_examples=30)
@@ -76,65 +29,6 @@ def test_legacy_general_and_direct_forms_are_equal(tmp_path_factory, composed):
 @pytest.mark.parametrize("name", TRAPS)
 def test_forms_are_equal_where_a_pass_could_go_wrong(tmp_path_factory, name):
     assert_forms_are_equal(tmp_path_factory, TRAPS[name])
-
-
-def assert_forms_are_equal(tmp_path_factory, composed):
-    space, config = composed.space, {"custom_model_config": composed.options, "fcnet_hiddens": [7]}
-    torch.manual_seed(0)
-    old, preprocessor = legacy_model(composed.source, space, config)
-    space.seed(0)
-    samples = [dict(sorted(x.items())) if isinstance(x, dict) else x for x in (space.sample() for _ in range(12))]  # fmt: skip
-    flat = torch.as_tensor(np.stack([preprocessor.transform(x) for x in samples])).unflatten(0, (3, 4))  # fmt: skip
-    obs = tree.map_structure(lambda *xs: torch.as_tensor(np.stack(xs)).unflatten(0, (3, 4)), *samples)  # fmt: skip
-    rewards = torch.randn(3, 4)
-    logits, values = roll_out(old, flat, rewards)
-
-    for flags in (("--ignore", "M005"), ()):
-        folder = tmp_path_factory.mktemp("form")
-        cls, entries = ported(folder, composed.source, *flags, name="Model")
-        text = (folder / "net.py").read_text()
-        assert not comments(composed.source) - comments(text)
-        assert "a fault in migrate" not in str(entries)
-        module = build(cls, space, **config)
-        module.load_state_dict(old.state_dict(), strict=True)
-        state = {k: x.expand(3, *x.shape) for k, x in module.get_initial_state().items()}
-        # With no full row, the batch is cut short; without state it has no time axis.
-        for lengths in ([4, 2, 1], [3, 1, 2]) if state else ([4, 4, 4],):
-            real = torch.arange(4) < torch.tensor(lengths)[:, None]
-            batch = {"obs": obs, "prev_rewards": rewards}
-            if state:
-                batch |= {"state_in": state, "seq_lens": torch.tensor(lengths)}
-            else:
-                batch = tree.map_structure(lambda x: x.flatten(0, 1), batch)
-            outputs = module.forward_train(batch)
-            found = outputs["action_dist_inputs"].view(3, 4, 3)
-            trained = module.compute_values(batch, outputs["embeddings"])
-            assert trained.shape == outputs["action_dist_inputs"].shape[:-1]
-            torch.testing.assert_close(found[real], logits[real])
-            torch.testing.assert_close(trained.view(3, 4)[real], values[real])
-            torch.testing.assert_close(module.compute_values(batch).view(3, 4)[real], values[real])
-            gradients = [
-                torch.autograd.grad(
-                    a[real].sum() + b.view(3, 4)[real].square().sum(),
-                    list(model.parameters()),
-                    retain_graph=True,
-                    materialize_grads=True,
-                )
-                for a, b, model in ((found, trained, module), (logits, values, old))
-            ]
-            torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
-
-    if composed.is_simple:
-        assert (entries[0]["form"], entries[0]["obstacles"]) == ("direct", [])
-        used = {getattr(n, "id", None) or getattr(n, "attr", "") for n in ast.walk(ast.parse(text))}
-        assert used.isdisjoint({"input_dict", "value_function", "__init__", "run_forward"})
-        assert not any(torch.is_tensor(x) for x in vars(module).values())
-    # Other code may still build and call it the old way.
-    full = {**MODEL_DEFAULTS, **config}
-    part = cls(preprocessor.observation_space, THREE, 3, full, "part")
-    if not composed.options:
-        part.load_state_dict(old.state_dict())
-        torch.testing.assert_close(roll_out(part, flat, rewards), (logits, values))
 
 
 RECURRENT = """\
@@ -223,21 +117,36 @@ IN_FORWARD = "        self._out ="
 
 
 @pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (IN_FORWARD, "        log(self)\n" + IN_FORWARD),
+        (IN_FORWARD, "        if self.name:\n    " + IN_FORWARD),
+        (IN_FORWARD, "        self._out = 0 * getattr(self, '_out', torch.ones(1)).sum() +"),
+        ("    def value_f", "    def peek(self):\n        return self._out\n    def value_f"),
+        ("self._out[:, 0]\n", "self._out[:, 0]\ndef show(model):\n    return model._out\n"),
+        ("self._out[:, 0]\n", "self._out[:, 0]\ndef show(model):\n    return getattr(model, '_out', 0)\n"),
+        ("self._out[:, 0]\n", "self._out[:, 0]\nclass Host(TorchModelV2):\n    def show(self):\n        return self.eyes._out\n"),
+    ],
+)  # fmt: skip
+def test_a_cache_that_other_code_may_read_stays_an_attribute(project, old, new):
+    assert old in MODEL
+    cls, entries = ported(project, "def log(x): return x\n" + MODEL.replace(old, new, 1))
+    module, batch = build(cls), {"obs": torch.randn(2, 4)}
+    embeddings = module.forward_train(batch)["embeddings"]
+    expected = module._out[:, 0]
+    module.forward_train({"obs": torch.randn(2, 4)})
+    torch.testing.assert_close(module.compute_values(batch, embeddings), expected)
+    assert entries[0]["form"] == "direct"
+
+
+@pytest.mark.parametrize(
     ("old", "new", "form", "reason"),
     [
-        (IN_FORWARD, "        print(input_dict)\n" + IN_FORWARD, "mixed", "as a whole"),
-        (IN_FORWARD, "        log(self)\n" + IN_FORWARD, "mixed", "hands `self`"),
-        (IN_FORWARD, "        if self.training:\n    " + IN_FORWARD, "mixed", "always assign"),
-        (IN_FORWARD, "        self._out = getattr(self, '_out', 0) +", "mixed", "by name"),
-        (IN_FORWARD, "        self._out +=", "mixed", "always assign"),
-        ("    def value_f", "    def peek(self):\n        return self._out\n    def value_f", "mixed", "Net.peek uses it"),
         ("    def forward", "    @log\n    def forward", "mixed", "decorator @log"),
-        ("self._out[:, 0]", "self._out[:, 0] + self.head.last()", "mixed", "an earlier call"),
-        ("self._out[:, 0]\n", "self._out[:, 0]\ndef show(model):\n    return model._out\n", "mixed", "may use it too"),
-        ("self._out[:, 0]\n", "self._out[:, 0]\ndef show(model):\n    return getattr(model, '_out', 0)\n", "mixed", "may use it too"),
-        ("self._out[:, 0]\n", "self._out[:, 0]\nclass Host(TorchModelV2):\n    def show(self):\n        return self.eyes._out\n", "mixed", "may use it too"),
+        (IN_FORWARD, "        self.value_function()\n" + IN_FORWARD, "mixed", "own `value_function`"),
+        ("value_function(self)", "value_function(self, x=0)", "mixed", "has arguments"),
+        (IN_FORWARD, "        self.view_requirements['state_out_0']\n" + IN_FORWARD, "mixed", "earlier steps"),
         ("(self, obs_space, action_space, num_outputs, model_config, name)\n", "(self, obs_space, action_space, num_outputs, {}, name)\n", "mixed", "another model_config"),
-        ("self._out[:, 0]\n", "self._out[:, 0]\nclass Host(Net):\n    def part(self):\n        return Net(1, 2, 3, 4, 5)\n", "general", "as a part"),
     ],
 )  # fmt: skip
 def test_report_says_what_kept_a_class_from_the_direct_form(project, old, new, form, reason):
@@ -314,13 +223,15 @@ def test_values_that_need_no_embeddings_come_from_the_training_pass(project):
     assert (entry["form"], bool((values == 0).any())) == ("direct", True)
 
 
-def test_a_part_is_found_through_an_import_under_another_name(project):
+def test_a_part_gets_no_methods_for_rllib_also_if_it_is_imported_under_another_name(project):
     host = MODEL.replace("class Net(", "from parts import Eyes\nclass Host(")
     host = host.replace("        self.head =", "        self.eyes = Eyes(1, 2, 3, 4, 5)\n        self.head =")  # fmt: skip
     write(project, {"parts/__init__.py": "from .net import Net as Eyes\n", "parts/net.py": MODEL})
     write(project, {"host.py": host})
-    forms = {entry["name"]: entry["form"] for entry in migrate(".").json["classes"]}
-    assert forms["Net"] == "general"
+    for _ in range(2):
+        assert [entry["form"] for entry in migrate(".").json["classes"]] == ["direct", "direct"]
+    text = (project / "parts/net.py").read_text()
+    assert re.findall(r"def (\w+)", text) == ["__init__", "forward", "value_function"]
 
 
 @pytest.mark.parametrize("seed", range(4))
