@@ -16,7 +16,7 @@ from migrate.configs.analysis import Analysis
 from migrate.configs.files.check import check as check_data_file
 from migrate.configs.files.read import DataFile, read_data_file
 from migrate.configs.files.rewrite import key_finder, rewrite_data_files
-from migrate.configs.runs import find_runs, is_only_under_dqn
+from migrate.configs.runs import algorithms_of, find_runs
 from migrate.edit.line_map import line_map
 from migrate.edit.tidy import Tidier
 from migrate.edit.todos import is_accepted_in, with_todos
@@ -150,7 +150,7 @@ class _Files:
         problems = self.original.problems
         found = [*earlier, *(problems[path] for path in problems if path in self.original.files)]
         runs = cache(lambda: find_runs(self.analysis, list(self.data_files.values())))
-        found += check_models(self.analysis.models, lambda cls: is_only_under_dqn(cls, runs()))
+        found += check_models(self.analysis.models, lambda cls: algorithms_of(cls, runs()))
         found += check_scripts(self.analysis)
         is_named = self.key_finder()
         for file in self.data_files.values():
@@ -244,7 +244,12 @@ def _plan(
         if all(len(tidied[p].splitlines()) == len(data.splitlines()) for p, data in marked.items()):
             state.contents |= tidied
             break
-        # The formatter has moved lines, and the findings on them.
+        # Lines have moved, and the findings on them.
+        for path, data in marked.items():
+            lines = _line_map(Change(path, tidied[path], data))
+            earlier = [
+                replace(f, line=lines.get(f.line, f.line)) if f.path == path else f for f in earlier
+            ]
         state.update(tidied)
         findings = state.findings(earlier, enabled)
 

@@ -30,7 +30,7 @@ class AlgorithmRecord:
     trains_ports: bool = False
     #: It puts Q heads on a model, and explores by epsilon.
     has_q_heads: bool = False
-    #: It has critics of actions beside the policy, which a port lacks.
+    #: It has critics of actions beside the policy.
     has_q_critics: bool = False
     estimates_advantages: bool = False
     #: Its learner works in a thread while the runners sample, and corrects for that by V-trace.
@@ -119,6 +119,7 @@ _RECORDS = (
         "replay",
         "recurrent_sac_spec",
         replaces="DDPG TD3 APEXDDPG RNNSAC",
+        trains_ports=True,
         has_q_critics=True,
         old_policies="SAC|DDPG|TD3",
     ),
@@ -191,4 +192,4 @@ def removal_message(algorithm: str) -> str:
 
 
 def no_ports_message(algorithm: str) -> str:
-    return f"{algorithm} cannot train a ported class" + f"; use {_SAC_SPEC}" * (algorithm == "SAC")
+    return f"{algorithm} cannot train a ported class"

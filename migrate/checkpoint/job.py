@@ -27,14 +27,16 @@ from migrate.sandbox.child.errors import (
 from migrate.sandbox.child.job import Job
 from migrate.sandbox.child.loader import Loader
 from migrate.sandbox.child.random_env import RandomEnv
-from migrate.sandbox.child.registrations import register_distribution
+from migrate.sandbox.child.registrations import register_named
 from migrate.sandbox.child.serialization import untag
 from migrate.sandbox.child.spaces import decode_spaces, describe_space, encode_space, leaves
 from migrate.sandbox.child.weights import load_strictly
 from rlmodule_rnn import Agent
+from rlmodule_rnn._old_stack.sac import networks_in
 from rlmodule_rnn._old_stack.switches import RAW_OBSERVATIONS, is_in_force
 from rlmodule_rnn.checkpoints.policies import OldPolicy
 from rlmodule_rnn.ported import BuiltInModel
+from rlmodule_rnn.ported.catalog import class_named
 from rlmodule_rnn.ported.distributions import distribution_named
 from rlmodule_rnn.ported.filter import filtered_space
 from rlmodule_rnn.ported.preprocessing import warn_about_key_order
@@ -51,7 +53,7 @@ def run(
     for name, policy in read_checkpoint(Path(old), **reading).policies.items():
         try:
             cls = _class_named(modules[name], loader)
-            register_distribution(policy.model_config, loader)
+            register_named(policy.model_config, loader)
             spaces = policy.spaces or _spaces_of(make())
             results.append({"policy": name, **convert(policy, cls, spaces, Path(new, name))})
             _act_once(Path(new, name), spaces, make if env else None, loader)
@@ -140,6 +142,9 @@ def convert(
     model_config = untag(policy.model_config, gymnasium.spaces)
     custom = model_config.get("custom_action_dist")
     model_config |= {"custom_action_dist": ported} if (ported := distribution_named(custom)) else {}
+    for key, own in networks_in(model_config).items():
+        if own.get("custom_model"):  # The class itself, so that loading needs no registration.
+            model_config[key] = own | {"custom_model": class_named(own["custom_model"])}
     module = RLModuleSpec(cls, obs_space, action_space, model_config=model_config).build()
     load_strictly(module, policy.weights)
     rest, problems = policy.rest_for(module), list(policy.problems)
@@ -164,7 +169,7 @@ def convert(
     module.save_to_path(folder)
     rest.write(folder)
     return {
-        "module": cls.__name__,
+        "module": type(module).__name__,
         "observation_space": describe_space(spaces[0]),
         "action_space": describe_space(action_space),
         "spaces_in_short": " -> ".join(map(_in_short, spaces)),

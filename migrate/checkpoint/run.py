@@ -15,6 +15,7 @@ from migrate.files.paths import relative, shown
 from migrate.sandbox.checkpoints import read_checkpoint
 from migrate.sandbox.child.job import Job
 from migrate.sandbox.process import run_job
+from rlmodule_rnn._old_stack.sac import networks_in
 from rlmodule_rnn.checkpoints.policies import OldPolicy
 
 #: What building a module may take beyond ten times its checkpoint, in GB.
@@ -52,7 +53,9 @@ def convert_checkpoint(
         )
     here = Path.cwd().resolve()
     files = [here / (m.partition(":")[0].replace(".", "/") + ".py") for m in modules.values() if m]
-    if env or any(p.model_config.get("custom_action_dist") for p in checkpoint.policies.values()):
+    models = [policy.model_config for policy in checkpoint.policies.values()]
+    networks = (own.get("custom_model") for x in models for own in networks_in(x).values())
+    if env or any(model.get("custom_action_dist") for model in models) or any(networks):
         files += discover([here]).code  # One of them may register its name.
     config_files = {name: policy.config_file for name, policy in checkpoint.policies.items()}
     skipped, size = checkpoint.skipped, checkpoint.size

@@ -4,7 +4,7 @@ from migrate.codes.rules import manual
 
 CUSTOM_LOSS = manual(
     "M201",
-    "custom_loss is never called under DQN",
+    "custom_loss is never called under DQN or SAC",
     "Only PPO, APPO, IMPALA and PG call it, so training would go on without this term.",
     "Subclass the algorithm's torch Learner, add the term in `compute_loss_for_module`, pass it as "
     "`config.learners(learner_class=...)`, and delete or rename this method.",
@@ -91,9 +91,10 @@ NO_VALUE_FUNCTION = manual(
 )
 GLOBAL_LAYER = manual(
     "M206",
-    "layer shared through a global",
-    "Only modules in one process share the layer, and each module's optimizer steps it separately.",
-    "Build the layer in the constructor, or share it through a `MultiRLModule`.",
+    "global layer under APPO or IMPALA",
+    "The learner's thread and the local env runner would both write to that one layer. Under the "
+    "other algorithms, policies share such a layer as they did.",
+    "Build the layer in the constructor, share it through a `MultiRLModule`, or train with PPO.",
     example="""
     - ENCODER = nn.Linear(4, 16)
     -
@@ -101,6 +102,8 @@ GLOBAL_LAYER = manual(
           ...
     -     self.body = ENCODER
     +     self.body = nn.Linear(4, 16)
+
+      tune.run("IMPALA", config={"model": {"custom_model": Net}})
     """,
 )
 UNSUPPLIED_INPUT = manual(
@@ -148,7 +151,7 @@ CUSTOM_MODEL_CONFIG = manual(
     "M210",
     "config still uses custom_model",
     "The new stack takes a module from a spec. This config was left because its model is not "
-    "ported or not registered, is for SAC, or could not be traced to an algorithm.",
+    "ported or not registered, is for offline learning, or could not be traced to an algorithm.",
     "Resolve the model's own finding and run migrate again. Or use "
     "`config.rl_module(rl_module_spec=RLModuleSpec(module_class=YourModel, "
     "model_config=<the old model dict without custom_model>))`, then `configure(config)`.",

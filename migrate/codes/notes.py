@@ -44,7 +44,7 @@ NEEDS_CONFIGURE = note(
 )
 METRICS = note(
     "M304",
-    "metrics() is never called under DQN",
+    "metrics() is never called under DQN or SAC",
     "Only PPO, APPO, IMPALA and PG ask a port for metrics. Training is not affected.",
     "Log them with `self.metrics.log_value` in a Learner or a callback.",
     example="""

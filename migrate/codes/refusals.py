@@ -18,33 +18,30 @@ TENSORFLOW = manual(
 ALGORITHM_BASE = manual(
     "M102",
     "base class with its own heads",
-    "The base class, such as that of SAC or DDPG, supplies networks that a port would lack.",
-    "For SAC, DDPG or TD3, delete the class and train `rlmodule_rnn.recurrent_sac_spec`, which has "
-    "memory and masks. For PPO, APPO, IMPALA or DQN, inherit from TorchModelV2 and nn.Module and "
-    "run migrate again.",
+    "The base class, such as that of DDPG or RNNSAC, supplies networks that a port would lack.",
+    "For DDPG, TD3 or RNNSAC, delete the class and train `rlmodule_rnn.recurrent_sac_spec`, which "
+    "has memory and masks. For PPO, APPO, IMPALA or DQN, inherit from TorchModelV2 and nn.Module "
+    "and run migrate again.",
     example="""
-    - class Net(SACTorchModel): ...
+    - from ray.rllib.algorithms.ddpg.ddpg_torch_model import DDPGTorchModel
+    -
+    - class Net(DDPGTorchModel): ...
     + spec = recurrent_sac_spec(core="gru")
     + algo = configure(SACConfig().rl_module(rl_module_spec=spec)).build_algo()
     """,
 )
 BUILT_IN_MEMORY = manual(
     "M103",
-    "built on RLlib's LSTM or attention model",
-    "`LSTMWrapper`, `AttentionWrapper` and `GTrXLNet` have no replacement as bases or parts.",
-    "Let the class return features and set `use_lstm` or `use_attention` in its model config, or "
-    "give it a recurrent layer of its own. Then run migrate again.",
+    "LSTM or attention wrapper with nothing to wrap",
+    "The inherited `forward` takes its features from `_wrapped_forward`. The old catalog set that "
+    "on its own wrapper, so this class ran only if it was patched into RLlib.",
+    "Define `_wrapped_forward` in the class, name the class as `custom_model`, and run migrate "
+    "again.",
     example="""
     - class Net(LSTMWrapper): ...
-    + class Net(TorchModelV2, nn.Module):
-    +     def __init__(self, obs_space, action_space, num_outputs, model_config, name):
-    +         ...
-    +         self.num_outputs = 16  # It is given as None. Set the width of the features.
-    +
-    +     def forward(self, input_dict, state, seq_lens):
-    +         return self.body(input_dict["obs_flat"]), state
-    +
-    + spec = RLModuleSpec(module_class=Net, model_config={"use_lstm": True})
+    + class Net(LSTMWrapper):
+    +     def _wrapped_forward(self, input_dict, state, seq_lens):
+    +         return input_dict["obs_flat"], state
     """,
 )
 BASE_OUTSIDE = manual(

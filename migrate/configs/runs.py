@@ -30,10 +30,12 @@ from migrate.models.analysis.models import is_dqn_model
 from migrate.source.classes import Class
 from migrate.source.collect import grouped
 from migrate.source.file import Source
+from rlmodule_rnn._old_stack.sac import NETWORKS, SAC_HEADS, SAC_SETTINGS, heads_in, networks_in
 from rlmodule_rnn._old_stack.switches import MODEL_SWITCHES, from_old_model, with_switches_of
 from rlmodule_rnn.algorithms import ANY, Q_LEARNING, TRAIN_PORTS, record_named
 
 #: Beside `env` and `model`, the settings that decide what a model is given.
+_OF_SAC = (*SAC_SETTINGS, *NETWORKS, *NETWORKS.values())
 _SETTINGS = {"observation_filter": str, "normalize_actions": bool, "clip_actions": bool}
 
 
@@ -69,13 +71,17 @@ def find_runs(
     return grouped((cls.node if cls else None, run) for cls, run in found)
 
 
-def is_only_under_dqn(cls: Class, runs: Mapping[ast.ClassDef | None, list[Run]]) -> bool:
-    """Then nothing asks it for values."""
+def algorithms_of(cls: Class, runs: Mapping[ast.ClassDef | None, list[Run]]) -> set[str]:
+    """Those that it is known to be trained by. One that no config names may be a network of SAC."""
     hierarchy = [cls, *cls.descendants()]
     uses = [run for member in hierarchy for run in runs.get(member.node, ())]
-    if certain := [run for run in uses if run.q_heads is not None or run.algorithm != ANY]:
-        return all(run.q_heads is not None for run in certain)
-    return any(map(is_dqn_model, hierarchy))
+    if found := {"DQN" if run.q_heads is not None else run.algorithm for run in uses} - {ANY}:
+        return found
+    if any(map(is_dqn_model, hierarchy)):
+        return {"DQN"}
+    is_sac = any(name.endswith(".SACTorchModel") for name in cls.externals)
+    others = (run.algorithm for own in runs.values() for run in own)
+    return {"SAC"} if is_sac or (not uses and "SAC" in others) else set()
 
 
 def _in_code(analysis: Analysis, group: ConfigGroup) -> Iterator[tuple[TracedClass | None, Run]]:
@@ -150,7 +156,7 @@ def _run(analysis: Analysis, algorithm: str, sink: Sink, config: Table, models: 
         run.model_config = from_old_model(run.model_config)
     for table in _tables(config, "env_config"):
         run.env_config |= plain_dict(table, "env_config.", run.unknown, 0)
-    keys = (*_SETTINGS, *MODEL_SWITCHES, "vf_share_layers", *Q_SETTINGS)
+    keys = (*_SETTINGS, *MODEL_SWITCHES, "vf_share_layers", *Q_SETTINGS, *_OF_SAC)
     given = {key: plain_data(latest(config, key)) for key in keys}
     _complete(run, given, algorithm)
     _set_env(analysis, run, sink.env or latest(config, "env"))
@@ -182,6 +188,8 @@ def _complete(run: Run, given: dict[str, Any], algorithm: str) -> None:
     run.q_heads = q_heads_in(given, None if algorithm == ANY else algorithm)
     run.model_config.pop("custom_model", None)
     run.model_config = with_switches_of(given, run.model_config, algorithm)
+    if algorithm == "SAC":
+        run.model_config |= first_choice(networks_in(given) | {SAC_HEADS: heads_in(given)})
     if isinstance(given.get("vf_share_layers"), bool):
         run.model_config["vf_share_layers"] = given["vf_share_layers"]
     elif record_named(algorithm).old_shares_layers is False:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+from migrate.edit import todos
+from migrate.source.file import read_source
 from migrate.source.index import Project
 
-_TODO = b"# TODO(migrate"
-_PRAGMA = b"# noqa: E501  "
+_TODO = todos.TODO.encode()
 
 
 @cache
@@ -65,7 +66,13 @@ class Tidier:
             self._was_clean[path] = is_formatted, not _ruff(path, before, "check", "--no-fix")[0]
         is_formatted, is_linted = self._was_clean[path]
         if is_formatted and _TODO in data:
-            data = _with_pragmas(path, data)
+            # The formatter would tear code apart to make room for a TODO.
+            kept = set(_ruff(path, data, "format")[1].splitlines())
+            data = _lifted(
+                path, data, (i for i, x in enumerate(data.splitlines()) if x not in kept)
+            )
+        if is_linted and _TODO in data:
+            data = _lifted(path, data, _broken_rules(path, data, "E501"))
         status = 0
         if is_linted:
             # An import that seems unused may be one that another file relies on.
@@ -79,30 +86,28 @@ class Tidier:
         return _with_excuses(path, data) if status == 1 and _TODO in data else data
 
 
-def _with_pragmas(path: Path, data: bytes) -> bytes:
-    """The formatter would tear code apart to make room for a TODO, unless a pragma comes first."""
-    kept = set(_ruff(path, data, "format")[1].splitlines(keepends=True))
-    lines = data.splitlines(keepends=True)
-    for index, line in enumerate(lines):
-        if line not in kept and line.find(b"#") == line.find(_TODO):
-            lines[index] = line.replace(_TODO, _PRAGMA + _TODO, 1)
-    return b"".join(lines)
+def _lifted(path: Path, data: bytes, indices: Iterable[int]) -> bytes:
+    lines = data.splitlines()
+    marked = [i for i in indices if _TODO in lines[i] and not lines[i].lstrip().startswith(b"#")]
+    return todos.lifted(read_source(path, data), marked).encode() if marked else data
 
 
-def _with_excuses(path: Path, data: bytes) -> bytes:
-    """A TODO comment may make its line too long, or be against the rules as such."""
+def _broken_rules(path: Path, data: bytes, *prefixes: str) -> dict[int, set[str]]:
+    """By the index of their line."""
     status, report = _ruff(path, data, "check", "--no-fix", "--output-format=json")
     broken: dict[int, set[str]] = {}
     for violation in json.loads(report) if status == 1 else ():
-        if (violation["code"] or "").startswith(("E501", "TD", "FIX")):
+        if (violation["code"] or "").startswith(prefixes):
             broken.setdefault(violation["location"]["row"] - 1, set()).add(violation["code"])
+    return broken
+
+
+def _with_excuses(path: Path, data: bytes) -> bytes:
+    """For a project whose rules are against TODO comments as such."""
     lines = data.splitlines(keepends=True)
-    for index, rules in broken.items():
-        line = lines[index]
-        if _PRAGMA + _TODO in line:
-            line, rules = line.replace(_PRAGMA, b""), {"E501", *rules}
-        if b"# noqa" not in line:
+    for index, rules in _broken_rules(path, data, "TD", "FIX").items():
+        if b"# noqa" not in lines[index]:
             # In front, where every ruff leaves the whole comment out of the line's length.
             excuse = f"# noqa: {', '.join(sorted(rules))}  ".encode()
-            lines[index] = line.replace(_TODO, excuse + _TODO, 1)
+            lines[index] = lines[index].replace(_TODO, excuse + _TODO, 1)
     return b"".join(lines)

@@ -6,6 +6,7 @@ import tokenize
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
+from itertools import takewhile
 
 import yaml
 
@@ -14,6 +15,8 @@ from migrate.edit.editor import Editor
 from migrate.edit.text import TextEditor
 from migrate.source.file import Source, TextFile
 from migrate.source.index import Project
+
+TODO = "# TODO(migrate"
 
 
 class _Lines:
@@ -49,6 +52,14 @@ class _Lines:
                 break
         return found
 
+    def above(self, index: int) -> int:
+        """The index before which a comment can stand for that line, outside any string."""
+        return max((number for number in self._ends if number <= index), default=0)
+
+    def comments_above(self, index: int) -> list[str]:
+        earlier = reversed(self.lines[: self.above(index)])
+        return list(takewhile(lambda line: line.lstrip().startswith("#"), earlier))
+
     def statement(self, line: int) -> str:
         ends = [number for number, is_end in self._ends.items() if is_end]
         index = bisect_left(ends, line)
@@ -72,18 +83,30 @@ def with_todos(file: TextFile, findings: Iterable[Finding]) -> bytes:
     return file.encode(editor.render()) if marked else file.data
 
 
+def lifted(file: TextFile, indices: Iterable[int]) -> str:
+    """With the TODOs at the ends of these lines on lines of their own, above them."""
+    places, lines = _Lines(file), TextEditor(file.text).lines
+    for index in sorted(indices, reverse=True):
+        text = lines[index].rstrip("\r\n")
+        end, (kept, *todos) = lines[index][len(text) :], text.split(f"  {TODO}")
+        lines[index], start = kept + end, places.above(index)
+        indent = lines[start][: -len(lines[start].lstrip(" \t"))]
+        lines[start:start] = [f"{indent}{TODO}{todo}{end or chr(10)}" for todo in todos]
+    return "".join(lines)
+
+
 def is_accepted(project: Project, finding: Finding) -> bool:
     file = project.source(finding.path) if finding.path in project.files else None
     return is_accepted_in(file, finding)
 
 
 def is_accepted_in(file: TextFile | None, finding: Finding) -> bool:
-    """Whether the line carries `# migrate: ignore[CODE]`."""
+    """Whether the line, or a comment right above it, carries `# migrate: ignore[CODE]`."""
     if file is None or "migrate: ignore[" not in file.text or getattr(file, "problem", None):
         return False
     lines = _lines_of(file)
-    listed = (
-        lines.lines[index].partition("migrate: ignore[")[2].partition("]")[0]
-        for index in lines.places(finding.line)
-    )
+    places = lines.places(finding.line)
+    above = (text for index in places[:1] for text in lines.comments_above(index))
+    texts = (*above, *(lines.lines[index] for index in places))
+    listed = (text.partition("migrate: ignore[")[2].partition("]")[0] for text in texts)
     return finding.code in map(str.strip, ",".join(listed).split(","))

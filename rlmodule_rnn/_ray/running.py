@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -86,3 +87,17 @@ def add_module_that_does_not_learn(algorithm: Algorithm, name: str, spec: RLModu
         with unfrozen(config):
             config.policies[name] = PolicySpec()
             config.rl_module(rl_module_spec=specs)
+
+
+def replace_sac_loss(learner: Learner, module_id: str, name: str, loss: Any) -> Any:
+    """SAC keeps each optimizer's loss until it computes the gradients. Returns the one it had."""
+    earlier, learner._temp_losses[module_id, name] = learner._temp_losses[module_id, name], loss
+    return earlier
+
+
+@contextmanager
+def only_optimizers_of(learner: Learner, module_id: str) -> Iterator[None]:
+    """RLlib steps every optimizer that has a gradient, also one from another module's loss."""
+    names = defaultdict(list, {module_id: learner._module_optimizers[module_id]})
+    with mock.patch.object(learner, "_module_optimizers", names):
+        yield

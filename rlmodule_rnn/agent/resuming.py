@@ -22,6 +22,7 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LI
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._old_stack.sac import SAC_HEADS
 from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
 from rlmodule_rnn._util.spaces import leaves_by_path
 from rlmodule_rnn._util.statistics import state_holding, statistics_name
@@ -67,6 +68,7 @@ def resume(config: AlgorithmConfig, path: str | os.PathLike[str]) -> Algorithm:
     _add_specs(config, policies)
     _add_settings(config, [policy.rest for policy in policies.values()])
     _add_q_heads(config, policies)
+    _add_sac_heads(config, policies)
     algo = configure(config).build_algo()
     try:
         _check_fit(algo, policies)
@@ -160,6 +162,19 @@ def _add_q_heads(config: AlgorithmConfig, policies: Policies) -> None:
     # The replay buffer starts empty, while the step count goes on.
     steps = max(policy.rest.env_steps for policy in policies.values())
     config.num_steps_sampled_before_learning_starts += steps
+
+
+def _add_sac_heads(config: AlgorithmConfig, policies: Policies) -> None:
+    module, rest = next(iter(policies.values()))
+    if (heads := arguments_of(module)["model_config"].get(SAC_HEADS)) is None:
+        return
+    if not record_of(config).has_q_critics:
+        raise ValueError(
+            f"These policies were trained by SAC, so {type(config).__name__} cannot train them on. "
+            "Pass a SACConfig."
+        )
+    _keep(config, "twin_q", heads["twin_q"], True)
+    config.num_steps_sampled_before_learning_starts += rest.env_steps
 
 
 def _keep(config: AlgorithmConfig, key: str, trained_with: object, default: object) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 from gymnasium import Space
 
 from rlmodule_rnn._util.statistics import Moments
-from rlmodule_rnn.algorithms import old_policies
 from rlmodule_rnn.checkpoints import settings
 from rlmodule_rnn.checkpoints.converted import Converted
 from rlmodule_rnn.checkpoints.files import MAX_SIZE, CheckpointError, Files, Stored, blaming, shown
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 _SPEC = ("policy_class", "observation_space", "action_space", "config")
 _OPTIMIZER = "_optimizer_variables"
 #: Policies whose model is not one network from observations to action logits.
-_OTHER_HEADS = re.compile(old_policies(lambda r: r.has_q_critics) + "|QMix|Dreamer|SlateQ|CRR")
+_OTHER_HEADS = re.compile("DDPG|TD3|RNNSAC|CQL|QMix|Dreamer|SlateQ|CRR")
 #: The agent connectors that RLlib itself adds.
 _STOCK = ("ObsPreprocessor", "ClipReward", "MeanStd", "ConcurrentMeanStd", "StateBuffer", "ViewReq")
 _LATE = (
@@ -64,6 +63,11 @@ class OldPolicy:
         own = module.state_dict(keep_vars=True)
         names = {id(parameter): name for name, parameter in module.named_parameters()}
         ordered = list(dict.fromkeys(names[i] for k in self.weights if (i := id(own[k])) in names))
+        if hasattr(module, "q_variables"):  # The order of SAC's optimizers.
+            sac: Any = module
+            ordered = [
+                names[id(p)] for p in (*sac.policy_variables(), *sac.q_variables(), sac.log_alpha)
+            ]
         if len(ordered) != len(self.optimizer):
             return {}
         by_name = {name: kept for name, kept in zip(ordered, self.optimizer, strict=True) if kept}
@@ -149,7 +153,17 @@ def _policy(stored: Stored, given: Mapping[str, Any], with_model: bool) -> OldPo
             "(a file holding {} stands for RLlib's defaults)."
         )
     has_spaces = all(spec.get(key) is not None for key in _SPEC[1:3])
-    optimizer, problems = _optimizer(state.get(_OPTIMIZER) or [], decoder)
+    is_sac, saved_optimizers = (
+        {"log_alpha", "target_entropy"} <= weights.keys(),
+        state.get(_OPTIMIZER) or [],
+    )
+    # The new SAC has the same optimizers as the old one.
+    each = [
+        _optimizer(x, decoder)
+        for x in ([[x] for x in saved_optimizers] if is_sac else [saved_optimizers])
+    ]
+    optimizer = [kept for own, _ in each for kept in own]
+    problems = list(dict.fromkeys(problem for _, own in each for problem in own))
     connectors = _connectors(state)
     if own := [name for name in connectors if not name.startswith(_STOCK)]:
         problems.append(
@@ -162,6 +176,8 @@ def _policy(stored: Stored, given: Mapping[str, Any], with_model: bool) -> OldPo
     heads = [settings.q_heads(kind, config, decoder, weights), model.pop("q_heads", None)]
     if heads != [None, None]:
         model["q_heads"] = (heads[0] or {}) | (heads[1] or {})
+    if with_model and is_sac:
+        model |= settings.sac_model(config, model, decoder, weights)
     windows = [model.get(f"attention_use_n_prev_{key}") or 0 for key in ("actions", "rewards")]
     was_late = model.get("use_attention") and max(windows) > 1 and not is_single_file
     is_rescaled = config.get("use_h_function", "R2D2" in kind) is True
@@ -200,14 +216,14 @@ def _refuse_other_kinds(name: str, config: Mapping[Any, Any], weights: object) -
             "it was trained with an early form of the RLModule API, as PPO was by default in Ray "
             "2.6 and 2.7, and not with a ModelV2. Only ModelV2 policies can be converted."
         )
-    heads = ("action_model.", "q_net.", "policy_model.")
+    heads = ("q_model.", "policy_model.")
     if (found := _OTHER_HEADS.search(name)) or (
         not name and any(k.startswith(heads) for k in keys)
     ):
         raise CheckpointError(
-            f"it is a policy of {found[0] if found else 'SAC or DDPG'}, whose heads a port does "
-            "not have. Policies of PPO, APPO, IMPALA, DQN and their kin can be converted. For SAC "
-            "with memory or masks, train `rlmodule_rnn.recurrent_sac_spec` anew."
+            f"it is a policy of {found[0] if found else 'DDPG'}, whose heads a port does not have. "
+            "Policies of PPO, APPO, IMPALA, DQN, SAC and their kin can be converted. In its "
+            "place, train `rlmodule_rnn.recurrent_sac_spec` anew."
         )
 
 

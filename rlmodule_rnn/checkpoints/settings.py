@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from rlmodule_rnn._old_stack.sac import SAC_HEADS, heads_in, networks_in
 from rlmodule_rnn._old_stack.switches import (
     IN_MODEL_ONLY,
     RAW_OBSERVATIONS,
@@ -75,6 +76,19 @@ def q_heads(
     if any(".LayerNorm_A_" in key for key in weights):
         heads["layer_norm"] = True
     return heads
+
+
+def sac_model(
+    config: Mapping[Any, Any], given: Mapping[str, Any], decoder: Decoder, weights: Collection[str]
+) -> dict[str, Any]:
+    """What SAC adds to a model config. Its networks in `given` are the user's, and win."""
+    added = {}
+    for key, stored in networks_in(config).items():
+        if isinstance(custom := stored.get("custom_model"), Opaque):
+            stored = {**stored, "custom_model": class_name(custom)}
+        added[key] = _decoded(stored, given.get(key) or {}, decoder, key)
+    heads = {key: decoder.plain(value) for key, value in heads_in(config).items()}
+    return added | {SAC_HEADS: heads | {"twin_q": any("twin_q" in key for key in weights)}}
 
 
 def class_name(cls: Opaque) -> str:

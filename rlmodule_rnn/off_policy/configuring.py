@@ -18,6 +18,7 @@ from rlmodule_rnn.off_policy.learners import (
     refuse_unfit_actions,
 )
 from rlmodule_rnn.off_policy.replay import MENDED, is_sequence_buffer
+from rlmodule_rnn.ported.module import PortedModule
 
 logger = logging.getLogger("rlmodule_rnn")
 
@@ -38,7 +39,8 @@ def prepare_replay(config: AlgorithmConfig, sequence_lengths: Sequence[Any]) -> 
         _set_sequence_length(config, sequence_lengths[0])
     _choose_buffer(config, has_memory=bool(sequence_lengths))
     _choose_learner(config, RecurrentSACLearner if is_sac else RecurrentDQNLearner)
-    if is_sac and (config.target_entropy not in ("auto", None) or not config.normalize_actions):
+    has_specs = is_sac and not _ray.specs_of(config, PortedModule)
+    if has_specs and (config.target_entropy not in ("auto", None) or not config.normalize_actions):
         refuse_unfit_actions(_action_space(config), config)
 
 

@@ -17,12 +17,14 @@ from ray.rllib.algorithms.dqn.dqn_learner import ATOMS
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
 from ray.rllib.core import Columns
-from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from rlmodule_rnn.mends.advantages import Tensors
+from rlmodule_rnn.mends.shared_layers import TakesTurns
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.soft_actor_critic import LEGAL_COUNT
+from rlmodule_rnn.off_policy.ported_sac import TrainsPorts
 from rlmodule_rnn.off_policy.replay import is_sequence_buffer
+from rlmodule_rnn.ported.sac import SACTorchModel
 
 _LOG_ALPHAS = "rlmodule_rnn_log_alphas"
 _READ_BY_THE_LOSS = (Columns.ACTIONS, Columns.REWARDS, Columns.TERMINATEDS, "weights", "n_step")
@@ -31,7 +33,7 @@ _READ_BY_THE_LOSS = (Columns.ACTIONS, Columns.REWARDS, Columns.TERMINATEDS, "wei
 _AUTO_SHARE, _HIGHEST_SHARE = 0.3, 0.98
 
 
-class _OnRealSteps(TorchLearner):
+class _OnRealSteps(TakesTurns):
     """Hands RLlib's loss one row for each step that is neither padding nor burn-in."""
 
     def configure_optimizers_for_module(
@@ -91,10 +93,20 @@ class RecurrentDQNLearner(_OnRealSteps, DQNTorchLearner):
                 group["eps"] = config.adam_epsilon  # RLlib accepts the setting and ignores it.
 
 
-class RecurrentSACLearner(_OnRealSteps, SACTorchLearner):
+class RecurrentSACLearner(_OnRealSteps, TrainsPorts, SACTorchLearner):
     def prepare(self, module_id: str, module: BaseModule, config: AlgorithmConfig) -> None:
         super().prepare(module_id, module, config)
-        refuse_unfit_actions(module.action_space, config)
+        if not isinstance(module, SACTorchModel):
+            refuse_unfit_actions(module.action_space, config)
+
+    def compute_loss_for_module(
+        self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: dict[str, Any]
+    ) -> torch.Tensor:
+        if isinstance(self.module[module_id].unwrapped(), SACTorchModel):
+            return self.loss_of_port(module_id, config, batch)
+        return super().compute_loss_for_module(
+            module_id=module_id, config=config, batch=batch, fwd_out=fwd_out
+        )
 
     def before_loss(self, module_id: str, config: AlgorithmConfig, fwd_out: dict[str, Any]) -> None:
         if LEGAL_COUNT in fwd_out:

@@ -34,6 +34,7 @@ from rlmodule_rnn.ported.layers import (
     normc_initializer,
     same_padding,
 )
+from rlmodule_rnn.ported.memory_bases import AttentionWrapper, GTrXLNet, LSTMWrapper, wrap_if_needed
 from rlmodule_rnn.ported.module import PortedModule, PortedRecurrentModule
 from rlmodule_rnn.ported.networks import (
     ComplexInputNetwork,
@@ -46,21 +47,26 @@ from rlmodule_rnn.ported.preprocessing import (
     get_preprocessor,
     restore_original_dimensions,
 )
+from rlmodule_rnn.ported.sac import SACTorchModel
 from rlmodule_rnn.ported.views import ViewRequirement
 
 __all__ = [
     "MODEL_DEFAULTS",
     "ActionDistribution",
     "AppendBiasLayer",
+    "AttentionWrapper",
     "BuiltInModel",
     "ComplexInputNetwork",
     "DQNTorchModel",
     "FullyConnectedNetwork",
+    "GTrXLNet",
+    "LSTMWrapper",
     "NoisyLayer",
     "PortedModule",
     "PortedRecurrentModule",
     "Preprocessor",
     "Reshape",
+    "SACTorchModel",
     "SlimConv2d",
     "SlimFC",
     "TorchActionMaskModel",
@@ -89,4 +95,5 @@ __all__ = [
     "register_custom_model",
     "restore_original_dimensions",
     "same_padding",
+    "wrap_if_needed",
 ]

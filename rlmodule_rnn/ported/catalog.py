@@ -11,6 +11,7 @@ from gymnasium.spaces import Space
 from torch import Tensor
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._old_stack.sac import SAC_HEADS
 from rlmodule_rnn._util.spaces import leaf_spaces
 from rlmodule_rnn.modules.base import Batch
 from rlmodule_rnn.ported.construction import call_with_options
@@ -47,6 +48,13 @@ class BuiltInModel(PortedModule):
         # The network's layers become this module's own, so that their keys are the old ones.
         self._network = _default_class(obs_space)
         self._network.__init__(self, obs_space, action_space, num_outputs, model_config, name)
+
+    @staticmethod
+    def _class_for(model_config: object) -> type:
+        """The old SAC built a model of its own."""
+        if isinstance(model_config, dict) and SAC_HEADS in model_config:
+            return pkgutil.resolve_name("rlmodule_rnn.ported.sac:SACTorchModel")
+        return BuiltInModel
 
     def _custom_model(self, model_config: ModelConfig) -> Any:
         # With an import path there, the constructor is given only the custom options.
@@ -106,7 +114,7 @@ def get_model_v2(
         config = {**model_kwargs, **options}
         return class_named(chosen)(obs_space, action_space, num_outputs, config, name)
     chosen = class_named(chosen)
-    if wrapper := wrapper_for(model_config):
+    if wrapper := wrapper_for(model_config, chosen):
         model = chosen(obs_space, action_space, None, model_config, name)
         wrapper(model, num_outputs, with_defaults(model_config))
         model.get_initial_state = model.initial_state_list

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ray import tune
@@ -12,10 +12,13 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._old_stack.sac import SAC_HEADS, SAC_SETTINGS
 from rlmodule_rnn._old_stack.switches import MODEL_SWITCHES, with_switches_of
 from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
 from rlmodule_rnn.algorithms import record_of
+from rlmodule_rnn.ported.catalog import BuiltInModel
 from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
+from rlmodule_rnn.ported.sac import SACTorchModel
 
 _LIBRARIES = ("ray.", "rlmodule_rnn.", "torch.")
 _OF_STATE = {"get_initial_state", "initial_state_list", "state_as_dict"}
@@ -24,12 +27,10 @@ _OF_HISTORY = {"view_requirements", "prev_actions", "prev_rewards", "PREV_ACTION
 
 def prepare_ports(config: AlgorithmConfig, specs: Sequence[RLModuleSpec]) -> None:
     if specs and record_of(config).has_q_critics:
-        raise ValueError(
-            f"{type(config).__name__} cannot train a ported class, which has no critics of "
-            "actions. Use `rlmodule_rnn.recurrent_sac_spec`, or train the port under PPO."
-        )
+        _refuse_models_without_critics(specs)
+        _pass_on(config, SAC_HEADS, [key for key in SAC_SETTINGS if hasattr(config, key)])
     if specs and record_of(config).has_q_heads:
-        _pass_on_heads(config)
+        _pass_on(config, Q_HEADS, HEAD_SETTINGS)
     for spec in specs:
         _keep_old_stack_behaviour(config, spec)
         _check_heads(config, spec)
@@ -76,7 +77,17 @@ def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> No
         config.framework(torch_ddp_kwargs=ddp_kwargs)
 
 
-def _pass_on_heads(config: AlgorithmConfig) -> None:
+def _refuse_models_without_critics(specs: Sequence[RLModuleSpec]) -> None:
+    for cls in (spec.module_class for spec in specs):
+        if cls is not BuiltInModel and not issubclass(cls, SACTorchModel):
+            raise ValueError(
+                f"SAC cannot train {cls.__name__} by itself, as it has no critics of actions. Name "
+                "it as the `custom_model` in `policy_model_config` or `q_model_config`, or use "
+                "`rlmodule_rnn.recurrent_sac_spec`."
+            )
+
+
+def _pass_on(config: AlgorithmConfig, name: str, keys: Iterable[str]) -> None:
     def passed_on(key: str) -> Any:
         value = getattr(config, key)
         parts = value if isinstance(value, (list, tuple)) else [value]
@@ -85,8 +96,8 @@ def _pass_on_heads(config: AlgorithmConfig) -> None:
         # A second copy of a search space would be drawn from on its own.
         return tune.sample_from(lambda trial: trial[key])
 
-    heads = {key: passed_on(key) for key in HEAD_SETTINGS}
-    config.rl_module(model_config=_ray.explicit_model_config(config) | {Q_HEADS: heads})
+    heads = {key: passed_on(key) for key in keys}
+    config.rl_module(model_config=_ray.explicit_model_config(config) | {name: heads})
 
 
 def _check_heads(config: AlgorithmConfig, spec: RLModuleSpec) -> None:

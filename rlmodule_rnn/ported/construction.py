@@ -22,6 +22,7 @@ from rlmodule_rnn.ported.adapter import direct
 from rlmodule_rnn.ported.adapter.boundary import Boundary, fix_random_initial_state
 from rlmodule_rnn.ported.adapter.distribution import ForModel
 from rlmodule_rnn.ported.adapter.unregistered import Unregistered, draws_so_far
+from rlmodule_rnn.ported.adapter.windows import StateWindows
 from rlmodule_rnn.ported.defaults import (
     copy_containers,
     is_import_path,
@@ -61,8 +62,10 @@ class TwoConstructors(ABCMeta):
 
     def __call__(cls, *args: object, **kwargs: object) -> Any:
         _ray.reraise_setup_error(args)
-        module: Any = object.__new__(cls)  # type: ignore[arg-type]
-        if not args and "observation_space" in kwargs and kwargs.keys() <= RLLIB_ARGUMENTS:
+        is_rllibs = not args and "observation_space" in kwargs and kwargs.keys() <= RLLIB_ARGUMENTS
+        choose = vars(cls).get("_class_for") if is_rllibs else None
+        module: Any = object.__new__(choose(kwargs.get("model_config")) if choose else cls)
+        if is_rllibs:
             draws = draws_so_far()
             _construct(module, kwargs)
             _track_unregistered(module, kwargs, drew=draws_so_far() != draws)
@@ -135,20 +138,26 @@ def build_as_rlmodule(module: BaseModule) -> None:
 def _build_layers(
     module: BaseModule, obs_space: spaces.Space, config: dict[str, Any], heads: QHeads | None
 ) -> None:
-    cls, wrapper, width = type(module), memory.wrapper_for(config), heads and heads.width
+    cls, wrapper, width = (
+        type(module),
+        memory.wrapper_for(config, type(module)),
+        heads and heads.width,
+    )
     given, options = copy_containers(config), config["custom_model_config"]
     for_heads = heads.keywords() if heads else {}
     always = for_heads if q_heads.has_own_heads(cls) else {}
-    if is_import_path(config["custom_model"]):
+    if is_sac := hasattr(cls, "_prepare_arguments"):
+        always, wrapper = module._prepare_arguments(config), None
+    elif is_import_path(config["custom_model"]):
         given, options, always, wrapper = copy_containers(for_heads | options), {}, {}, None
 
     def construct(**keywords: object) -> None:
         nn.Module.__init__(module)  # Forget the layers of a refused first attempt.
         outputs = None if wrapper else width
-        is_open = not (wrapper or outputs)
+        is_open = not (wrapper or outputs or is_sac)
         if is_open and not module._has_direct_setup:
             outputs = logits_width(module)
-        name = "q_func" if heads else "default_model"
+        name = "q_func" if heads else "sac_model" if is_sac else "default_model"
         arguments = (obs_space, module.action_space, outputs, given, name)
         module._remember(*arguments)
         if not module._has_direct_setup:
@@ -198,6 +207,7 @@ def _construct_without_options(
 
 
 def _connect(module: BaseModule, config: dict[str, Any], heads: QHeads | None) -> None:
+    StateWindows.add_if_needed(module)
     fix_random_initial_state(module)
     boundary = Boundary(module, config, heads)
     module.history_length = history_needed(boundary.views)

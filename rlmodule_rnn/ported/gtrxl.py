@@ -41,8 +41,8 @@ class _Gated(nn.Module):
         super().__init__()
         self._layer, self._fan_in_layer = layer, gate
 
-    def forward(self, x: Tensor, *memory: Tensor) -> Tensor:
-        return self._fan_in_layer(x, self._layer(x, *memory))
+    def forward(self, x: Tensor, memory: Tensor | None = None) -> Tensor:
+        return self._fan_in_layer(x, self._layer(x) if memory is None else self._layer(x, memory))
 
 
 class _Sinusoids(nn.Module):

@@ -22,7 +22,9 @@ from rlmodule_rnn.ported.layers import SlimFC
 from rlmodule_rnn.ported.views import SeqLens, State, ViewRequirement
 
 
-def wrapper_for(config: Mapping[str, Any]) -> type[MemoryWrapper] | None:
+def wrapper_for(config: Mapping[str, Any], cls: type) -> type[MemoryWrapper] | None:
+    if config.get(getattr(cls, "_stands_for", "")):
+        return None  # It inherits from that wrapper already.
     if config.get("use_lstm") and config.get("use_attention"):
         raise ValueError("Set only one of `use_lstm` and `use_attention`.")
     if config.get("use_lstm"):
@@ -43,6 +45,50 @@ def explaining_missing_width(name: str) -> Iterator[None]:
         ) from error
 
 
+class Past:
+    """The earlier actions and rewards that go into the memory beside the features."""
+
+    def __init__(
+        self, space: spaces.Space, actions: int, rewards: int, config: Mapping[str, Any]
+    ) -> None:
+        if actions and isinstance(space, NESTED) and not is_in_force(RAW_ACTIONS, config):
+            leaves = leaf_spaces(space)
+            if not (config.get(RAW_ACTIONS) and all(isinstance(x, spaces.Box) for x in leaves)):
+                raise ValueError(
+                    "Previous Dict or Tuple actions need `_disable_action_flattening=True` on the "
+                    "config itself, as they did on the old stack."
+                )
+            # With the key in `model` alone, the old wrappers took the joined Boxes for one.
+            space = spaces.flatten_space(space)
+        self.action_space, self.past_actions, self.past_rewards = space, actions, rewards
+        self.width = rewards + actions * int(spaces.flatdim(space))
+        self.views = {
+            f"prev_{column}": ViewRequirement(column, shift=f"-{count}:-1")
+            for column, count in (("actions", actions), ("rewards", rewards))
+            if count
+        }
+
+    def joined(self, features: Tensor, input_dict: Batch) -> Tensor:
+        parts, rows = [features], len(features)
+        if self.past_actions:
+            parts.append(self._encoded(input_dict["prev_actions"], rows).reshape(rows, -1))
+        if self.past_rewards:
+            parts.append(input_dict["prev_rewards"].reshape(rows, -1))
+        return torch.cat([part.float() for part in parts], dim=1)
+
+    def _encoded(self, actions: Nest, rows: int) -> Tensor:
+        """`[rows, steps, width]`. The old stack counted discrete actions from 0."""
+        parts, space = [], self.action_space
+        for leaf, x in zip(leaf_spaces(space), leaf_values(space, actions), strict=True):
+            x = x.reshape(rows, self.past_actions, -1)
+            if isinstance(leaf, CATEGORICAL):
+                sizes = np.ravel(category_counts(leaf))
+                parts += [nn.functional.one_hot(x[..., i].long(), n) for i, n in enumerate(sizes)]
+            else:
+                parts.append(x)
+        return torch.cat([part.float() for part in parts], dim=2)
+
+
 class MemoryWrapper(ABC):
     """Takes over a model that was built without `num_outputs`, and so returns features.
 
@@ -57,35 +103,19 @@ class MemoryWrapper(ABC):
                 "`use_attention`. Remove that key."
             )
         self.model, self.features = model, torch.empty(0)
-        self.action_space = model.action_space
-        self.past_actions, self.past_rewards = self.history(config)
-        is_nested = isinstance(self.action_space, NESTED)
-        if self.past_actions and is_nested and not is_in_force(RAW_ACTIONS, config):
-            leaves = leaf_spaces(self.action_space)
-            if not (config.get(RAW_ACTIONS) and all(isinstance(x, spaces.Box) for x in leaves)):
-                raise ValueError(
-                    "Previous Dict or Tuple actions need `_disable_action_flattening=True` on the "
-                    "config itself, as they did on the old stack."
-                )
-            # With the key in `model` alone, the old wrappers took the joined Boxes for one.
-            self.action_space = spaces.flatten_space(self.action_space)
+        self.past = self.past_of(model.action_space, config)
         self.feature_width = int(model.num_outputs or math.prod(model.obs_space.shape))
-        width = self.feature_width + self.past_rewards
-        width += self.past_actions * int(spaces.flatdim(self.action_space))
-        width = self.add_core(width, config)
+        width = self.add_core(self.feature_width + self.past.width, config)
         model._logits_branch = SlimFC(width, num_outputs)
         model._value_branch = SlimFC(width, 1)
         model.num_outputs = num_outputs
-        for column, count in (("actions", self.past_actions), ("rewards", self.past_rewards)):
-            if count:
-                view = ViewRequirement(column, shift=f"-{count}:-1")
-                model.view_requirements[f"prev_{column}"] = view
+        model.view_requirements.update(self.past.views)
         model.forward, model.value_function = self.forward, self.value_function
         model.initial_state_list = self.initial_state
 
+    @staticmethod
     @abstractmethod
-    def history(self, config: Mapping[str, Any]) -> tuple[int, int]:
-        """How many earlier actions and rewards go in beside the features."""
+    def past_of(space: spaces.Space, config: Mapping[str, Any]) -> Past: ...
 
     @abstractmethod
     def add_core(self, in_size: int, config: Mapping[str, Any]) -> int:
@@ -105,12 +135,7 @@ class MemoryWrapper(ABC):
                 f"`num_outputs=None` and must set `self.num_outputs` to the width of its output. "
                 f"It is {self.feature_width}, but the output has shape {tuple(features.shape)}."
             )
-        parts, rows = [features], len(features)
-        if self.past_actions:
-            parts.append(self._encoded(input_dict["prev_actions"], rows).reshape(rows, -1))
-        if self.past_rewards:
-            parts.append(input_dict["prev_rewards"].reshape(rows, -1))
-        inputs = torch.cat([part.float() for part in parts], dim=1)
+        inputs = self.past.joined(features, input_dict)
         outputs, state = self.run_core(inputs.unflatten(0, (len(state[0]), -1)), state)
         self.features = outputs.flatten(0, 1)
         return self.model._logits_branch(self.features), state
@@ -118,27 +143,17 @@ class MemoryWrapper(ABC):
     def value_function(self) -> Tensor:
         return self.model._value_branch(self.features).squeeze(1)
 
-    def _encoded(self, actions: Nest, rows: int) -> Tensor:
-        """`[rows, steps, width]`. The old stack counted discrete actions from 0."""
-        parts, space = [], self.action_space
-        for leaf, x in zip(leaf_spaces(space), leaf_values(space, actions), strict=True):
-            x = x.reshape(rows, self.past_actions, -1)
-            if isinstance(leaf, CATEGORICAL):
-                sizes = np.ravel(category_counts(leaf))
-                parts += [nn.functional.one_hot(x[..., i].long(), n) for i, n in enumerate(sizes)]
-            else:
-                parts.append(x)
-        return torch.cat([part.float() for part in parts], dim=2)
-
 
 class LSTMMemory(MemoryWrapper):
-    def history(self, config: Mapping[str, Any]) -> tuple[int, int]:
+    @staticmethod
+    def past_of(space: spaces.Space, config: Mapping[str, Any]) -> Past:
         if config.get("lstm_use_prev_action_reward") is True:
             raise ValueError(
                 "Replace `lstm_use_prev_action_reward` with `lstm_use_prev_action` and "
                 "`lstm_use_prev_reward`, as Ray 1.1 did."
             )
-        return int(bool(config["lstm_use_prev_action"])), int(bool(config["lstm_use_prev_reward"]))
+        actions, rewards = (int(bool(config[f"lstm_use_prev_{x}"])) for x in ("action", "reward"))
+        return Past(space, actions, rewards, config)
 
     def add_core(self, in_size: int, config: Mapping[str, Any]) -> int:
         self.model.lstm = nn.LSTM(in_size, config["lstm_cell_size"], batch_first=True)
@@ -154,8 +169,10 @@ class LSTMMemory(MemoryWrapper):
 
 
 class Attention(MemoryWrapper):
-    def history(self, config: Mapping[str, Any]) -> tuple[int, int]:
-        return config["attention_use_n_prev_actions"], config["attention_use_n_prev_rewards"]
+    @staticmethod
+    def past_of(space: spaces.Space, config: Mapping[str, Any]) -> Past:
+        actions, rewards = (config[f"attention_use_n_prev_{x}"] for x in ("actions", "rewards"))
+        return Past(space, actions, rewards, config)
 
     def add_core(self, in_size: int, config: Mapping[str, Any]) -> int:
         self.model.gtrxl = GatedTransformer(in_size, config)

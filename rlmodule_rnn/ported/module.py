@@ -269,6 +269,10 @@ class PortedModule(BaseModule, metaclass=construction.TwoConstructors):
         self._last_output = outputs
         return outputs, state_out if len(state_out) else state
 
+    def _as_logits(self, outputs: Any) -> Tensor:
+        """What `forward` returned, as the inputs of the action distribution."""
+        return outputs
+
     def __setattr__(self, name: str, value: object) -> None:
         if name.startswith(_RENAMED) and isinstance(value, (nn.Module, nn.Parameter)):
             original = name.removeprefix(_RENAMED)

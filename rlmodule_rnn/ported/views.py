@@ -65,12 +65,6 @@ def declared_views(requirements: Mapping[str, Any]) -> dict[str, View]:
     views = {}
     for name, requirement in requirements.items():
         view = View(requirement.data_col or name, tuple(requirement.shift_arr.tolist()))
-        if view.column.startswith("state_out") and view.shifts != (-1,):
-            raise ValueError(
-                f"The view requirement {name!r} asks for the state of several earlier steps, which "
-                "a port cannot supply. Keep that window in the state itself: append each new step "
-                "to it and drop the oldest."
-            )
         latest = {"obs": 0, "actions": -1, "rewards": -1}.get(view.column)
         if latest is not None and max(view.shifts) <= latest:
             views[name] = view

@@ -11,12 +11,14 @@ from ray.rllib.utils import force_list
 from ray.tune.registry import get_trainable_cls
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._old_stack.sac import NETWORKS
 from rlmodule_rnn._old_stack.table import (
     ATTRIBUTES,
     SWITCHES,
     TRANSLATED,
     UNSUPPORTED,
     checked_version,
+    precedes,
     same,
 )
 from rlmodule_rnn.algorithms import record_of
@@ -77,6 +79,8 @@ def upgrade_config(
     given = inherited | own
     if isinstance(own.get("model"), dict) and _ray.search_choices(own["model"]) is None:
         given["model"] = inherited.get("model", {}) | own["model"]
+    if precedes(version, 2, 2):
+        given = {NETWORKS.get(key, key): value for key, value in given.items()}
     settings = translated(given, name, defaults)
     model, gpus = take_model(settings, defaults.model), settings.pop("num_gpus", defaults.num_gpus)
     settings |= dict.fromkeys(SWITCHES, True) | {"framework": "torch"}
@@ -92,19 +96,18 @@ def upgrade_config(
     keep_old_exploration(upgraded)
 
     own_models = split_policies(upgraded, name, model, given)
-    has_model = bool(model) or any(own_models.values())
+    has_model, record = bool(model) or any(own_models.values()), record_of(upgraded)
     if _ray.module_specs(upgraded) or _ray.explicit_model_config(upgraded):
         if has_model:
             raise ValueError(
                 "This config has both the old `model` dict and `rl_module(...)`. Keep one of them."
             )
-    elif record_of(upgraded).trains_ports:
+    elif record.trains_ports and (has_model or version or not record.has_q_critics):
         set_specs(upgraded, model, own_models)
     elif has_model:
         raise ValueError(
             f"{name} ignores the old `model` dict and cannot train a ported class. Describe the "
-            "network with `rl_module(model_config=DefaultModelConfig(...))` or, for SAC with "
-            "memory or masks, with `recurrent_sac_spec`, and remove `model`."
+            "network with `rl_module(model_config=DefaultModelConfig(...))`, and remove `model`."
         )
     keep_old_meanings(upgraded)
     upgraded.policies_to_train = without_scripted(upgraded, upgraded.policies_to_train)

@@ -10,6 +10,7 @@ from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModule, RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
+from rlmodule_rnn._old_stack.sac import networks_in
 from rlmodule_rnn._old_stack.switches import from_old_model
 from rlmodule_rnn._old_stack.table import ATTRIBUTES, PER_MODULE, SCHEDULES, SHARED_BY_MODULES, same
 from rlmodule_rnn._ray import explicit_spec, search_choices, stock_config
@@ -197,6 +198,9 @@ def spec_of(model: Model) -> RLModuleSpec:
         if not distribution_named(given):
             raise ValueError(not_ported(given))
         model = model | {"custom_action_dist": distribution_named(given)}
+    for key, own in networks_in(model).items():
+        if own.get("custom_model") and not is_import_path(own["custom_model"]):
+            model = model | {key: own | {"custom_model": _module_class(own["custom_model"])}}
     rest = {k: v for k, v in model.items() if k != "custom_model" or is_import_path(v)}
     return RLModuleSpec(module_class=_module_class(model.get("custom_model")), model_config=rest)
 

@@ -10,6 +10,7 @@ from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 
 from rlmodule_rnn._old_stack.decisions import is_episode_buffer, kind_name
+from rlmodule_rnn._old_stack.sac import networks_in
 from rlmodule_rnn._old_stack.table import TABLE, UNSET, UNSUPPORTED, same
 from rlmodule_rnn._ray import search_choices
 from rlmodule_rnn.algorithms import record_of
@@ -27,6 +28,11 @@ _BUFFER_KEYS = {key: row.buffer_key for key, row in UNSUPPORTED.items() if row.b
 _MOVED_OUT = {
     "learning_starts": "num_steps_sampled_before_learning_starts",
     "replay_burn_in": "burn_in_len",
+}
+_RATES = {
+    "actor_learning_rate": "actor_lr",
+    "critic_learning_rate": "critic_lr",
+    "entropy_learning_rate": "alpha_lr",
 }
 _PRIORITIES = {"alpha": 0.6, "beta": 0.4}
 
@@ -46,6 +52,12 @@ def translate_off_policy(
                 given[key] = value
     if exploration := given.pop("exploration_config", None):
         settings["epsilon"] = for_each_choice(exploration, "exploration_config", _epsilon)
+    if networks := {key: given.pop(key) for key in networks_in(given)}:
+        settings["model"] = {**settings.get("model", {}), **networks}
+    rates = {**given.pop("optimization", {}), **given.pop("optimization_config", {})}
+    settings |= {new: rates[old] for old, new in _RATES.items() if old in rates}
+    if "train_batch_size" in given:  # SAC now reads only the other.
+        settings.setdefault("train_batch_size_per_learner", given.pop("train_batch_size"))
     if burn_in := given.pop("burn_in", None):
         settings["burn_in_len"] = burn_in
     if given:

@@ -22,7 +22,6 @@ IMPORTS = {
     "RLModuleSpec": "from ray.rllib.core.rl_module.rl_module import {}",
     "RLlibCallback": "from ray.rllib.callbacks.callbacks import {}",
     "SACConfig": "from ray.rllib.algorithms.sac import {}",
-    "SACTorchModel": "from ray.rllib.algorithms.sac.sac_torch_model import {}",
     "TFModelV2": "from ray.rllib.models.tf.tf_modelv2 import {}",
     "TimeLimit": "from gymnasium.wrappers import {}",
     "TorchCategorical": "from ray.rllib.models.torch.torch_action_dist import {}",

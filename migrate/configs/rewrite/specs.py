@@ -57,7 +57,7 @@ class SpecRewriter:
         """Returns whether the config now has its specs."""
         writes = group.writes("model")
         is_plain = (
-            group.algorithms <= TRAIN_PORTS
+            group.algorithms <= TRAIN_PORTS - {"SAC"}
             and not (
                 group.is_open
                 or group.is_pinned

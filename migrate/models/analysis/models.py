@@ -29,7 +29,6 @@ from migrate.source.scopes import dotted, last_name, last_part, spans
 
 _BASE_REFUSALS = {
     Base.TENSORFLOW: codes.TENSORFLOW,
-    Base.MEMORY: codes.BUILT_IN_MEMORY,
     Base.ALGORITHM: codes.ALGORITHM_BASE,
 }
 
@@ -126,6 +125,10 @@ class Models:
         if early := _read_before_set(cls):
             message = f"{cls.name} reads self.{early.attr} before the base constructor has set it"
             yield cls.finding(codes.BROKEN_CONSTRUCTOR, message, early)
+        if _wraps_nothing(self.project, cls):
+            yield cls.finding(
+                codes.BUILT_IN_MEMORY, f"nothing gives {cls.name} a `_wrapped_forward`"
+            )
         if found := ignored_method(cls):
             message = f"{cls.name}.{found[0]} is for the old stack, but {found[1].name} is not"
             yield cls.finding(codes.PARENT_IS_DIRECT, message)
@@ -204,6 +207,14 @@ class Models:
 
 def _refused(cls: Class, code: str, message: str) -> Model:
     return Model(cls, Status.REFUSED, cls.finding(code, message))
+
+
+def _wraps_nothing(project: Project, cls: Class) -> bool:
+    if old_stack.WRAPPERS.isdisjoint(map(last_part, cls.externals)):
+        return False
+    own = cls.find_method("forward")
+    runs_inherited = not own or re.search(r"(super\(\)|Wrapper)\.forward\(", ast.unparse(own[1]))
+    return bool(runs_inherited) and not any(project.mentioning("_wrapped_forward"))
 
 
 def _clashing_names(cls: Class) -> set[str]:

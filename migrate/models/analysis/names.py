@@ -22,6 +22,7 @@ RLMODULE_NAMES = frozenset(
     learner_only learns_q_values make_target_networks obs_from observation_space
     output_specs_exploration output_specs_inference output_specs_train restore_from_path
     restores_observations run_forward run_init run_value_function save_to_path set_state setup
+    _as_logits
     input_dict_from last_embeddings run_parent setup_form state_as_dict unwrapped values_from
     """.split()
 )

@@ -26,7 +26,10 @@ EXAMPLES = {"TorchActionMaskModel", "TorchParametricActionsModel", "TorchRNNMode
 _MODELS |= {name: name for name in EXAMPLES}
 #: These bring a value function, and `nn.Module`.
 NETWORKS = {"FullyConnectedNetwork", "VisionNetwork", "ComplexInputNetwork", *EXAMPLES}
-MEMORY_MODELS = {"LSTMWrapper", "AttentionWrapper", "GTrXLNet"}
+WRAPPERS = {"LSTMWrapper", "AttentionWrapper"}
+#: All that come with layers of their own.
+WITH_LAYERS = {*NETWORKS, *WRAPPERS, "GTrXLNet", "SACTorchModel"}
+_MODELS |= {name: name for name in WITH_LAYERS}
 
 DISTRIBUTIONS = {
     "ActionDistribution",
@@ -62,6 +65,7 @@ _HELPERS = {
     "restore_original_dimensions",
 }
 _CATALOG = {
+    "_wrap_if_needed": "wrap_if_needed",
     "get_action_dist": "get_action_dist",
     "register_custom_action_dist": "register_custom_action_dist",
     "get_model_v2": "get_model_v2",
@@ -79,7 +83,6 @@ class Base(Enum):
     TORCH = auto()  #: One that a port can stand in for.
     PORTED = auto()
     TENSORFLOW = auto()
-    MEMORY = auto()
     ALGORITHM = auto()
     NEUTRAL = auto()  #: `ModelV2` itself.
 
@@ -105,11 +108,9 @@ def base_kind(dotted: str) -> Base | None:
         return None
     if name == "ModelV2":
         return Base.NEUTRAL
-    if name in _MODELS or name in MEMORY_MODELS or re.search(r"Model(V2)?$", name):
+    if name in _MODELS or re.search(r"Model(V2)?$", name):
         if _is_tensorflow(dotted) or name == "Model" or f"Torch{name}" in EXAMPLES:
             return Base.TENSORFLOW
-        if name in MEMORY_MODELS:
-            return Base.MEMORY
         return Base.TORCH if name in _MODELS else Base.ALGORITHM
     return None
 

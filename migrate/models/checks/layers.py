@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from migrate import codes
 from migrate.codes import Finding
@@ -20,24 +20,28 @@ _WITH_WEIGHTS = (
 _REPEATED = {"Repeated", "RepeatedValues", "unbatch_all", "unbatch_repeat_dim"}
 
 
-def check(models: Models) -> Iterator[Finding]:
+def check(models: Models, is_asynchronous: Callable[[Class], bool]) -> Iterator[Finding]:
     for model in models.inside(Status.PORTED):
         cls = model.cls
         for bindings in cls.scope.bindings.values():
             if bindings[-1].value and _builds_layer(models, cls.source, bindings[-1]):
                 message = f"{cls.name}.{bindings[-1].name} holds a layer"
                 yield Finding(cls.source.path, bindings[-1].line, codes.CLASS_LEVEL_LAYER, message)
-        seen = set()
-        for reference, symbol in models.project.symbols_in(cls.source, cls.node):
-            binding = symbol.binding
-            if symbol.source and binding and binding not in seen and binding.scope.parent is None:
-                seen.add(binding)
-                if binding.value and _builds_layer(models, symbol.source, binding):
-                    message = f"{cls.name} uses the global layer {binding.name}"
-                    yield Finding(cls.source.path, reference.line, codes.GLOBAL_LAYER, message)
-        yield from _global_statements(cls)
+        shared = [*_global_layers(models, cls), *_global_statements(cls)]
+        yield from shared if shared and is_asynchronous(cls) else ()
         if not any(map(models.status, cls.ancestry[1:])) and _reads_repeated(models, cls):
             yield cls.finding(codes.REPEATED, f"{cls.name} reads Repeated observations")
+
+
+def _global_layers(models: Models, cls: Class) -> Iterator[Finding]:
+    seen = set()
+    for reference, symbol in models.project.symbols_in(cls.source, cls.node):
+        binding = symbol.binding
+        if symbol.source and binding and binding not in seen and binding.scope.parent is None:
+            seen.add(binding)
+            if binding.value and _builds_layer(models, symbol.source, binding):
+                message = f"{cls.name} uses the global layer {binding.name}"
+                yield Finding(cls.source.path, reference.line, codes.GLOBAL_LAYER, message)
 
 
 def _builds_layer(models: Models, source: Source, binding: Binding) -> bool:

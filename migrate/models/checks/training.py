@@ -89,4 +89,4 @@ def _has_values(cls: Class) -> bool:
         return bool(_returns(found[1]))
     assigned = any("value_function" in owner.defined_names for owner in cls.ancestry)
     bases = {last_part(name) for name in cls.externals}
-    return assigned or not bases.isdisjoint({UNKNOWN, *old_stack.NETWORKS})
+    return assigned or not bases.isdisjoint({UNKNOWN, *old_stack.WITH_LAYERS})

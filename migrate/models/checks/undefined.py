@@ -67,7 +67,7 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
         defined = INHERITED_METHODS.union(RLMODULE_NAMES, *(c.defined_names for c in relatives))
         if any(map(is_dqn_model, relatives)):
             defined |= _OF_DQN_MODELS
-        has_layers = any(last_part(name) in old_stack.NETWORKS for name in externals)
+        has_layers = any(last_part(name) in old_stack.WITH_LAYERS for name in externals)
         called = {node.func for node in ast.walk(cls.node) if isinstance(node, ast.Call)}
         # Only on the paths that RLlib runs; other methods may belong to a mixin that it added.
         run = (method for owner, method in methods_run_by(cls, *ENTRIES) if owner is cls)

@@ -72,6 +72,10 @@ class Draft:
     def column(self, name: str) -> str:
         return f"{self.use('ray.rllib.core.columns', 'Columns')}.{name}"
 
+    @property
+    def newline(self) -> str:
+        return "\r\n" if "\r\n" in self.cls.source.text else "\n"
+
     @cached_property
     def _quote(self) -> str:
         text = self.cls.source.text.replace('"""', "").replace("'''", "")

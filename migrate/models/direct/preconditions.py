@@ -99,7 +99,8 @@ def calls_its_parent(method: Method, call: object) -> bool:
 def _may_view_earlier_states(method: Method, tree: Tree) -> bool:
     views = [node for node in tree.find(cst.Attribute) if node.attr.value == "view_requirements"]
     if any(dotted(node.value) != "self" for node in views):  # It takes over those of a part.
-        return any(map(method.owner.imports.project.mentioning, ("GTrXLNet", "state_out_")))
+        words = ("GTrXLNet", "AttentionWrapper", "state_out_")
+        return any(any(method.owner.imports.project.mentioning(word)) for word in words)
     return bool(views) and "state_out" in code(tree.root)
 
 

@@ -17,6 +17,9 @@ from migrate.models.direct.tree import code, only
 #: The start of an argument's description, in the styles of Google, NumPy and Sphinx.
 _ENTRY = r"(?m)^([ \t]*(?::(?:param|type) (?:\S+ )?)?)({})(?: \([^:\n]*\))?(?= ?:| --? )"
 _RETURNS = re.compile(r"^[ \t]*(:r(eturns?|type)|(Returns?|Outputs?|Yields)\b)|\Z", re.MULTILINE)
+_OF_FORWARD = re.compile(
+    r"input_dict|seq_lens|obs_flat|forward_rnn|(?m:^\s*(:return|Returns?:?\s*$|Returns?:))"
+)
 
 
 def apply(hierarchy: Hierarchy) -> None:
@@ -24,6 +27,9 @@ def apply(hierarchy: Hierarchy) -> None:
     for method in hierarchy.methods("forward"):
         columns = ("batch", "batch[Columns.STATE_IN]", "batch[Columns.SEQ_LENS]")
         rename_in_docstring(method, dict(zip(method.parameters, columns, strict=True)))
+        _note_in_docstring(
+            method, _OF_FORWARD, "takes RLlib's batch, and returns a dict of columns"
+        )
         if _is_annotated(method):
             any_ = method.owner.use("typing", "Any")
             batch = f"dict[str, {any_}]"
@@ -45,6 +51,21 @@ def apply(hierarchy: Hierarchy) -> None:
             item = re.fullmatch(r"(?:\w+\.)?[Ll]ist\[([\w.]+)\]", code(returns.annotation))
             inner = item[1] if item else method.owner.use("typing", "Any")
             set_signature(method, STATE_METHOD, [], f"dict[str, {inner}]")
+
+
+def _note_in_docstring(method: Method, outdated: re.Pattern[str], now: str) -> None:
+    """For text that describes the old method in ways that cannot be renamed."""
+    body = method.node.body.body
+    text = only(body[0]).value if len(method.statements) < len(body) else None
+    if isinstance(text, cst.SimpleString) and len(text.quote) == 3 and outdated.search(text.value):
+        indent = method.owner.indent * (
+            method.column_of(body[0]) // len(method.owner.indent.expandtabs(4))
+        )
+        end = method.owner.newline
+        note = f"{end}{end}{indent}Ported: this {now}.{end}{indent}"
+        method.edit(
+            {text: text.with_changes(value=f"{text.value[:-3].rstrip()}{note}{text.quote}")}
+        )
 
 
 def _is_annotated(method: Method) -> bool:

@@ -86,7 +86,7 @@ def _restores_observations(cls: Class) -> bool:
     """With `nn.Module` first, its `__call__` hid the one that rebuilds nested observations."""
     externals = cls.externals
     kinds = [old_stack.base_kind(name) for name in externals]
-    if Base.PORTED in kinds or any(last_part(n) in old_stack.NETWORKS for n in externals):
+    if Base.PORTED in kinds or any(last_part(n) in old_stack.WITH_LAYERS for n in externals):
         return True
     first_model = next(i for i, kind in enumerate(kinds) if kind)
     return not any(map(old_stack.is_nn_module, externals[:first_model]))
@@ -105,5 +105,5 @@ def _new_bases(cls: Class) -> tuple[int, ...]:
 
 
 def _must_go_last(name: str, kept: dict[object, int]) -> bool:
-    subclasses = old_stack.NETWORKS | {"DQNTorchModel", "PortedRecurrentModule"}
+    subclasses = old_stack.WITH_LAYERS | {"DQNTorchModel", "PortedRecurrentModule"}
     return name in kept and (name == "abc.ABC" or not subclasses.isdisjoint(kept))

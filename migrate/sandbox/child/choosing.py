@@ -13,7 +13,7 @@ from migrate.sandbox.child.envs import gym, is_multi_agent, make_env, spaces_of_
 from migrate.sandbox.child.errors import CannotCheck, NoSpaces
 from migrate.sandbox.child.loader import Loader
 from migrate.sandbox.child.random_env import RandomEnv
-from migrate.sandbox.child.registrations import register_distribution
+from migrate.sandbox.child.registrations import register_named
 from migrate.sandbox.child.spaces import decode_spaces, describe_space
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def choose_spaces(
     cls: type, settings: dict[str, Any], loader: Loader, attempt: Callable[[Any], Any]
 ) -> ChosenSpaces:
     """`attempt` raises if the class cannot act in an env."""
-    register_distribution(settings["model_config"], loader)
+    register_named(settings["model_config"], loader)
     file = settings.get("checkpoint") or settings.get("saved_spaces")
     saved = serialization.load(file)["spaces"] if file else []
     if saved:

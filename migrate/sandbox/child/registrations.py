@@ -28,12 +28,23 @@ def registered_creator(name: str, loader: Loader) -> Any:
     return _evaluate(*found[0], loader) if found else None
 
 
-def register_distribution(model_config: dict[str, Any], loader: Loader) -> None:
-    """Runs the project's own call for `custom_action_dist`, whichever stack that is for."""
+def register_named(model_config: dict[str, Any], loader: Loader) -> None:
+    """Runs the project's own calls for what a model config names, whichever stack they are for."""
+    _register_networks(model_config, loader)
     name = model_config.get("custom_action_dist")
     found = _registrations("register_custom_action_dist", name, loader) if name else []
     for file, path, _ in found[:1]:
         _evaluate(file, path, path[-1], loader)
+
+
+def _register_networks(model_config: dict[str, Any], loader: Loader) -> None:
+    """SAC's have configs of their own."""
+    for own in (value for value in model_config.values() if isinstance(value, dict)):
+        name = own.get("custom_model")
+        for file, path, _ in (
+            _registrations("register_custom_model", name, loader)[:1] if name else ()
+        ):
+            _evaluate(file, path, path[-1], loader)
 
 
 def _registrations(function: str, name: str, loader: Loader) -> list[tuple[str, list[Any], Any]]:

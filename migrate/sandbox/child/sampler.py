@@ -24,6 +24,7 @@ from migrate.sandbox.child.distributions import measures
 from migrate.sandbox.child.envs import RecordingEnv, gym
 from migrate.sandbox.child.old_names import as_nn_module
 from migrate.sandbox.child.q_values import build_q_model
+from migrate.sandbox.child.sac import build_sac_model, is_for_sac
 from migrate.sandbox.child.serialization import untag
 from migrate.sandbox.child.spaces import kind_of, leaves
 from migrate.sandbox.child.tensors import copy_batch, seed_everything, to_numpy
@@ -90,6 +91,8 @@ def build_model(cls: type, obs_space: Space, action_space: Space, given: dict[st
         build_lstm(self, int(input_size), *args, **kwargs)
 
     with mock.patch.object(torch.nn.LSTM, "__init__", with_int_size):
+        if is_for_sac(cls, given):
+            return build_sac_model(obs_space, action_space, config)
         if is_for_dqn:
             return build_q_model(obs_space, action_space, config)
         return ModelCatalog.get_model_v2(obs_space, action_space, width, config, framework="torch")
@@ -101,7 +104,7 @@ def call(
     """Logits, values or None, and the new state."""
     batch = SampleBatch(copy_batch(inputs))
     copies = [x.clone() for x in state]
-    for window in copies if _attends(model) else ():
+    for window in copies if _has_rllibs_attention(model) else ():
         # Old training passes let gradients reach earlier steps of a sequence. A loop of single
         # steps does the same only if the attention layer cannot detach its memory.
         window.detach = window.clone  # type: ignore[method-assign]
@@ -109,16 +112,25 @@ def call(
     return logits, _values(model), _next_state(model, state, state_out) if state else []
 
 
-def _attends(model: ModelV2) -> bool:
-    return any(base.__name__ == "AttentionWrapper" for base in type(model).__mro__)
+def _has_rllibs_attention(model: ModelV2) -> bool:
+    bases = (base for layer in model.modules() for base in type(layer).__mro__)
+    return any(base.__name__ == "GTrXLNet" for base in bases)
+
+
+def _window_shapes(model: ModelV2, count: int) -> list[Any]:
+    """For each state that the model takes as a window of earlier steps, the shape of one."""
+    views = (model.view_requirements.get(f"state_in_{i}") for i in range(count))
+    return [np.shape(x.space) if x and isinstance(x.shift, (str, list)) else None for x in views]
 
 
 def _next_state(model: ModelV2, state_in: list[torch.Tensor], state_out: list[Any]) -> list[Any]:
-    """With `use_attention`, the old sampler built each window from the steps before."""
-    if not _attends(model):
-        return state_out
-    latest = [torch.as_tensor(x).reshape(len(state_in[0]), -1, x.shape[-1]) for x in state_out]
-    return [torch.cat([old, new], 1)[:, new.shape[1] :] for old, new in zip(state_in, latest)]
+    """The old sampler built each window from the steps before."""
+    state = list(state_out)
+    for i, shape in enumerate(_window_shapes(model, min(len(state_in), len(state)))):
+        if shape is not None:
+            new = torch.as_tensor(state[i]).reshape(len(state_in[i]), -1, *shape)
+            state[i] = torch.cat([state_in[i], new], 1)[:, new.shape[1] :]
+    return state
 
 
 def _values(model: ModelV2) -> Any:
@@ -189,7 +201,14 @@ class _RecordingPolicy(TorchPolicy):
 
     def get_initial_state(self) -> list[np.ndarray]:
         seed_everything(0)  # It may be random, and may hold arrays.
-        return [to_numpy(x) for x in self.model.get_initial_state()]
+        # In Ray 1 a model could declare its state by view requirements alone.
+        views = self.model.view_requirements
+        declared = (view.space for name, view in views.items() if name.startswith("state_in_"))
+        own = [to_numpy(x) for x in self.model.get_initial_state()]
+        return own or [np.zeros(np.shape(space), np.float32) for space in declared]
+
+    def is_recurrent(self) -> bool:
+        return bool(self.get_initial_state())
 
     def optimizer(self) -> list[Any]:
         return []
@@ -216,8 +235,9 @@ class _RecordingPolicy(TorchPolicy):
         state_in = [before[f"state_in_{i}"] for i in range(count)]
         logits = np.array(extra["action_dist_inputs"]).reshape(-1)
         action = tree.map_structure(lambda x: np.array(x[0]), actions)
-        if _attends(self.model):  # A window of one step arrives without its axis.
-            state_in = [x.reshape(1, -1, x.shape[-1]) for x in state_in]
+        for i, shape in enumerate(_window_shapes(self.model, count)):
+            if shape is not None:  # A window of one step arrives without its axis.
+                state_in[i] = state_in[i].reshape(1, -1, *shape)
         new = _next_state(self.model, state_in, state_out) if state_in else []
         new_state = [to_numpy(x[0]) for x in new]
         steps.append(RolloutStep(inputs, state_in, logits, self._value, new_state, action))

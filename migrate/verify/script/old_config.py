@@ -19,6 +19,8 @@ _BUILDERS = (
     "fault_tolerance framework multi_agent offline_data reporting resources rl_module rollouts "
     "training update_from_dict"
 ).split()
+_OF_SAC = ("twin_q", "initial_alpha", "target_entropy")
+_OF_SAC_NETWORKS = ("policy_model_config", "q_model_config", "policy_model", "Q_model")
 _OF_HEADS = ("hiddens", "dueling", "num_atoms", "noisy", "v_min", "v_max", "sigma0")
 
 
@@ -98,6 +100,9 @@ def model_of(values: dict[str, Any], has_q_heads: bool) -> tuple[type | None, di
         config["q_heads"] = {key: values[key] for key in _OF_HEADS if key in values}
         if (values.get("exploration_config") or {}).get("type") == "ParameterNoise":
             config["q_heads"]["layer_norm"] = True
+    if "twin_q" in values:
+        config["sac_heads"] = {key: values[key] for key in _OF_SAC if key in values}
+        config.update({k: values[k] for k in _OF_SAC_NETWORKS if isinstance(values.get(k), dict)})
     cls = config.pop("custom_model", None) or None
     if isinstance(cls, str) and _global_registry.contains(RLLIB_MODEL, cls):
         cls = _global_registry.get(RLLIB_MODEL, cls)

@@ -121,6 +121,7 @@ def _call(
             columns |= {f"state_in_{i}": x for i, x in enumerate(state)} | {"seq_lens": seq_lens}
         logits, state_out = model(InputDict(columns, rows * steps, read), state, seq_lens)
 
+    logits = model._as_logits(logits)
     logits = logits if logits.is_floating_point() else logits.float()
     name = type(model).__name__
     by_step = logits.shape[:1] == (rows * steps,) or logits.shape[:2] == (rows, steps)

@@ -33,9 +33,15 @@ def spaces_of(module: RLModule) -> tuple[Any, Any]:
     return unfiltered(arguments["observation_space"]), arguments["action_space"]
 
 
-def has_attention(module: RLModule) -> bool:
-    """Its state went in as a window of steps, and came out as the newest step alone."""
-    return isinstance(getattr(vars(module).get("forward"), "__self__", None), Attention)
+def newest_steps(module: RLModule, state: list[Any], axis: int) -> list[Any]:
+    """A state that went in as a window of steps came out as the newest step alone."""
+    owner = getattr(vars(module).get("forward"), "__self__", None)
+    is_window = getattr(owner, "is_window", {})
+    index = (*[slice(None)] * axis, -1)
+    return [
+        x[index] if is_window.get(i) or isinstance(owner, Attention) else x
+        for i, x in enumerate(state)
+    ]
 
 
 def _tensor(value: Nest) -> Tensor:
@@ -109,9 +115,9 @@ def _run_port(module: PortedModule, input_dict: Mapping[str, Any]) -> tuple[Tens
 
     inputs, name = views.InputDict(columns, rows, set()), type(module).__name__
     logits, state_out = module(inputs, list(state), columns.get(Columns.SEQ_LENS))
+    logits = module._as_logits(logits)
     logits, state_out = logits.reshape(rows, -1), shaped_like(state, state_out, name)
-    if has_attention(module):
-        state_out = [window[:, -1] for window in state_out]
+    state_out = newest_steps(module, state_out, axis=1)
     if boundary.q_heads:
         return boundary.q_heads.q_values(module, logits)[0], state_out, None
     return logits, state_out, values_of(module.value_function, name, (rows,))

@@ -187,7 +187,7 @@ class ModulePolicy(Policy):
     def get_initial_state(self) -> list[Any]:
         module = self.module
         state = [as_array(x).copy() for x in module.get_initial_state().values()]
-        return [window[-1] for window in state] if acting.has_attention(module) else state
+        return acting.newest_steps(module, state, axis=0)
 
     def get_weights(self) -> Any:
         module, state = self.module, self._module_state()

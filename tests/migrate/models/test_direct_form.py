@@ -278,4 +278,4 @@ def test_docstrings_name_the_new_places_of_the_arguments(project, entry):
     ported(project, source.replace("input_dict: What", "input_dict (SampleBatch): What"))
     text = (project / "net.py").read_text()
     assert docstring("self.obs_space", "self.name") in text
-    assert docstring("batch") in text
+    assert docstring("batch").removesuffix('        """\n') + "\n        Ported: this takes" in text

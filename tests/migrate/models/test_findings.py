@@ -1,5 +1,8 @@
 """Each finding has its code, its line and, if it needs a person, a TODO on that line."""
 
+import subprocess
+import sys
+
 import pytest
 
 from migrate.codes import RULES, Level
@@ -31,13 +34,11 @@ UNDER_DQN = "from ray import tune\ntune.run('DQN', config={'model': {'custom_mod
 CASES = {
     "M101": "from ray.rllib.models.tf.tf_modelv2 import TFModelV2\nclass Net(TFModelV2):  # here\n    pass\n",
     "M102": "from ray.rllib.agents.ddpg.ddpg_torch_model import DDPGTorchModel as D\nclass Net(D):  # here\n    pass\n",
-    "M103": inserted(
-        IN_INIT,
-        "self.net = GTrXLNet()",
-        "from ray.rllib.models.torch.attention_net import GTrXLNet\n",
-    ),
+    "M103": "from ray.rllib.models.torch.recurrent_net import LSTMWrapper as W\nclass Net(W):  # here\n    pass\n",
     "M105": inserted(
-        IN_INIT, "GTrXLNet()", "from ray.rllib.models.torch.attention_net import GTrXLNet\n"
+        IN_INIT,
+        "DDPGTorchModel()",
+        "from ray.rllib.agents.ddpg.ddpg_torch_model import DDPGTorchModel\n",
     ).replace("  # here", "")
     + "class Child(Net):  # here\n    pass\n",
     "M106": inserted("        TorchModelV2.__init__", "width = self.num_outputs"),
@@ -60,7 +61,8 @@ CASES = {
     "M205": MODEL.replace("nn.Module):", "nn.Module):  # here").replace("value_function", "other"),
     "M206": inserted(IN_INIT, "self.shared = SHARED").replace(
         "\n\nclass", "SHARED = nn.Sequential(nn.Linear(2, 2))\nclass"
-    ),
+    )
+    + UNDER_DQN.replace("DQN", "APPO"),
     "M207": inserted(IN_FORWARD, "other = input_dict['opponent_obs']"),
     "M208": inserted(
         IN_INIT, "self.gate = GRUGate(2)", "from ray.rllib.models.torch.modules import GRUGate\n"
@@ -327,3 +329,20 @@ def test_first_steps_at_the_command_line(project):
     assert (typo.status, "Did you mean verify?" in typo.err) == (2, True)
     write(project, {"verfy/net.py": MODEL})
     assert migrate("verfy").classes == {"Net": "ported"}
+
+
+@pytest.mark.parametrize("rules", ['["E501"]', '["E9"]'])
+def test_a_todo_that_does_not_fit_goes_above_its_line(project, rules):
+    line = "        return self._out[:, 0] + input_dict_of_another_agent_with_a_long_name\n"
+    source = MODEL.replace("        return self._out[:, 0]\n", line)
+    write(project, {"net.py": source, "ruff.toml": f"lint.select = {rules}\n"})
+    subprocess.run([sys.executable, "-m", "ruff", "format", "--no-cache"], check=True)
+    (finding,) = migrate(".").json["findings"]
+    text = (project / "net.py").read_text()
+    above, marked = text.splitlines()[finding["line"] - 2 :][:2]
+    assert above.startswith(f"        # TODO(migrate {finding['code']})")
+    assert marked.endswith("_with_a_long_name")
+    assert "noqa" not in text
+    assert migrate(".").json["changed_files"] == []
+    edit(project / "net.py", above, f"        # migrate: ignore[{finding['code']}]")
+    assert migrate(".").status == 0

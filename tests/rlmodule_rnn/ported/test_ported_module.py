@@ -148,13 +148,13 @@ def test_what_is_dropped_is_never_dropped_silently():
         build("recurrent.Cell", Dict([("z", Discrete(2)), ("a", Discrete(2))]))
 
 
-def test_window_of_states_is_refused():
+def test_window_of_states_with_gaps_is_refused():
     class Transformer(ported("recurrent.Cell")):
         def setup(self):
             super().setup()
-            self.view_requirements["state_in_0"] = ViewRequirement("state_out_0", shift="-5:-1")
+            self.view_requirements["state_in_0"] = ViewRequirement("state_out_0", shift=[-5, -1])
 
-    with pytest.raises(ValueError, match="state of several earlier steps"):
+    with pytest.raises(ValueError, match="only the latest ones"):
         RLModuleSpec(Transformer, BOX, THREE).build()
 
 
