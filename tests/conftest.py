@@ -14,7 +14,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # Before NumPy reads it.
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.support.cli import FIXTURES, ROOT, migrate
 
@@ -27,6 +27,8 @@ settings.register_profile(
     max_examples=30,
     deadline=None,
     database=None,
+    # Shrinking a failure migrates and builds hundreds of models, which takes minutes.
+    phases=[Phase.explicit, Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -13,6 +13,7 @@ from migrate.configs.trace.values import (
     TracedClass,
     Values,
     choices,
+    external_bases,
     is_unset,
     join,
     only,
@@ -94,4 +95,10 @@ class ModelClasses:
         classes = self.named_by(custom_model).classes
         if classes and all(map(self.is_legacy, classes)):
             return f"{classes[0].node.name} is not ported, so this config is left as it is"
+        bases = {name.rpartition(".")[2] for cls in classes for name in external_bases(cls)}
+        if algorithms == {"SAC"} and classes and "SACTorchModel" not in bases:
+            return (
+                f"SAC cannot train {classes[0].node.name} by itself; name it in "
+                "`policy_model_config` or `q_model_config`, or use `recurrent_sac_spec`"
+            )
         return ""

@@ -11,15 +11,15 @@ from recipes.central_critic import Signs
 
 from migrate.sandbox.settings import load_settings
 from rlmodule_rnn import Agent
-from tests.support.cli import ROOT, run, write
+from tests.support.cli import run, write
 from tests.support.docs import PAGES, blocks, commands, copy_example, run_migrate, tiny
+from tests.support.idioms import HEADER
 from tests.support.old_checkpoints import copy_of
 from tests.support.scripts import run_script
 
-SCOUT = (ROOT / "examples/legacy_project/models/scout.py").read_text()
 #: Blocks that show code before or after a rewrite. Tests below hold them to what `migrate` does.
 REWRITES = {
-    "README.md": "class Scout(",
+    "README.md": "class MaskedLSTM(",
     "docs/ported-models.md": "class Scout(",
     "docs/configs.md": "algo = ",
 }
@@ -92,16 +92,18 @@ def test_every_block_is_in_a_language_that_some_test_reads():
     }
 
 
-def test_both_forms_of_scout(project):
+def test_the_direct_form_of_the_readme(project):
+    before, after = python_in("README.md")[1]
+    write(project, {"net.py": f"{HEADER}\n\n{before}"})
+    run(".")
+    assert (project / "net.py").read_text().endswith("\n" + after)
+
+
+def test_the_general_form_of_scout(project):
     copy_example(project)
-    scout = project / "models/scout.py"
-    (before, after), (general,) = python_in("README.md")[1], python_in("docs/ported-models.md")[1]
-    assert SCOUT.endswith("\n" + before)
+    scout, (general,) = project / "models/scout.py", python_in("docs/ported-models.md")[1]
     run(scout, "--ignore", "M005")
     assert general[general.index("    def setup") :] in scout.read_text()
-    run("undo", scout)
-    run(scout)
-    assert scout.read_text().endswith("\n" + after)
 
 
 def test_rewritten_config(project):

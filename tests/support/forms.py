@@ -110,7 +110,7 @@ def assert_forms_are_equal(tmp_path_factory, composed):
     if composed.is_simple:
         assert (entries[0]["form"], entries[0]["obstacles"]) == ("direct", [])
         used = {getattr(n, "id", None) or getattr(n, "attr", "") for n in ast.walk(ast.parse(text))}
-        assert used.isdisjoint({"input_dict", "value_function", "__init__", "run_forward"})
+        assert used.isdisjoint({"input_dict", "value_function", "__init__", "run_forward"}), text
         assert not any(torch.is_tensor(x) for x in vars(module).values())
     # Other code may still build and call it the old way.
     full = {**MODEL_DEFAULTS, **config}

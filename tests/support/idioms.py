@@ -250,6 +250,11 @@ TRAPS = {
         NETWORK,
         space=IMAGE,
     ),
+    "a network that the value function runs": trap(
+        "self.net({'obs': input_dict['obs'] * 2})\nself._obs = input_dict['obs']\n" + PLAIN,
+        "self.net({'obs': self._obs})\nreturn self.net.value_function()",
+        NETWORK,
+    ),
     "a network's first result": trap(
         "logits = self.net({SampleBatch.OBS: input_dict['obs']})[0]\nreturn logits, state",
         "return self.net.value_function()",

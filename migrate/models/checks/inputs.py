@@ -24,8 +24,8 @@ def check(models: Models, cls: Class) -> Iterator[Finding]:
     for owner in (*cls.descendants(), *cls.ancestry):
         for name, call in _view_requirements(owner):
             declared[name] = _can_supply(name, call)
-            if owner in own and _is_state_window(call):
-                message = f"{owner.name} asks for the state of several earlier steps"
+            if owner in own and _skips_earlier_states(call):
+                message = f"{owner.name} asks for earlier states other than the latest ones"
                 yield owner.finding(codes.UNSUPPLIED_INPUT, message, call)
 
     methods = methods_run_by(cls, "forward", "_forward")
@@ -58,15 +58,20 @@ def _column(node: ast.AST | None) -> str | None:
 def _accesses(method: Function) -> Iterator[tuple[str, int, bool]]:
     """(key, line, whether it is written)"""
     names = parameters(method)
-    batch = tuple(names[1:2]) if method.name in ("forward", "_forward") else ("input_dict",)
+    batch = set(names[1:2]) if method.name in ("forward", "_forward") else {"input_dict"}
+    for line in (line for line in method.body if isinstance(line, ast.Assign)):
+        if dotted(getattr(line.value, "func", line.value)) == ("self", "input_dict_from"):
+            batch.add(ast.unparse(line.targets[0]))
     for node in ast.walk(method):
-        if isinstance(node, ast.Subscript) and dotted(node.value) == batch:
+        if isinstance(node, ast.Subscript) and getattr(node.value, "id", None) in batch:
             if key := _column(node.slice):
                 yield key, node.lineno, isinstance(node.ctx, ast.Store)
-        elif isinstance(node, ast.Call) and dotted(node.func) == (*batch, "get") and node.args:
-            if key := _column(node.args[0]):
+        elif isinstance(node, ast.Call) and dotted(node.func) in [(x, "get") for x in batch]:
+            if key := _column(node.args[0] if node.args else None):
                 yield key, node.lineno, False
-        elif isinstance(node, ast.Attribute) and dotted(node) == (*batch, "is_training"):
+        elif isinstance(node, ast.Attribute) and dotted(node) in [
+            (x, "is_training") for x in batch
+        ]:
             yield "is_training", node.lineno, False
 
 
@@ -80,15 +85,19 @@ def _view_requirements(cls: Class) -> Iterator[tuple[str | None, ast.Call]]:
             pairs = list(zip(node.keys, node.values, strict=True))
         for key, value in pairs:
             if isinstance(value, ast.Call) and ast.unparse(value.func).endswith("ViewRequirement"):
-                if key is None or "state_in" not in ast.unparse(key) or _is_state_window(value):
+                if (
+                    key is None
+                    or "state_in" not in ast.unparse(key)
+                    or _skips_earlier_states(value)
+                ):
                     yield _column(key), value
 
 
-def _is_state_window(call: ast.Call) -> bool:
+def _skips_earlier_states(call: ast.Call) -> bool:
     column, shift = argument(call, "data_col", 0), argument(call, "shift", 2)
-    return bool(
-        column and shift and "state_out" in ast.unparse(column) and ":" in ast.unparse(shift)
-    )
+    if not (column and shift and "state_out" in ast.unparse(column)):
+        return False
+    return re.search(r":(?!-1['\"])-?\d", ast.unparse(shift)) is not None
 
 
 def _can_supply(name: str | None, call: ast.Call) -> bool:

@@ -86,10 +86,19 @@ def _parts_asked(hierarchy: Hierarchy) -> list[str]:
         return bool(is_sure) and hierarchy.builds_a_port(method.owner, getattr(value, "func", None))
 
     critics = hierarchy.methods("value_function")
+    trees = [tree for _, tree in hierarchy.trees(hierarchy.reached_from("value_function"))]
+    # A part that the value function runs itself has nothing to hand over.
+    run = {
+        x.attr.value
+        for tree in trees
+        for x in tree.attributes()
+        if not code(tree.parents[x]).endswith(".value_function")
+    }
     return [
         name
         for name, values in values_by_attribute(hierarchy).items()
         if any(_calls_of(critic, f"self.{name}.value_function") for critic in critics)
+        and name not in run
         and all(is_port(*pair) for pair in values)
         and all(
             values[0][0].owner.cls in m.owner.cls.ancestry for m in hierarchy.methods("forward")

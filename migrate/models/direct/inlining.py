@@ -8,6 +8,7 @@ from typing import Any
 import libcst as cst
 
 from migrate.models.direct.comments import comments_in
+from migrate.models.direct.folding import without_flattening
 from migrate.models.direct.hierarchy import Method
 from migrate.models.direct.tree import (
     Tree,
@@ -35,9 +36,12 @@ def inline(caller: Method, helper: Method) -> None:
         return
     if given is None or len(given) != len(helper.parameters) or not _can_move(caller, helper):
         return
+    later = caller.statements[caller.statements.index(line) + 1 :]
+    replaced: list[Any] = []
+    if not is_tail and _only_return(caller, later, targets):
+        is_tail, replaced, later = True, later, []
     if not is_tail and not _ends_with_its_one_pair(helper):
         return
-    later = caller.statements[caller.statements.index(line) + 1 :]
     live = {use.value for use in tree.variables if any(x in later for x in tree.around(use))}
     before = _take_arguments(caller, helper, given, live - set(targets))
     if not is_tail:
@@ -47,11 +51,23 @@ def inline(caller: Method, helper: Method) -> None:
     above = [*line.leading_lines, *_comments_of(helper)]
     above = above if line.leading_lines else [*blank * bool(above), *above]
     body[0] = body[0].with_changes(leading_lines=[*above, *body[0].leading_lines])
-    caller.edit({line: body})
+    caller.edit({line: body} | {old: [] for old in replaced})
     footer = getattr(helper.node.body, "footer", ())
     empty = cst.IndentedBlock([cst.parse_statement("pass")], footer=footer)
     helper.replace(helper.node.with_changes(body=empty, leading_lines=[]))
     helper.remove()
+
+
+def _only_return(caller: Method, lines: list[Any], pair: list[str]) -> bool:
+    """Whether they return the pair, at most with the logits flattened."""
+    *before, last = map(only, lines or [None])
+    items = elements(last.value) if isinstance(last, cst.Return) else None
+    if not items or [dotted(without_flattening(caller, items[0])), *map(dotted, items[1:])] != pair:
+        return False
+    steps = map(assignment, lines[: len(before)])
+    return all(
+        x and dotted(y) == dotted(without_flattening(caller, x)) == pair[0] for y, x in steps
+    )
 
 
 def _locals_of(method: Method) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 import libcst as cst
@@ -82,7 +83,7 @@ def check_forward(hierarchy: Hierarchy) -> None:
         calls = (tree.parents[use] for use in tree.uses("self"))
         if method.name in run and any(isinstance(call, cst.Call) for call in calls):
             raise Bailout(f"{method} calls the model itself")
-        if _may_view_earlier_states(method, tree):
+        if _may_view_earlier_states(hierarchy, method, tree):
             raise Bailout(f"{method} may ask for the states of several earlier steps")
 
 
@@ -96,12 +97,15 @@ def calls_its_parent(method: Method, call: object) -> bool:
     return dotted(receiver) == dotted(owner.node.bases[0].value)
 
 
-def _may_view_earlier_states(method: Method, tree: Tree) -> bool:
+def _may_view_earlier_states(hierarchy: Hierarchy, method: Method, tree: Tree) -> bool:
     views = [node for node in tree.find(cst.Attribute) if node.attr.value == "view_requirements"]
     if any(dotted(node.value) != "self" for node in views):  # It takes over those of a part.
         words = ("GTrXLNet", "AttentionWrapper", "state_out_")
         return any(any(method.owner.imports.project.mentioning(word)) for word in words)
-    return bool(views) and "state_out" in code(tree.root)
+    calls = (code(x) for x in tree.find(cst.Call) if dotted(x.func).endswith("ViewRequirement"))
+    of_state = [text for text in calls if "state_out" in text]
+    is_plain = all(re.search(r"shift=-1\b", text) for text in of_state)
+    return bool(of_state) and not (is_plain and hierarchy.may_have_state)
 
 
 def hands_on_self(hierarchy: Hierarchy, names: Collection[str]) -> bool:

@@ -41,7 +41,8 @@ def spell_out(hierarchy: Hierarchy) -> None:
                 if isinstance(node.value, cst.List):
                     changes[node.value] = f"({', '.join(map(code, items))})"
             elif isinstance(node.value, cst.Call):
-                pair = f"{method.free_name('logits')}, {method.free_name('state_out')}"
+                state = method.free_name("state_out" if hierarchy.may_have_state else "_")
+                pair = f"{method.free_name('logits')}, {state}"
                 lines = [f"{pair} = {code(node.value)}", f"return {pair}"]
                 changes[tree.line_of(node)] = list(map(cst.parse_statement, lines))
             else:

@@ -145,7 +145,7 @@ def test_a_cache_that_other_code_may_read_stays_an_attribute(project, old, new):
         ("    def forward", "    @log\n    def forward", "mixed", "decorator @log"),
         (IN_FORWARD, "        self.value_function()\n" + IN_FORWARD, "mixed", "own `value_function`"),
         ("value_function(self)", "value_function(self, x=0)", "mixed", "has arguments"),
-        (IN_FORWARD, "        self.view_requirements['state_out_0']\n" + IN_FORWARD, "mixed", "earlier steps"),
+        (IN_FORWARD, "        view = ViewRequirement('state_out_0', shift='-2:-1')\n" + IN_FORWARD, "mixed", "earlier steps"),
         ("(self, obs_space, action_space, num_outputs, model_config, name)\n", "(self, obs_space, action_space, num_outputs, {}, name)\n", "mixed", "another model_config"),
     ],
 )  # fmt: skip

@@ -194,7 +194,7 @@ def test_no_false_alarm(project, source):
     [
         ("PPO({'model': {'custom_model': 'typo'}})", "M210", "no model is registered as 'typo'"),
         ("tune.run('SAC', config={'model': {'custom_model': Net}})", "M210", "recurrent_sac_spec"),
-        ("tune.run('SAC', config={'model': {'dim': 42}})", "M501", "model:"),
+        ("tune.run('BC', config={'model': {'dim': 42}})", "M501", "model:"),
         ("PPOConfig().training(use_gae=False, num_sgd_iter=1).build()", "M501", "use_gae"),
         (
             "PPOConfig().exploration(exploration_config={'type': 'Curiosity'}).build()",

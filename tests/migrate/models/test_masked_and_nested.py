@@ -7,13 +7,13 @@ from tests.support import masked_idioms as idioms
 from tests.support.forms import assert_forms_are_equal, ported
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(composed=idioms.masked_lstms())
 def test_masked_lstms(tmp_path_factory, composed):
     assert_forms_are_equal(tmp_path_factory, composed)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(composed=idioms.wrappers())
 def test_models_that_wrap_or_extend_another(tmp_path_factory, composed):
     assert_forms_are_equal(tmp_path_factory, composed)

@@ -70,6 +70,7 @@ def test_two_updates_give_the_old_weights(env, kind):
         torch.testing.assert_close(
             module.state_dict(), old.model.state_dict(), atol=1e-4, rtol=1e-3
         )
+        learner.metrics.reduce()
         assert "alpha_value" in new.train()["info"]["learner"]["default_policy"]["learner_stats"]
 
 
