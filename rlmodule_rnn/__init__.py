@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rlmodule_rnn.agent.acting import Agent
     from rlmodule_rnn.agent.resuming import resume
+    from rlmodule_rnn.agent.snapshots import add_snapshot
     from rlmodule_rnn.configuring.completing import configure
-    from rlmodule_rnn.specs import recurrent_q_spec, recurrent_sac_spec, recurrent_spec
-    from rlmodule_rnn.wrappers import ActionMaskWrapper
+    from rlmodule_rnn.specs import random_spec, recurrent_q_spec, recurrent_sac_spec, recurrent_spec
+    from rlmodule_rnn.wrappers import ActionMaskWrapper, GlobalStateWrapper
 
 __all__ = [
     "ActionMaskWrapper",
     "Agent",
+    "GlobalStateWrapper",
+    "add_snapshot",
     "configure",
+    "random_spec",
     "recurrent_q_spec",
     "recurrent_sac_spec",
     "recurrent_spec",
@@ -23,6 +27,8 @@ __all__ = [
 _HOMES = dict.fromkeys(__all__, "specs") | {
     "ActionMaskWrapper": "wrappers",
     "Agent": "agent.acting",
+    "GlobalStateWrapper": "wrappers",
+    "add_snapshot": "agent.snapshots",
     "configure": "configuring.completing",
     "resume": "agent.resuming",
 }

@@ -15,9 +15,12 @@ from torch import nn
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn.cores import CORES
-from rlmodule_rnn.layers.encoders import ConvFilters, Encoder
+from rlmodule_rnn.layers.encoders import ConvFilters, Encoder, OwnPart
 from rlmodule_rnn.layers.heads import HeadShape
 
+#: In a model config: for each option that Tune searches over, the key under which it draws it.
+SEARCHED = "searched_options"
+MakesEncoder = Callable[[Any], nn.Module]
 #: RLlib's names for things that are spelled otherwise here.
 INSTEAD = {
     "use_lstm": 'core="lstm"',
@@ -42,6 +45,13 @@ _ACTIVATIONS: dict[str, type[nn.Module]] = {
     "swish": nn.SiLU,
     "linear": nn.Identity,
 }
+
+
+def as_drawn(model_config: Mapping[str, Any]) -> dict[str, Any]:
+    """With what Tune drew in place of each search space."""
+    keys = model_config.get(SEARCHED, {})
+    drawn = {option: model_config[key] for option, key in keys.items() if key in model_config}
+    return {k: v for k, v in model_config.items() if k not in (SEARCHED, *keys.values())} | drawn
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:
@@ -77,6 +87,20 @@ def _is_core_class(value: object) -> bool:
     )
 
 
+def _is_encoder(value: object) -> bool:
+    def builds_one(x: object) -> bool:
+        return callable(x) and not isinstance(x, nn.Module)
+
+    is_by_key = isinstance(value, Mapping) and all(
+        x is None or builds_one(x) for x in value.values()
+    )
+    return is_by_key or builds_one(value)
+
+
+def _names_parts(value: object, kinds: tuple[type, ...]) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(x, kinds) for x in value.values())
+
+
 def _option(default: object, expected: str, accepts: Callable[[Any], bool]) -> Any:
     return field(default=default, metadata={"expected": expected, "accepts": accepts})
 
@@ -92,6 +116,13 @@ def _widths() -> Any:
 def _activation(default: str) -> Any:
     expected = f"one of {list(_ACTIVATIONS)}"
     return _option(default, expected, lambda v: isinstance(v, str) and v in _ACTIVATIONS)
+
+
+def _keys() -> Any:
+    def are_keys(value: object) -> bool:
+        return isinstance(value, (list, tuple)) and all(isinstance(key, str) for key in value)
+
+    return _option((), "a list of the observation's keys", are_keys)
 
 
 def _switch() -> Any:
@@ -128,6 +159,21 @@ class Options:
     conv_filters: ConvFilters | None = _option(
         None, "a list of [channels, kernel, stride]", _are_filters
     )
+    encoder: MakesEncoder | Mapping[str, MakesEncoder | None] | None = _option(
+        None,
+        "a class or function that makes an nn.Module for a space, or a dict of those and of None",
+        _is_encoder,
+    )
+    pointers: Mapping[Any, str] | str | None = _option(
+        None,
+        "a dict from a part of the action to a key of the observation, or that key alone",
+        lambda value: isinstance(value, str) or _names_parts(value, (str,)),
+    )
+    extra_loss: Callable[..., nn.Module] | None = _option(
+        None,
+        "a class or function that makes an nn.Module",
+        lambda x: callable(x) and not isinstance(x, nn.Module),
+    )
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -135,8 +181,8 @@ class Options:
             if value is not option.default and not option.metadata["accepts"](value):
                 misspelt = option.name == "core" and isinstance(value, str)
                 hint = f" Did you mean {_nearest(value, CORES)!r}?" if misspelt else ""
-                if _ray.search_choices(value) is not None:
-                    hint = " To tune it, pass it in `config.rl_module(model_config=...)`."
+                if _ray.has_search(value):
+                    hint = " A search space needs Tune, and `configure(config)` before that."
                 raise ValueError(
                     f"`{option.name}` must be {option.metadata['expected']}, not {value!r}.{hint}"
                 )
@@ -162,13 +208,24 @@ class Options:
             if name not in known:
                 instead = INSTEAD.get(name) or _nearest(name, known)
                 raise ValueError(f"There is no option `{name}`. Did you mean `{instead}`?")
-        return cls(**given)
+        fixed = {name: value for name, value in given.items() if not _ray.has_search(value)}
+        if fixed.keys() == given.keys():
+            return cls(**given)
+        # Each listed choice, where the core that it goes with is known.
+        fixed.pop("core_options" if "core" not in fixed else "", None)
+        for name in given.keys() - fixed.keys():
+            for choice in _ray.search_choices(given[name]) or ():
+                if not _ray.has_search(choice):
+                    cls(**fixed, **{name: choice})
+        return cls(**fixed)
 
     @classmethod
     def of(cls, model_config: Mapping[str, Any]) -> Options:
         """From a module's config, into which RLlib merges keys that are meant for other modules."""
         known = cls.names()
-        return cls(**{name: value for name, value in model_config.items() if name in known})
+        return cls(
+            **{name: value for name, value in as_drawn(model_config).items() if name in known}
+        )
 
     @property
     def core_class(self) -> type[nn.Module]:
@@ -191,7 +248,7 @@ class Options:
     def activation(self) -> type[nn.Module]:
         return _ACTIVATIONS[self.fcnet_activation]
 
-    def build_encoder(self, leaves: Sequence[spaces.Space]) -> Encoder:
+    def build_encoder(self, leaves: Sequence[spaces.Space | OwnPart]) -> Encoder:
         hiddens = [self.hidden_size] if self.fcnet_hiddens is None else self.fcnet_hiddens
         return Encoder(leaves, hiddens, self.activation, self.conv_filters)
 
@@ -202,6 +259,12 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticOptions(Options):
+    critic_only: Sequence[str] = _keys()
+    depends_on: Mapping[Any, str | int] | None = _option(
+        None,
+        "a dict from a later part of the action to the one earlier part that it depends on",
+        lambda value: _names_parts(value, (str, int)),
+    )
     vf_share_layers: bool = _switch()
     free_log_std: bool = _switch()
 
@@ -226,6 +289,8 @@ class _OffPolicyOptions(Options):
 class QOptions(_OffPolicyOptions):
     refused: ClassVar[Mapping[str, str]] = {
         "vf_share_layers": "There is only one network.",
+        "critic_only": "There is only one network, which also acts.",
+        "depends_on": "Its action has one part.",
         "free_log_std": "Its actions are discrete.",
         **_set_on("DQNConfig", "dueling", "double_q", "epsilon", "burn_in_len"),
     }
@@ -235,9 +300,11 @@ class QOptions(_OffPolicyOptions):
 class SACOptions(_OffPolicyOptions):
     refused: ClassVar[Mapping[str, str]] = {
         "vf_share_layers": "SAC trains the policy and each critic apart.",
+        "depends_on": "Its action has one part.",
         **_set_on("SACConfig", "twin_q", "target_entropy"),
     }
 
+    critic_only: Sequence[str] = _keys()
     free_log_std: bool = _switch()
 
 
@@ -247,6 +314,6 @@ def reads_earlier_steps(model_config: Mapping[str, Any]) -> bool:
         return True
     core = model_config.get("core", Options.core)
     if _is_core_class(core):
-        given = {key: x for key, x in model_config.items() if _ray.search_choices(x) is None}
+        given = {key: x for key, x in as_drawn(model_config).items() if not _ray.has_search(x)}
         return bool(tree.flatten(Options.of(given).build_core(1).initial_state()))
     return core != "none"

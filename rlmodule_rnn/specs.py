@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from typing import ParamSpec
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec
 
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
 from rlmodule_rnn.modules.q_network import RecurrentQNetwork
+from rlmodule_rnn.modules.random_play import RandomModule
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.modules.soft_actor_critic import RecurrentSoftActorCritic
 from rlmodule_rnn.options import ActorCriticOptions, Options, QOptions, SACOptions
@@ -47,6 +48,12 @@ def recurrent_spec(**options: object) -> RLModuleSpec:
         fcnet_hiddens, fcnet_activation: The dense layers before the core.
         head_fcnet_hiddens: The dense layers after it.
         conv_filters: `[channels, kernel, stride]` of each layer for images.
+        encoder: Makes your nn.Module for the raw observation, from its space. A dict gives one for
+            each key, and None there drops the key. `rlmodule_rnn.parts` has some.
+        pointers: For a part of the action, the key of the entities among whose rows it chooses.
+        depends_on: For a later part of the action, the earlier one that it is conditioned on.
+        critic_only: Keys of the observation that only the critic reads.
+        extra_loss: Makes your nn.Module that computes a further loss from the core's features.
         vf_share_layers: Use one encoder and core for the policy and the critic.
         free_log_std: Learn the spread of Box actions apart from the observation.
     """
@@ -57,9 +64,9 @@ def recurrent_spec(**options: object) -> RLModuleSpec:
 def recurrent_q_spec(**options: object) -> RLModuleSpec:
     """Q values with memory and action masks, for DQN. Call `configure` on the config.
 
-    It takes the options of `recurrent_spec` but `vf_share_layers` and `free_log_std`, with ReLU and
-    one hidden layer in the head by default. `dueling`, `double_q`, `epsilon` and `burn_in_len` are
-    the DQNConfig's.
+    It takes the options of `recurrent_spec` but `vf_share_layers`, `free_log_std`, `critic_only`
+    and `depends_on`, with ReLU and one hidden layer in the head by default. `dueling`, `double_q`,
+    `epsilon` and `burn_in_len` are the DQNConfig's.
     """
     return _spec(RecurrentQNetwork, options)
 
@@ -68,10 +75,21 @@ def recurrent_q_spec(**options: object) -> RLModuleSpec:
 def recurrent_sac_spec(**options: object) -> RLModuleSpec:
     """A policy and critics with memory, for SAC on a Box or a masked Discrete. Call `configure`.
 
-    It takes the options of `recurrent_spec` but `vf_share_layers`, with ReLU and one hidden layer
-    in each head by default. `twin_q` and `target_entropy` are the SACConfig's.
+    It takes the options of `recurrent_spec` but `vf_share_layers` and `depends_on`, with ReLU and
+    one hidden layer in each head by default. `twin_q` and `target_entropy` are the SACConfig's.
     """
     return _spec(RecurrentSoftActorCritic, options)
+
+
+def random_spec(
+    *, mask_key: str | None = "action_mask", depends_on: Mapping[Any, str | int] | None = None
+) -> RLModuleSpec:
+    """An opponent that takes each legal choice equally often, and never learns.
+
+    Its options mean what they do in `recurrent_spec`.
+    """
+    given: dict[str, Any] = {} if mask_key == Options.mask_key else {"mask_key": mask_key}
+    return RLModuleSpec(module_class=RandomModule, model_config=given | {"depends_on": depends_on})
 
 
 def _spec(module_class: type[RecurrentModule], options: dict[str, object]) -> RLModuleSpec:

@@ -1,41 +1,77 @@
-"""Moves a mask into the observation, which is all that an RLModule sees."""
+"""Moves masks and global state into the observation, which is all that an RLModule sees."""
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rlmodule_rnn._ray.agent_wrapper import AgentWrapper
 from rlmodule_rnn._ray.many_agents import has_many_agents
-from rlmodule_rnn._util.nests import Nest
+from rlmodule_rnn._util.nests import Nest, map_leaves
+from rlmodule_rnn._util.spaces import map_space
+from rlmodule_rnn.layers.action_parts import ActionParts
 from rlmodule_rnn.layers.masks import choice_sizes
 
 _KEY = "action_mask"
+_SOURCES = ("action_masks", _KEY)
+
+
+def _with_entry(space: spaces.Space, key: str, entry: spaces.Space) -> spaces.Dict:
+    entries = dict(space.spaces) if isinstance(space, spaces.Dict) else {"observations": space}
+    if key in entries:
+        raise ValueError(f"The observation has {key!r} already, so it needs no wrapper.")
+    return spaces.Dict({**entries, key: entry})
+
+
+def _entries(space: spaces.Space, obs: Any) -> Any:
+    return obs if isinstance(space, spaces.Dict) else {"observations": obs}
+
+
+class _Masks:
+    """Brings the masks of one action space into one form."""
+
+    def __init__(self, action_space: spaces.Space, depends_on: Mapping[Any, Any] | None) -> None:
+        if not choice_sizes(action_space):
+            raise ValueError(f"The action space {action_space} has no discrete part to mask.")
+        self._actions = (
+            ActionParts(action_space, depends_on).as_tables() if depends_on else action_space
+        )
+        self.space = _mask_space(self._actions)
+
+    def read(self, owner: object, found: Any, info: Mapping[str, Any], is_final: bool) -> Any:
+        if found is None and _KEY not in info and not is_final:
+            raise ValueError(
+                f"{owner} has no `action_masks()`, and its info has no {_KEY!r}. "
+                "It must give one of them after `reset` and after every `step`."
+            )
+        return _mask_value(self._actions, info.get(_KEY) if found is None else found[0])
 
 
 class ActionMaskWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
-    """Adds "action_mask" to the observation, from `env.action_masks()` or `info["action_mask"]`.
+    """Adds "action_mask" to the observation, from `env.action_masks` or `info["action_mask"]`.
 
     A Dict observation gains the key. Any other becomes `{"observations": ..., "action_mask": ...}`.
+    Of an env with many agents, RLlib's or PettingZoo's, it makes a MultiAgentEnv.
+
+    Args:
+        depends_on: That of the spec, if the mask of a part has a row for each choice of another.
     """
 
-    def __init__(self, env: gymnasium.Env) -> None:
+    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
         if has_many_agents(env) or hasattr(env, "possible_agents"):
-            raise ValueError(
-                f"ActionMaskWrapper wraps envs with one agent, and {type(env).__name__} has many. "
-                f"Make each agent's observation a Dict with the entry {_KEY!r}."
-            )
-        gymnasium.utils.RecordConstructorArgs.__init__(self)
+            return _MasksForMany(env, *args, **kwargs)
+        return super().__new__(cls)
+
+    def __init__(self, env: gymnasium.Env, depends_on: Mapping[Any, Any] | None = None) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(self, depends_on=depends_on)
         gymnasium.Wrapper.__init__(self, env)
-        inner = env.observation_space
-        entries = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {"observations": inner}
-        if _KEY in entries:
-            raise ValueError(f"The observation has {_KEY!r} already, so it needs no wrapper.")
-        if not choice_sizes(env.action_space):
-            raise ValueError(f"The action space {env.action_space} has no discrete part to mask.")
-        self.observation_space = spaces.Dict({**entries, _KEY: _mask_space(env.action_space)})
+        self._masks = _Masks(env.action_space, depends_on)
+        self.observation_space = _with_entry(env.observation_space, _KEY, self._masks.space)
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**kwargs)
@@ -47,20 +83,79 @@ class ActionMaskWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs
         return obs, reward, terminated, truncated, info
 
     def _with_mask(self, obs: Any, info: dict[str, Any], is_final: bool) -> dict[str, Any]:
-        if self.env.has_wrapper_attr("action_masks"):
-            mask = self.env.get_wrapper_attr("action_masks")
-            mask = mask() if callable(mask) else mask
-        elif _KEY in info or is_final:
-            mask = info.get(_KEY)
-        else:
-            raise ValueError(
-                f"{self.env.unwrapped} has no `action_masks()`, and its info has no {_KEY!r}. "
-                "It must give one of them after `reset` and after every `step`."
+        names = _SOURCES[: 1 if _KEY in info else None]
+        sources = map(self.env.get_wrapper_attr, filter(self.env.has_wrapper_attr, names))
+        found = next(([x() if callable(x) else x] for x in sources), None)
+        mask = self._masks.read(self.env.unwrapped, found, info, is_final)
+        return {**_entries(self.env.observation_space, obs), _KEY: mask}
+
+
+class _MasksForMany(AgentWrapper):
+    def __init__(self, env: Any, depends_on: Mapping[Any, Any] | None = None) -> None:
+        super().__init__(env)
+        #: An agent whose actions are continuous is left as it is.
+        masked = [a for a in self.agents if choice_sizes(self.action_spaces[a])] or self.agents
+        self._masks = {agent: _Masks(self.action_spaces[agent], depends_on) for agent in masked}
+        own = {a: _with_entry(self.inner_spaces[a], _KEY, x.space) for a, x in self._masks.items()}
+        self.set_spaces(self.inner_spaces | own)
+
+    def changed(self, obs: dict[Any, Any], infos: dict[Any, Any], ended: set[Any] | None) -> Any:
+        obs = dict(obs)
+        for agent in obs.keys() & self._masks.keys():
+            info, is_final = infos.get(agent) or {}, agent in (ended or ())
+            found = (
+                None if is_final else self._offered(agent, _SOURCES[: 1 if _KEY in info else None])
             )
-        entries = (
-            obs if isinstance(self.env.observation_space, spaces.Dict) else {"observations": obs}
-        )
-        return {**entries, _KEY: _mask_value(self.env.action_space, mask)}
+            mask = self._masks[agent].read(f"{type(self.game).__name__}", found, info, is_final)
+            obs[agent] = {**_entries(self.inner_spaces[agent], obs[agent]), _KEY: mask}
+        return obs
+
+    def _offered(self, agent: Any, names: tuple[str, ...]) -> list[Any] | None:
+        """From a dict by agent, or a method that takes the agent, or one for whoever acts."""
+        owners = (self.game, getattr(self.game, "unwrapped", None))
+        for source in (getattr(x, name) for x in owners for name in names if hasattr(x, name)):
+            if callable(source) and inspect.signature(source).parameters:
+                return [source(agent)]
+            masks = source() if callable(source) else source
+            is_by_agent = isinstance(masks, Mapping) and masks.keys() <= set(self.possible_agents)
+            if is_by_agent and agent not in masks:
+                raise ValueError(f"The env's masks have no entry for {agent!r}, who is to act.")
+            return [masks[agent] if is_by_agent else masks]
+        return None
+
+
+class GlobalStateWrapper(AgentWrapper):
+    """Adds "state" to each agent's observation, for a spec with `critic_only=["state"]`.
+
+    That is the env's `state()`, if it has that and a `state_space`. Otherwise it is the latest
+    observation of every agent. Of a MultiAgentEnv or a PettingZoo env it makes a MultiAgentEnv.
+    An observation that is no Dict becomes `{"observations": ..., "state": ...}`.
+    """
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        own = getattr(self.game, "state_space", None)
+        self._has_state = isinstance(own, spaces.Space) and hasattr(self.game, "state")
+        state: Any = own if self._has_state else spaces.Tuple(self.inner_spaces.values())
+        self.set_spaces({a: _with_entry(x, "state", state) for a, x in self.inner_spaces.items()})
+        self._latest: dict[Any, Any] = {}
+
+    def changed(self, obs: dict[Any, Any], infos: dict[Any, Any], ended: set[Any] | None) -> Any:
+        if self._has_state:
+            state = self.game.state() if callable(self.game.state) else self.game.state
+        else:
+            if ended is None:
+                self._latest = {a: map_space(_unseen, x) for a, x in self.inner_spaces.items()}
+            self._latest |= obs
+            state = tuple(self._latest.values())
+        state = map_leaves(np.array, state)  # Envs reuse their arrays.
+        return {a: {**_entries(self.inner_spaces[a], x), "state": state} for a, x in obs.items()}
+
+
+def _unseen(leaf: Any, _: object) -> np.ndarray:
+    """For an agent that has not yet had an observation: the value nearest to zero."""
+    zeros = np.zeros(leaf.shape, leaf.dtype) + getattr(leaf, "start", 0)
+    return zeros.clip(leaf.low, leaf.high) if isinstance(leaf, spaces.Box) else zeros
 
 
 def _mask_space(action: spaces.Space) -> spaces.Space:

@@ -59,6 +59,14 @@ def search_choices(value: object) -> list[Any] | None:
     return getattr(value, "categories", []) if isinstance(value, Domain) else None
 
 
+def has_search(value: object) -> bool:
+    """Also inside dicts and lists."""
+    if search_choices(value) is not None:
+        return True
+    items = list(value.values()) if isinstance(value, dict) else value
+    return isinstance(items, (list, tuple)) and any(map(has_search, items))
+
+
 def stock(parent: object) -> Any:
     """`super()` in a mixin, whose parent a type checker cannot know."""
     return parent

@@ -31,6 +31,11 @@ def action_connectors(runner: EnvRunner) -> list[Any]:
     return runner._module_to_env.connectors
 
 
+def weights_number(runner: EnvRunner) -> int:
+    """How many updates the learner had made when it last sent its weights."""
+    return runner._weights_seq_no
+
+
 def learner_connectors(learner: Learner) -> Any:
     return learner._learner_connector
 
@@ -74,15 +79,20 @@ def update_future_runners(group: EnvRunnerGroup, config: AlgorithmConfig) -> Non
     group._remote_config_obj_ref = ray.put(theirs)
 
 
-def add_module_that_does_not_learn(algorithm: Algorithm, name: str, spec: RLModuleSpec) -> None:
+def add_module_that_does_not_learn(
+    algorithm: Algorithm, name: str, spec: RLModuleSpec, **options: Any
+) -> None:
     """A learner builds an optimizer for any module that is added, with weights or without."""
 
     def on_learner(learner: Learner) -> Any:
         with mock.patch.object(learner, "configure_optimizers_for_module"):
-            return learner.add_module(module_id=name, module_spec=spec)
+            to_train = options.get("new_should_module_be_updated")
+            return learner.add_module(
+                module_id=name, module_spec=spec, new_should_module_be_updated=to_train
+            )
 
     specs: MultiRLModuleSpec = next(iter(algorithm.learner_group.foreach_learner(on_learner))).get()
-    algorithm.add_module(name, spec, add_to_learners=False)
+    type(algorithm).add_module(algorithm, name, spec, **options | {"add_to_learners": False})
     for config in (algorithm.config, algorithm.learner_group.config):
         with unfrozen(config):
             config.policies[name] = PolicySpec()

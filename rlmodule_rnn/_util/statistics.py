@@ -15,6 +15,8 @@ _FORMAT = 1
 _EPSILON = 1e-6
 #: Ends the name of a part that greedy rollouts gathered.
 _GREEDY = "-greedy"
+#: The one part of statistics that stand still.
+_FROZEN = "frozen"
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,18 @@ def statistics_name(module_id: str | None, leaf: int | None = None) -> str:
     return str(module_id) if leaf is None else f"{module_id}/{leaf}"
 
 
-def state_holding(totals: dict[str, Moments]) -> dict[str, Any]:
+def renamed(totals: dict[str, Moments], old: str | None, new: str | None) -> dict[str, Moments]:
+    """One module's statistics, as those of another."""
+    split = ((*name.partition("/"), moments) for name, moments in totals.items())
+    return {f"{new}{slash}{leaf}": x for owner, slash, leaf, x in split if owner == str(old)}
+
+
+def state_holding(totals: dict[str, Moments], is_frozen: bool = False) -> dict[str, Any]:
     """The state of a filter that has seen just this."""
-    parts = {name: {"earlier": vars(moments)} for name, moments in totals.items()}
+    parts = {
+        name: {_FROZEN if is_frozen else "earlier": vars(moments)}
+        for name, moments in totals.items()
+    }
     return {"format": _FORMAT, "statistics": parts}
 
 
@@ -70,7 +81,8 @@ class RunningFilter:
         """
         x = np.asarray(value, np.float64)
         parts, is_greedy = self._parts.setdefault(name, {}), explore is False
-        if not is_greedy or all(runner.endswith(_GREEDY) for runner in parts):
+        counts = not is_greedy or all(runner.endswith(_GREEDY) for runner in parts)
+        if counts and _FROZEN not in parts:
             one, runner = Moments(1, x), self._runner + _GREEDY * is_greedy
             parts[runner] = parts.get(runner, Moments()) + one
             self.totals[name] = self.totals.get(name, Moments()) + one
@@ -99,5 +111,7 @@ class RunningFilter:
                 for runner, moments in by_runner.items():
                     if moments["count"] > known.get(runner, Moments()).count:
                         known[runner] = Moments(**moments)
-        self._parts = parts
+        self._parts = parts = {
+            name: {_FROZEN: own[_FROZEN]} if _FROZEN in own else own for name, own in parts.items()
+        }
         self.totals = {name: reduce(Moments.__add__, own.values()) for name, own in parts.items()}

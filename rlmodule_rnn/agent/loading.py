@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from gymnasium import spaces
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import DEFAULT_MODULE_ID
@@ -17,7 +19,8 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn._util.statistics import statistics_name
+from rlmodule_rnn._util.spaces import leaves_by_path
+from rlmodule_rnn._util.statistics import Moments, statistics_name
 from rlmodule_rnn.agent import saved
 from rlmodule_rnn.agent.own_connectors import OwnConnectors
 from rlmodule_rnn.agent.scaling import Scaling
@@ -26,25 +29,149 @@ from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
 from rlmodule_rnn.connectors.filters import NormalizeObservations, is_normalized
 from rlmodule_rnn.connectors.pipelines import as_list
 from rlmodule_rnn.modules.base import independent_copy
+from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
 
 
 @dataclass(frozen=True)
 class Policies:
-    steps: dict[str, PolicyStep]
+    #: The ids of all that there are.
+    names: list[str]
+    #: Those that were asked for, each with its step or with what kept it from loading.
+    steps: dict[str, PolicyStep | Exception]
     #: The config's `policy_mapping_fn`.
     mapping: Callable[..., Any] | None = None
     connectors: OwnConnectors | None = None
 
 
-def from_module(module: RLModule) -> Policies:
-    modules = module.items() if isinstance(module, MultiRLModule) else [(DEFAULT_MODULE_ID, module)]
-    return Policies({name: _bare(independent_copy(m.unwrapped()).cpu()) for name, m in modules})
+@dataclass(frozen=True)
+class Source:
+    """An algorithm's checkpoint or a module's, before its modules are opened."""
+
+    folders: dict[str, Path]
+    #: The algorithm's, and the folder with its connectors.
+    config: dict[str, Any] | None = None
+    runner: Path = Path()
+
+    @property
+    def is_multi_agent(self) -> bool:
+        # An upgraded config says so by its class, where all agents share `default_policy`.
+        return self.config is not None and (
+            getattr(self.config["class"], "is_multi_agent", None) is True
+            or set(self.config["policies"]) != {DEFAULT_MODULE_ID}
+        )
+
+    @property
+    def factories(self) -> list[Any]:
+        return list(_ray.saved_connector_factories(self.config or {}))
+
+    @property
+    def has_own_connectors(self) -> bool:
+        return any(getattr(factory, "theirs", factory) for factory in self.factories)
+
+    @property
+    def settings(self) -> EnvSettings:
+        if self.config is None:
+            return EnvSettings()
+        # Rewards were clipped only if the config went through `configure`.
+        limit = getattr(getattr(self.factories[0], "needs", None), "clip_rewards", None)
+        return EnvSettings(self.config["normalize_actions"], self.config["clip_actions"], limit)
+
+    def statistics(self, name: str, module: RLModule) -> dict[int | None, Moments]:
+        """By the position of their leaf, or under None those of the flat observation."""
+        connectors, is_flat = (
+            self.runner / "env_to_module_connector",
+            hasattr(_space_of(module), "is_filtered"),
+        )
+        if self.config is None:
+            if is_normalized(module) or is_flat:
+                raise ValueError(
+                    f"This {type(module).__name__} reads filtered observations, and a module alone "
+                    "does not hold the filter's statistics. Use the algorithm, or the path of its "
+                    "checkpoint."
+                )
+            return {}
+        if is_normalized(module):
+            connector, leaves = NormalizeObservations(), module.inputs.scalable
+        elif (connectors / OldMeanStdFilter.__name__).is_dir() or is_flat:
+            connector, leaves = OldMeanStdFilter(), [None]
+        else:
+            return {}
+        if (folder := connectors / type(connector).__name__).is_dir():
+            saved.restore(connector, folder)
+        names = {x: statistics_name(name if self.is_multi_agent else None, x) for x in leaves}
+        if any(own not in connector.totals for own in names.values()):
+            raise ValueError(
+                f"The module {name!r} reads filtered observations, but the checkpoint has no "
+                "statistics for it. Save it after the module has trained."
+            )
+        return {leaf: connector.totals[own] for leaf, own in names.items()}
+
+    def step_of(self, name: str, module: RLModule) -> PolicyStep:
+        return PolicyStep(module, _scaling(module, self.statistics(name, module)), self.settings)
 
 
-def from_folder(path: Path) -> Policies:
+def _loaded(
+    names: Collection[str], wanted: Collection[str] | None, load: Callable[[str], Any]
+) -> Policies:
+    """Where it is not known which are wanted, one that fails does so when it is to act."""
+    steps: dict[str, Any] = {}
+    for name in (name for name in names if wanted is None or name in wanted):
+        try:
+            steps[name] = load(name)
+        except (ValueError, ImportError) as error:
+            if wanted is not None:
+                raise
+            steps[name] = error
+    scripted = [name for name, step in steps.items() if step is None]
+    steps = {name: step for name, step in steps.items() if step is not None}
+    if steps and all(isinstance(step, Exception) for step in steps.values()):
+        raise next(iter(steps.values()))
+    return Policies([name for name in names if name not in scripted], steps)
+
+
+def from_module(module: RLModule, wanted: Collection[str] | None) -> Policies:
+    modules = (
+        dict(module.items()) if isinstance(module, MultiRLModule) else {DEFAULT_MODULE_ID: module}
+    )
+
+    def load(name: str) -> PolicyStep:
+        own = modules[name].unwrapped()
+        is_torch = isinstance(own, torch.nn.Module)
+        return Source({}).step_of(
+            name, independent_copy(own).cpu() if is_torch else copy.deepcopy(own)
+        )
+
+    return _loaded(modules, wanted, load)
+
+
+def from_folder(path: Path, wanted: Collection[str] | None) -> Policies:
     if folders := converted_policies(path):
-        return Policies({name: _converted(folder) for name, folder in folders.items()})
+        return _loaded(folders, wanted, lambda name: _converted(folders[name]))
+    source, modules = source_in(path), {}
+
+    def load(name: str) -> PolicyStep | None:
+        if hasattr(module := saved.module_in(source.folders[name]), "is_scripted"):
+            return None
+        modules[name] = module
+        return source.step_of(name, module)
+
+    policies, many = _loaded(source.folders, wanted, load), source.is_multi_agent
+    if source.config and many and len(source.folders) > 1:
+        policies = replace(policies, mapping=source.config["policy_mapping_fn"])
+    if not source.has_own_connectors or not modules:
+        return policies
+    whole = MultiRLModule(rl_module_specs={})
+    for name, module in modules.items():
+        whole.add_module(name, module)
+    seen_as, factories = (
+        whole if many else modules[DEFAULT_MODULE_ID],
+        list(map(_users_part, source.factories)),
+    )
+    return replace(policies, connectors=_own_connectors(factories, source.runner, many, seen_as))
+
+
+def source_in(path: Path) -> Source:
     if (path / saved.MODULES).is_dir():
         return _algorithm(path)
     # A module's folder lacks the filters and settings of the algorithm around it.
@@ -62,27 +189,35 @@ def from_folder(path: Path) -> Policies:
             f"{path} is not the folder of an algorithm, module or converted checkpoint."
             + (f" Pass one of those in it, such as {inside[-1]}." if inside else "")
         )
-    folders = module_folders(path) or {DEFAULT_MODULE_ID: path}
-    return Policies({name: _bare(saved.module_in(folder)) for name, folder in folders.items()})
+    return Source(module_folders(path) or {DEFAULT_MODULE_ID: path})
 
 
 def module_folders(path: Path) -> dict[str, Path]:
     return {file.parent.name: file.parent for file in sorted(path.glob(f"*/{saved.ARGUMENTS}"))}
 
 
+def _algorithm(path: Path, only: str | None = None) -> Source:
+    folders = {n: x for n, x in module_folders(path / saved.MODULES).items() if only in (None, n)}
+    runner = path / "env_runner" if (path / "env_runner").is_dir() else path
+    return Source(folders, saved.constructor_in(path)[1][0], runner)
+
+
 def _space_of(module: RLModule) -> Any:
     return module.get_ctor_args_and_kwargs()[1]["observation_space"]
 
 
-def _bare(module: RLModule) -> PolicyStep:
+def _scaling(module: RLModule, by_leaf: Mapping[int | None, Moments]) -> Scaling:
+    """Of the library's modules, only the keys that the policy reads are asked for."""
     space = _space_of(module)
-    if is_normalized(module) or hasattr(space, "is_filtered"):
-        raise ValueError(
-            f"This {type(module).__name__} reads filtered observations, and a module alone does "
-            "not hold the filter's statistics. Make the Agent from the algorithm, or the "
-            "path of its checkpoint."
-        )
-    return PolicyStep(module, Scaling(space, {}), EnvSettings())
+    if not isinstance(module, RecurrentModule) or module.inputs.space == space:
+        return Scaling(space, by_leaf)
+    paths, kept = list(leaves_by_path(space)), list(leaves_by_path(module.inputs.space))
+    own = {
+        kept.index(paths[i]): x for i, x in by_leaf.items() if i is not None and paths[i] in kept
+    }
+    return Scaling(
+        module.inputs.space, dict(own.items()), ignored=space.keys() - module.inputs.space.keys()
+    )
 
 
 def _converted(folder: Path) -> PolicyStep:
@@ -91,53 +226,6 @@ def _converted(folder: Path) -> PolicyStep:
     limit = rest.clip_rewards if rest.clipped_in_rollouts else None
     settings = EnvSettings(rest.normalize_actions, rest.clip_actions, limit)
     return PolicyStep(module, scaling, settings)
-
-
-def _algorithm(path: Path, only: str | None = None) -> Policies:
-    config = saved.constructor_in(path)[1][0]
-    folders = module_folders(path / saved.MODULES)
-    # An upgraded config says so by its class, where all agents share `default_policy`.
-    is_shared = getattr(config["class"], "is_multi_agent", None) is True
-    multi_agent = is_shared or set(config["policies"]) != {DEFAULT_MODULE_ID}
-    modules = {n: saved.module_in(folder) for n, folder in folders.items() if only in (None, n)}
-    modules = {name: m for name, m in modules.items() if not hasattr(m, "is_scripted")}
-    factories = list(_ray.saved_connector_factories(config))
-    # Rewards were clipped only if the config went through `configure`.
-    limit = getattr(getattr(factories[0], "needs", None), "clip_rewards", None)
-    settings = EnvSettings(config["normalize_actions"], config["clip_actions"], limit)
-    runner = path / "env_runner" if (path / "env_runner").is_dir() else path
-    steps = {
-        name: PolicyStep(module, _scaling(module, name if multi_agent else None, runner), settings)
-        for name, module in modules.items()
-    }
-    policies = Policies(steps, config["policy_mapping_fn"] if multi_agent and not only else None)
-    factories = [_users_part(f) for f in factories]
-    if not any(factories):
-        return policies
-    whole = MultiRLModule(rl_module_specs={})
-    for name, module in modules.items():
-        whole.add_module(name, module)
-    seen_as = whole if multi_agent else modules[DEFAULT_MODULE_ID]
-    return replace(policies, connectors=_own_connectors(factories, runner, multi_agent, seen_as))
-
-
-def _scaling(module: RLModule, module_id: str | None, runner: Path) -> Scaling:
-    space, connectors = _space_of(module), runner / "env_to_module_connector"
-    if is_normalized(module):
-        connector, leaves = NormalizeObservations(), module.inputs.scalable
-    elif (connectors / OldMeanStdFilter.__name__).is_dir() or hasattr(space, "is_filtered"):
-        connector, leaves = OldMeanStdFilter(), [None]
-    else:
-        return Scaling(space, {})
-    if (folder := connectors / type(connector).__name__).is_dir():
-        saved.restore(connector, folder)
-    names = {leaf: statistics_name(module_id, leaf) for leaf in leaves}
-    if any(name not in connector.totals for name in names.values()):
-        raise ValueError(
-            f"The module {module_id or DEFAULT_MODULE_ID!r} reads filtered observations, but "
-            "the checkpoint has no statistics for it. Save it after the module has trained."
-        )
-    return Scaling(space, {leaf: connector.totals[name] for leaf, name in names.items()})
 
 
 def _users_part(factory: object) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,11 @@ from rlmodule_rnn._util.spaces import CATEGORICAL, NESTED, category_counts, chil
 class ObservationReader:
     """Turns an observation into its leaves, in the order of `leaf_spaces`."""
 
-    def __init__(self, space: spaces.Space, place: str = "obs") -> None:
+    def __init__(
+        self, space: spaces.Space, place: str = "obs", ignored: Collection[str] = ()
+    ) -> None:
         self.space: Any = space
-        self.place = place
+        self.place, self.ignored = place, ignored
         self.is_nested = isinstance(space, NESTED)
         self.children = {
             k: ObservationReader(s, place_name(place, (k,))) for k, s in children(space)
@@ -45,9 +47,9 @@ class ObservationReader:
         if isinstance(self.space, spaces.Dict):
             if not isinstance(value, Mapping):
                 raise self._misfit(f"is {_kind(value)}", f"a dict of {list(self.children)}", value)
-            if value.keys() != self.children.keys():
+            if value.keys() != self.children.keys() != value.keys() - self.ignored:
                 missing = [key for key in self.children if key not in value]
-                unknown = [key for key in value if key not in self.children]
+                unknown = [key for key in value if key not in (*self.children, *self.ignored)]
                 fault = f"lacks {missing}" if missing else f"has the extra keys {unknown}"
                 raise self._misfit(fault, f"the keys {list(self.children)}")
         elif not isinstance(value, (Sequence, np.ndarray)) or len(value) != len(self.children):

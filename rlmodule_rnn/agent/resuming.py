@@ -1,10 +1,10 @@
-"""`resume`: trains on from a converted checkpoint."""
+"""`resume`: trains on from a converted checkpoint, or from the weights of a new one."""
 
 from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -25,11 +25,13 @@ from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.sac import SAC_HEADS
 from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
 from rlmodule_rnn._util.spaces import leaves_by_path
-from rlmodule_rnn._util.statistics import state_holding, statistics_name
-from rlmodule_rnn.agent import saved
+from rlmodule_rnn._util.statistics import Moments, RunningFilter, state_holding, statistics_name
+from rlmodule_rnn.agent import loading, saved
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.checkpoints.converted import ACTION_SETTINGS, Converted, converted_policies
 from rlmodule_rnn.configuring.completing import configure
+from rlmodule_rnn.mends.copies import filters_of
+from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.ported.adapter.unregistered import registered_part
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
@@ -46,6 +48,8 @@ _HARMLESS = ("custom_model", "max_seq_len", "attention_memory_training")
 class ConvertedPolicy(NamedTuple):
     module: RLModule
     rest: Converted
+    #: Those of `normalize_observations`, by the position of their leaf.
+    statistics: Mapping[int | None, Moments] = {}
 
     @classmethod
     def read(cls, folder: Path) -> ConvertedPolicy:
@@ -60,13 +64,18 @@ def resume(config: AlgorithmConfig, path: str | os.PathLike[str]) -> Algorithm:
 
     The checkpoint gives the modules, unless `config` has specs, and their weights, filter,
     optimizer state and counters. `config` gives the env and the rest, and is left unchanged.
+
+    A checkpoint of the new stack gives a warm start: its weights and observation statistics, with
+    a fresh optimizer and counters.
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError("`resume` takes an AlgorithmConfig such as PPOConfig(), then the path.")
-    policies = _assigned(_read(path), config)
+    root = saved.checkpoint_folder(path)
+    is_converted = bool(converted_policies(root))
+    policies = _assigned(_read(root) if is_converted else _read_new(root, config), config)
     config = config.copy(copy_frozen=False)
     _add_specs(config, policies)
-    _add_settings(config, [policy.rest for policy in policies.values()])
+    _add_settings(config, [policy.rest for policy in policies.values()], policies)
     _add_q_heads(config, policies)
     _add_sac_heads(config, policies)
     algo = configure(config).build_algo()
@@ -74,22 +83,38 @@ def resume(config: AlgorithmConfig, path: str | os.PathLike[str]) -> Algorithm:
         _check_fit(algo, policies)
         weights = {name: policy.module.get_state() for name, policy in policies.items()}
         load(algo, weights, {name: policy.rest for name, policy in policies.items()})
+        totals = {
+            statistics_name(name if config.is_multi_agent else None, leaf): moments
+            for name, policy in policies.items()
+            for leaf, moments in policy.statistics.items()
+        }
+        add_statistics(algo, state_holding(totals))
     except BaseException:
         algo.stop()
         raise
     return algo
 
 
-def _read(path: object) -> Policies:
-    root = saved.checkpoint_folder(path)
-    if not (folders := converted_policies(root)):
-        if saved.is_old_stack(root):
-            raise saved.old_stack_error(root)
-        raise ValueError(
-            f"{root} was not written by `migrate checkpoint`. For a checkpoint of the new stack, "
-            "use `Algorithm.from_checkpoint`."
-        )
-    return {name: ConvertedPolicy.read(folder) for name, folder in folders.items()}
+def _read(root: Path) -> Policies:
+    return {name: ConvertedPolicy.read(x) for name, x in converted_policies(root).items()}
+
+
+def _read_new(root: Path, config: AlgorithmConfig) -> Policies:
+    """Of a league, it takes the modules that the config names."""
+    source = loading.source_in(root)
+    names = [name for name in source.folders if name in config.policies] or list(source.folders)
+    if source.has_own_connectors:
+        warnings.warn("The state of your own connectors is not carried over.", stacklevel=3)
+    policies = {}
+    for name in names:
+        if isinstance(module := saved.module_in(source.folders[name]), torch.nn.Module):
+            by_leaf = source.statistics(name, module)
+            scaling = {key: getattr(source.settings, key) for key in ACTION_SETTINGS}
+            rest = Converted(**scaling, statistics=by_leaf.pop(None, None))
+            policies[name] = ConvertedPolicy(module, rest, by_leaf)
+    if not policies:
+        raise ValueError(f"{root} has no module with weights for {list(config.policies)}.")
+    return policies
 
 
 def _assigned(policies: Policies, config: AlgorithmConfig) -> Policies:
@@ -117,8 +142,8 @@ def _add_specs(config: AlgorithmConfig, policies: Policies) -> None:
             "with a spec for every policy."
         )
     specs = {
-        name: RLModuleSpec(type(module), model_config=arguments_of(module)["model_config"])
-        for name, (module, _) in policies.items()
+        name: RLModuleSpec(type(policy.module), model_config=_own_model_config(policy.module))
+        for name, policy in policies.items()
     }
     config.rl_module(
         rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs)
@@ -127,7 +152,14 @@ def _add_specs(config: AlgorithmConfig, policies: Policies) -> None:
     )
 
 
-def _add_settings(config: AlgorithmConfig, rests: list[Converted]) -> None:
+def _own_model_config(module: RLModule) -> dict[str, Any]:
+    given = arguments_of(module)["model_config"]
+    if not isinstance(module, RecurrentModule):
+        return given
+    return {key: given[key] for key in module.options.names() if key in given}
+
+
+def _add_settings(config: AlgorithmConfig, rests: list[Converted], policies: Policies) -> None:
     """The weights are right only with the filter and action scaling that they trained with."""
     filtered = {rest.statistics is not None for rest in rests}
     if len(filtered) > 1:
@@ -137,7 +169,9 @@ def _add_settings(config: AlgorithmConfig, rests: list[Converted]) -> None:
         )
     if filtered == {True}:
         config.observation_filter = "MeanStdFilter"
-    elif config.observation_filter != "NoFilter":
+    elif config.observation_filter != "NoFilter" and not any(
+        x.statistics for x in policies.values()
+    ):
         raise ValueError(
             "These weights were trained without an observation filter, and would misread filtered "
             "observations. Remove `observation_filter` from the config."
@@ -149,7 +183,7 @@ def _add_settings(config: AlgorithmConfig, rests: list[Converted]) -> None:
 
 
 def _add_q_heads(config: AlgorithmConfig, policies: Policies) -> None:
-    heads = [arguments_of(module)["model_config"].get(Q_HEADS) for module, _ in policies.values()]
+    heads = [arguments_of(x.module)["model_config"].get(Q_HEADS) for x in policies.values()]
     if heads[0] is None:
         return
     if not record_of(config).has_q_heads:
@@ -165,7 +199,7 @@ def _add_q_heads(config: AlgorithmConfig, policies: Policies) -> None:
 
 
 def _add_sac_heads(config: AlgorithmConfig, policies: Policies) -> None:
-    module, rest = next(iter(policies.values()))
+    module, rest, _ = next(iter(policies.values()))
     if (heads := arguments_of(module)["model_config"].get(SAC_HEADS)) is None:
         return
     if not record_of(config).has_q_critics:
@@ -205,6 +239,20 @@ def on_runners(algo: Algorithm, function: Callable[[EnvRunner], object]) -> None
         group.foreach_env_runner(function)
 
 
+def add_statistics(algo: Algorithm, state: dict[str, Any]) -> None:
+    """To the observation filters, wherever they are."""
+
+    def add(runner: EnvRunner) -> None:
+        for connector in filters_of(runner):
+            connector.merge_states([state])
+
+    on_runners(algo, add)
+    # It merges, where there is no local runner.
+    for connector in getattr(algo.env_to_module_connector, "connectors", ()):
+        if isinstance(connector, RunningFilter):
+            connector.merge_states([state])
+
+
 def arguments_of(module: RLModule) -> dict[str, Any]:
     return module.unwrapped().get_ctor_args_and_kwargs()[1]
 
@@ -215,8 +263,14 @@ def _arguments(learner: Learner) -> dict[str, dict[str, Any]]:
 
 def _check_fit(algo: Algorithm, policies: Policies) -> None:
     built, weights = on_learners(algo, _arguments)[0], algo.learner_group.get_weights()
-    for name, (module, _) in policies.items():
+    for name, (module, _, _) in policies.items():
         both = built[name], arguments_of(module)
+        is_now, was = (bool(x["model_config"].get("normalize_observations")) for x in both)
+        if is_now != was and isinstance(module, RecurrentModule):
+            raise ValueError(
+                f"The policy {name!r} was trained with `normalize_observations={was}`, and would "
+                "misread its observations otherwise. Give the spec the same, or remove the spec."
+            )
         for key in ("observation_space", "action_space"):
             now, then = (getattr(a[key], "original_space", a[key]) for a in both)
             if _layout(now) != _layout(then):

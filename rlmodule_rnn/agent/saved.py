@@ -104,8 +104,9 @@ def module_in(folder: Path) -> Any:
     cls, args, kwargs = constructor_in(folder)
     if is_missing(cls):
         raise not_importable("module class", cls)
-    for key, value in (kwargs.get("model_config") or {}).items():
-        if is_missing(value):
+    for key, given in (kwargs.get("model_config") or {}).items():
+        values = given.values() if isinstance(given, dict) and key == "encoder" else [given]
+        for value in filter(is_missing, (getattr(x, "func", x) for x in values)):
             raise not_importable(f"`{key}`", value)
     module = cls(*args, **kwargs)
     restore(module, folder)

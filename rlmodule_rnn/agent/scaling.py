@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from gymnasium import spaces
@@ -15,10 +15,17 @@ from rlmodule_rnn.ported.preprocessing import preprocess
 
 
 class Scaling:
-    def __init__(self, space: spaces.Space, by_leaf: Mapping[int | None, Moments]) -> None:
+    def __init__(
+        self,
+        space: spaces.Space,
+        by_leaf: Mapping[int | None, Moments],
+        ignored: Collection[str] = (),
+    ) -> None:
         """`space` is the module's. The leaf None is the old `MeanStdFilter`'s flat observation."""
         #: That of the observations which go in.
         self.space = getattr(space, "original_space", space) if None in by_leaf else space
+        #: The keys that they may have beside those.
+        self.ignored = frozenset(ignored)
         self._by_leaf = {
             leaf: [torch.tensor(x, dtype=torch.float64) for x in (moments.mean, moments.scale)]
             for leaf, moments in by_leaf.items()

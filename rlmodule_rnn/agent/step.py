@@ -15,8 +15,11 @@ from torch import Tensor
 
 from rlmodule_rnn._util.nests import Nest, map_leaves, single_precision, where_rows
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values, nest_values
+from rlmodule_rnn.agent.critic import critic_of
 from rlmodule_rnn.agent.scaling import Scaling
 from rlmodule_rnn.connectors.filters import is_normalized
+from rlmodule_rnn.layers.distributions import ActionDistribution
+from rlmodule_rnn.modules import q_learning
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.history import HISTORY, HistoryLength, advanced, keyed
 from rlmodule_rnn.modules.inputs import NORMALIZED
@@ -39,18 +42,21 @@ class PolicyStep:
     def __init__(self, module: RLModule, scaling: Scaling, settings: EnvSettings) -> None:
         """`module` becomes this step's own."""
         self.module, self.scaling, self.settings = module, scaling, settings
-        module.eval()
+        is_torch = isinstance(module, torch.nn.Module)
+        if is_torch:
+            module.eval()
+        #: None where there is none, or where it needs what the policy is not given.
+        self.critic = critic_of(module)
         if hasattr(module, "drop_critic"):
             module.drop_critic()
-        if not all(
-            p.isfinite().all() for p in module.parameters() if not torch.nn.parameter.is_lazy(p)
-        ):
+        weights = module.parameters() if is_torch else ()
+        if not all(p.isfinite().all() for p in weights if not torch.nn.parameter.is_lazy(p)):
             raise ValueError(
                 f"{type(module).__name__} has NaN or infinite weights: training diverged. Use an "
                 "earlier checkpoint."
             )
         arguments = module.get_ctor_args_and_kwargs()[1]  # Legacy code may edit the attributes.
-        self.module_space = arguments["observation_space"]
+        self.module_space = scaling.space if scaling.ignored else arguments["observation_space"]
         self.action_space = arguments["action_space"]
         self.action_leaves = leaf_spaces(self.action_space)
         self.history = getattr(module, "history_length", HistoryLength())
@@ -63,8 +69,8 @@ class PolicyStep:
         # Each by `explore`.
         self._forwards = _lean(module, "inference"), _lean(module, "exploration")
         self._distributions = (
-            module.get_inference_action_dist_cls(),
-            module.get_exploration_action_dist_cls(),
+            module.get_inference_action_dist_cls,
+            module.get_exploration_action_dist_cls,
         )
 
     def initial_memory(self, rows: int) -> Memory:
@@ -81,8 +87,12 @@ class PolicyStep:
         memory: Memory,
         explore: bool = False,
         columns: dict[str, Any] | None = None,
+        seen: dict[str, Any] | None = None,
     ) -> tuple[list[Tensor], Tensor | None, Memory]:
-        """The leaves of the policy's action, the logits, and the memory less that action."""
+        """The leaves of the policy's action, the logits, and the memory less that action.
+
+        `seen` is filled with what the module got, without a time axis.
+        """
         obs = list(map(single_precision, self.scaling(obs)))
         extra = dict(columns or {})
         if self._is_normalized:
@@ -93,6 +103,8 @@ class PolicyStep:
             if "started" in memory:
                 memory["started"] = torch.ones_like(memory["started"])
 
+        if seen is not None:
+            seen |= {Columns.OBS: nest_values(self.module_space, obs), **extra}
         has_time = self._has_state and not (
             self._takes_bare_steps and torch.is_inference_mode_enabled()
         )
@@ -108,12 +120,44 @@ class PolicyStep:
         if self._has_state:
             memory = {**memory, "state": outputs[Columns.STATE_OUT]}
         if Columns.ACTIONS in outputs:
-            return self._leaves(outputs[Columns.ACTIONS]), logits, memory
+            return (
+                self._leaves(map_leaves(torch.as_tensor, outputs[Columns.ACTIONS])),
+                logits,
+                memory,
+            )
         return self.choose(logits, explore), logits, memory
 
     def choose(self, logits: Tensor, explore: bool = False) -> list[Tensor]:
-        distribution = self._distributions[explore].from_logits(logits)
+        distribution = self._distributions[explore]().from_logits(logits)
         return self._leaves((distribution if explore else distribution.to_deterministic()).sample())
+
+    def value(self, seen: dict[str, Any], memory: Memory, logits: Tensor | None) -> Tensor | None:
+        """Of a step, from the memory before it, for a critic without a memory of its own."""
+        if getattr(self.module, "learns_q_values", False) and logits is not None:
+            return logits.amax()
+        if self.critic is None:
+            return None
+        if self._has_state:
+            seen = map_leaves(lambda x: x.unsqueeze(1), seen) | {Columns.STATE_IN: memory["state"]}
+        try:
+            return self.critic.compute_values(seen)
+        except (NotImplementedError, AttributeError):  # RLlib's modules may have shed the layers.
+            return None
+
+    def probabilities(self, logits: Tensor | None, actions: list[Tensor]) -> Any:
+        """Those with which one step's action is drawn when exploring."""
+        if logits is None:
+            return None
+        logits = logits.reshape(1, -1)
+        if getattr(self.module, "learns_q_values", False):
+            return q_learning.probabilities(self.module, logits)
+        distribution = self._distributions[True]().from_logits(logits)
+        if isinstance(distribution, ActionDistribution):
+            return distribution.probabilities(nest_values(self.action_space, actions))
+        if isinstance(self.action_space, spaces.Discrete):
+            choices = torch.arange(int(self.action_space.n))[:, None] + int(self.action_space.start)
+            return torch.stack([distribution.logp(choice).exp() for choice in choices], -1)
+        return None
 
     def _leaves(self, action: Nest) -> list[Tensor]:
         pairs = zip(self.action_leaves, leaf_values(self.action_space, action), strict=True)

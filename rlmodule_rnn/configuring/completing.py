@@ -8,21 +8,27 @@ from typing import Any, TypeVar
 
 from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.rl_module import RLModuleSpec
+from ray.rllib.utils import force_list
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._ray import specs_of
+from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.algorithms import record_of
+from rlmodule_rnn.configuring.adding import complete_added_modules, trained_without
 from rlmodule_rnn.configuring.option_checks import refuse_ignored_options
+from rlmodule_rnn.configuring.searches import lift_searches
 from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
 from rlmodule_rnn.connectors.turns import TWO_LEARNERS
 from rlmodule_rnn.fast.switch import switch_off, switch_on
 from rlmodule_rnn.mends.applying import mend
+from rlmodule_rnn.mends.extra_losses import AddsExtraLosses
 from rlmodule_rnn.mends.runners import refuse_old_stack
 from rlmodule_rnn.modules.base import BaseModule
+from rlmodule_rnn.modules.random_play import RandomModule
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.off_policy.configuring import prepare_replay, refuse_rainbow
 from rlmodule_rnn.offline.configuring import prepare_offline
-from rlmodule_rnn.options import Options, reads_earlier_steps
+from rlmodule_rnn.options import Options, as_drawn, reads_earlier_steps
 from rlmodule_rnn.ported.configuring import may_read_earlier_steps, model_config_of, prepare_ports
 from rlmodule_rnn.ported.module import PortedModule
 
@@ -47,6 +53,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
         )
     has_own_modules = bool(specs_of(config, BaseModule))
     _refuse_ignored_settings(config)
+    lift_searches(config)
     refuse_ignored_options(config)
     if has_own_modules:
         _refuse_other_algorithms(config)
@@ -54,6 +61,9 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     prepare_ports(config, specs_of(config, PortedModule))
     if specs_of(config, RecurrentModule):
         _prepare_library_modules(config)
+
+    if config.is_multi_agent and (has_own_modules or specs_of(config, RandomModule)):
+        _prepare_many_agents(config)
 
     needs, learns_from = _needs_of(config, has_own_modules), record_of(config).learns_from
     if has_own_modules and learns_from == "replay":
@@ -63,6 +73,8 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     elif has_own_modules and learns_from == "recordings":
         reads_episodes = prepare_offline(config, _sequence_lengths(config))
         needs = dataclasses.replace(needs, recorded_episodes=reads_episodes)
+        if needs.extra_loss:
+            config.learners(learner_class=mixed(AddsExtraLosses, config.learner_class))
 
     in_rollouts, in_training = _ray.connector_factories(config)
     config.env_runners(env_to_module_connector=RolloutConnectors.after(in_rollouts, needs))
@@ -91,6 +103,7 @@ def _needs_of(config: AlgorithmConfig, has_own_modules: bool) -> Needs:
         own_modules=has_own_modules,
         estimates_advantages=record_of(config).estimates_advantages,
         mask_readers=_mask_readers(config),
+        extra_loss=any(own.get("extra_loss") for own in library),
     )
 
 
@@ -104,7 +117,7 @@ def _mask_readers(config: AlgorithmConfig) -> str:
 
 def _settings_of(config: AlgorithmConfig, spec: RLModuleSpec) -> dict[str, Any]:
     """The model config that the module will get."""
-    return config.model_config | model_config_of(spec)
+    return as_drawn(config.model_config | model_config_of(spec))
 
 
 def _reward_limit(config: AlgorithmConfig, setting: object) -> bool | float:
@@ -138,9 +151,15 @@ def _sequence_lengths(config: AlgorithmConfig) -> list[Any]:
     for spec in specs_of(config, BaseModule):
         own = _settings_of(config, spec)
         is_port = issubclass(spec.module_class, PortedModule)
-        if may_read_earlier_steps(spec.module_class, own) if is_port else reads_earlier_steps(own):
+        if may_read_earlier_steps(spec.module_class, own) if is_port else _has_memory(spec, own):
             lengths.append(own.get("max_seq_len", Options.max_seq_len))
     return lengths
+
+
+def _has_memory(spec: RLModuleSpec, model_config: dict[str, Any]) -> bool:
+    if issubclass(spec.module_class, RecurrentModule):
+        return reads_earlier_steps(model_config)
+    return spec.module_class.get_initial_state is not BaseModule.get_initial_state
 
 
 def _refuse_ignored_settings(config: AlgorithmConfig) -> None:
@@ -173,6 +192,7 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
             "setting, or make it 1 or more."
         )
     count = sum(not hasattr(s.module_class, "is_scripted") for s in _ray.module_specs(config))
+    count -= len(specs_of(config, RandomModule))
     kinds = [len(specs_of(config, kind)) for kind in (PortedModule, RecurrentModule)]
     if config.observation_filter != "NoFilter" and count not in kinds:
         raise ValueError(
@@ -213,6 +233,18 @@ def _prepare_library_modules(config: AlgorithmConfig) -> None:
             "Running statistics are gathered in rollouts, which offline learning does not train "
             "on. Remove `normalize_observations` and `observation_filter`, and rescale the data."
         )
-    if config.is_multi_agent:
+
+
+def _prepare_many_agents(config: AlgorithmConfig) -> None:
+    if len(specs_of(config, PortedModule)) < len(specs_of(config, BaseModule)) or specs_of(
+        config, RandomModule
+    ):
         # RLlib's check steps the env with random actions, legal or not.
         config.environment(disable_env_checking=True)
+    specs = getattr(_ray.explicit_spec(config), "rl_module_specs", None)
+    by_name = specs.items() if isinstance(specs, dict) else ()
+    if random := {name for name, spec in by_name if spec.module_class is RandomModule}:
+        config.policies_to_train = trained_without(config, random)
+    hooks = force_list(config.callbacks_on_algorithm_init)
+    if complete_added_modules not in hooks:
+        config.callbacks_on_algorithm_init = [complete_added_modules, *hooks]

@@ -10,8 +10,9 @@ from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.rl_module import RLModuleSpec
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn.modules.random_play import RandomModule
 from rlmodule_rnn.modules.recurrent import RecurrentModule
-from rlmodule_rnn.options import INSTEAD
+from rlmodule_rnn.options import INSTEAD, SEARCHED
 from rlmodule_rnn.ported.configuring import model_config_of
 from rlmodule_rnn.ported.module import PortedModule
 
@@ -21,6 +22,7 @@ def refuse_ignored_options(config: AlgorithmConfig) -> None:
     library = _ray.specs_of(config, RecurrentModule)
     # A port's model config is its old dict, whose keys are the class's own affair.
     ports = _ray.specs_of(config, PortedModule)
+    specs = [spec for spec in specs if spec.module_class is not RandomModule]
     others = [spec for spec in specs if spec not in library and spec not in ports]
     asked = [*map(model_config_of, others), {} if library else shared]
     if any(given.get("normalize_observations") for given in asked):
@@ -35,7 +37,8 @@ def refuse_ignored_options(config: AlgorithmConfig) -> None:
     is_extended = any(
         not spec.module_class.__module__.startswith("rlmodule_rnn.") for spec in specs
     )
-    for name, value in shared.items():
+    lifted = {key for spec in library for key in model_config_of(spec).get(SEARCHED, {}).values()}
+    for name, value in (item for item in shared.items() if item[0] not in lifted):
         if name in known:
             _refuse_shadowed(name, value, specs)
         elif "use_" in name and name in INSTEAD:

@@ -21,7 +21,7 @@ from rlmodule_rnn.connectors.filters import NormalizeObservations
 from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining
 from rlmodule_rnn.connectors.mask_check import CheckMasks
 from rlmodule_rnn.connectors.module_order import OrderModules
-from rlmodule_rnn.connectors.pieces import NumberSteps, SeparatePieces
+from rlmodule_rnn.connectors.pieces import AddNextObservations, NumberSteps, SeparatePieces
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.connectors.turns import NoteStates, RefuseTurns, RestoreStates
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
@@ -53,6 +53,7 @@ class Needs:
     estimates_advantages: bool = False
     #: Which modules might read a mask behind the old filter: "user", "ports" or none.
     mask_readers: str = ""
+    extra_loss: bool = False
 
 
 def as_list(made: ConnectorV2 | Sequence[ConnectorV2]) -> list[ConnectorV2]:
@@ -112,6 +113,8 @@ class TrainingConnectors(_Factory):
         # First, since the user's connectors too file their columns by episode.
         connectors = [SeparatePieces()] if needs.replayed_sequences else []
         connectors += [*self._users_connectors(args), AddHistoryInTraining()]
+        if needs.extra_loss:
+            connectors.append(AddNextObservations())
         if needs.recorded_episodes:
             connectors.append(NumberSteps())
         if needs.multi_agent:

@@ -51,7 +51,7 @@ class WindowAttention(nn.Module):
         self,
         input_size: int,
         hidden_size: int,
-        num_layers: int,
+        num_layers: int = 1,
         window: int = 16,
         num_heads: int = 4,
         memory_size: int = 32,

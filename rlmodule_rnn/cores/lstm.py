@@ -22,7 +22,7 @@ _ONE_LAYER: dict[str, Any] = {
 
 
 class LSTM(nn.Module):
-    def __init__(self, input_size: int, hidden_size: int, num_layers: int) -> None:
+    def __init__(self, input_size: int, hidden_size: int, num_layers: int = 1) -> None:
         super().__init__()
         self.rnn = nn.LSTM(input_size, hidden_size, num_layers, batch_first=True)
         start_orthogonal(self.rnn)

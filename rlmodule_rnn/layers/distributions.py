@@ -45,6 +45,7 @@ class _Part(Protocol):
     def logp(self, value: Tensor) -> Tensor: ...
     def entropy(self) -> Tensor: ...
     def kl(self, other: Any) -> Tensor: ...
+    def probabilities(self) -> Any: ...
 
 
 def _log_probs(logits: Tensor) -> Tensor:
@@ -101,6 +102,9 @@ class _Categoricals:
 
     def entropy(self) -> Tensor:
         return _entropy(torch.cat(self.log_probs, dim=-1))
+
+    def probabilities(self) -> list[Tensor]:
+        return [log_probs.exp() for log_probs in self.log_probs]
 
     def kl(self, other: _Categoricals) -> Tensor:
         return _kl(torch.cat(self.log_probs, dim=-1), torch.cat(other.log_probs, dim=-1))
@@ -165,6 +169,9 @@ class _Categorical:
     def entropy(self) -> Tensor:
         return _entropy(self.log_probs)
 
+    def probabilities(self) -> Tensor:
+        return self.log_probs.exp()
+
     def kl(self, other: _Categorical) -> Tensor:
         return _kl(self.log_probs, other.log_probs)
 
@@ -187,6 +194,9 @@ class _Gaussian:
 
     def entropy(self) -> Tensor:
         return (self.log_std + 0.5 + _HALF_LOG_TWO_PI).sum(-1)
+
+    def probabilities(self) -> None:
+        return None
 
     def kl(self, other: _Gaussian) -> Tensor:
         log_ratio = self.log_std - other.log_std
@@ -321,6 +331,10 @@ class ActionDistribution(Distribution):
     def logp(self, value: Nest, **kwargs: object) -> Tensor:
         values = leaf_values(self.space, value)
         return _total([part.logp(x) for part, x in zip(self.parts, values, strict=True)])
+
+    def probabilities(self, action: Nest) -> Any:
+        """Those of each discrete choice, given the other parts of `action`. None for a Box."""
+        return nest_values(self.space, [part.probabilities() for part in self.parts])
 
     def entropy(self, **kwargs: object) -> Tensor:
         return _total([part.entropy() for part in self.parts])

@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import leaf_spaces
 from rlmodule_rnn.layers.distributions import head_for
 
@@ -34,7 +35,7 @@ class HeadShape(NamedTuple):
         return layers.append(last)
 
 
-class _Head(nn.Module):
+class Head(nn.Module):
     """Its outputs are float32, whatever the module's precision."""
 
     layers: nn.Sequential
@@ -44,8 +45,12 @@ class _Head(nn.Module):
         first: Any = next(iter(self.layers))
         return first.weight.dtype
 
+    def of(self, features: Tensor, obs: Nest) -> Tensor:
+        """Its outputs, for a caller who does not know whether it reads the observation."""
+        return self(features)
 
-class QHead(_Head):
+
+class QHead(Head):
     """One value for each action."""
 
     def __init__(self, actions: int, shape: HeadShape, dueling: bool) -> None:
@@ -60,7 +65,7 @@ class QHead(_Head):
         return self.state_value(features).float() + q - q.mean(-1, keepdim=True)
 
 
-class ActionValueHead(_Head):
+class ActionValueHead(Head):
     """The value of a continuous action. The core never sees it, so others are cheap to try."""
 
     def __init__(self, action_size: int, shape: HeadShape) -> None:
@@ -76,7 +81,7 @@ class ActionValueHead(_Head):
         return self.layers(torch.cat([features, action.to(features.dtype)], -1)).float()[..., 0]
 
 
-class PolicyHead(_Head):
+class PolicyHead(Head):
     """The inputs of the action distribution."""
 
     is_log_std: Tensor

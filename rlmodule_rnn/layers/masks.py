@@ -82,7 +82,7 @@ def _pieces(
         for name, child in children(action):
             offsets[name] = start
             start += sum(head_for(leaf).width for leaf in leaf_spaces(child))
-        for name, mask_name in _matching_names(action, mask, place).items():
+        for name, mask_name in matching_names(action, mask, place).items():
             if choice_sizes(action[name]):
                 yield from _pieces(
                     action[name], mask[mask_name], offsets[name], (*path, mask_name), key
@@ -114,7 +114,7 @@ def _pieces(
     yield [(*path, *inner) for inner in leaves_by_path(mask)], logits
 
 
-def _matching_names(action: Any, mask: Any, place: str) -> dict[Any, Any]:
+def matching_names(action: Any, mask: Any, place: str) -> dict[Any, Any]:
     """Part of the action -> part of the mask. Continuous parts need no entry."""
     names = [name for name, _ in children(action)]
     given = [name for name, _ in children(mask)]
@@ -133,10 +133,14 @@ def _matching_names(action: Any, mask: Any, place: str) -> dict[Any, Any]:
 
 
 class ActionMask(nn.Module):
+    """Called with logits and a mask of `mask_space`, it rules out the illegal actions."""
+
     logit_index: Tensor
     choice_of_logit: Tensor
 
-    def __init__(self, action_space: spaces.Space, mask_space: spaces.Space, key: str) -> None:
+    def __init__(
+        self, action_space: spaces.Space, mask_space: spaces.Space, key: str = "action_mask"
+    ) -> None:
         super().__init__()
         self.key = key
         if not choice_sizes(action_space):

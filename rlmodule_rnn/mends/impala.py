@@ -18,6 +18,7 @@ from ray.rllib.utils.torch_utils import explained_variance
 from torch import Tensor
 
 from rlmodule_rnn.mends.advantages import Tensors
+from rlmodule_rnn.mends.extra_losses import AddsExtraLosses
 from rlmodule_rnn.mends.vtrace import vtrace
 from rlmodule_rnn.policies.learning import RunsPolicies
 from rlmodule_rnn.policies.stock import HIGHEST_WEIGHT
@@ -33,7 +34,7 @@ def _mean(terms: Tensor) -> Tensor:
     return terms.sum() / max(len(terms), 1)
 
 
-class MendedIMPALALearner(RunsPolicies, IMPALATorchLearner):
+class MendedIMPALALearner(AddsExtraLosses, RunsPolicies, IMPALATorchLearner):
     def compute_loss_for_module(
         self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
@@ -60,7 +61,7 @@ class MendedIMPALALearner(RunsPolicies, IMPALATorchLearner):
         return terms.sum() if isinstance(module, PortedModule) else _mean(terms)
 
 
-class MendedAPPOLearner(RunsPolicies, APPOTorchLearner):
+class MendedAPPOLearner(AddsExtraLosses, RunsPolicies, APPOTorchLearner):
     def compute_loss_for_module(
         self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:

@@ -25,11 +25,12 @@ from rlmodule_rnn._old_stack.results import LEARNER_STATS
 from rlmodule_rnn._old_stack.table import CLIPS_VALUE_CHANGES
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.mends.advantages import EstimateAdvantages, Tensors
+from rlmodule_rnn.mends.extra_losses import AddsExtraLosses
 from rlmodule_rnn.mends.shared_layers import TakesTurns
 from rlmodule_rnn.policies.learning import RunsPolicies
 
 
-class MendedPPOLearner(TakesTurns, RunsPolicies, PPOTorchLearner):
+class MendedPPOLearner(AddsExtraLosses, TakesTurns, RunsPolicies, PPOTorchLearner):
     #: False during a minibatch whose metrics the next one will overwrite.
     is_reported = True
 

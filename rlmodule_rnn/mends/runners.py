@@ -11,15 +11,25 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium
 from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.core import COMPONENT_RL_MODULE
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import running
 from rlmodule_rnn._ray.many_agents import explain_failed_env
 from rlmodule_rnn._ray.whole_episodes import EpisodeSampling
 from rlmodule_rnn._util.mixing import mixed
+from rlmodule_rnn.mends.copies import statistics_follow_weights
+from rlmodule_rnn.mends.text import without_text
+from rlmodule_rnn.modules.key_uses import dropped_keys
+from rlmodule_rnn.modules.recurrent import RecurrentModule
+from rlmodule_rnn.options import as_drawn
+from rlmodule_rnn.ported.configuring import model_config_of
 
 
 def refuse_old_stack(config: AlgorithmConfig) -> None:
@@ -45,6 +55,12 @@ def _numbering(creator: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return create
 
 
+def _dropped_keys(config: AlgorithmConfig) -> set[str]:
+    shared = _ray.explicit_model_config(config)
+    given = (as_drawn(shared | model_config_of(x)) for x in _ray.specs_of(config, RecurrentModule))
+    return {key for own in given for key in dropped_keys(own.get("encoder"))}
+
+
 class _Mended(EpisodeSampling):
     config: Any
 
@@ -60,6 +76,9 @@ class _Mended(EpisodeSampling):
     def make_env(self) -> None:
         config, given = self.config, self.config.env
         creator = _ray.registered_env(given) if isinstance(given, str) else given
+        if dropped := _dropped_keys(config):
+            make = creator or (lambda context: gymnasium.make(given, **context))
+            config.env = creator = _ray.as_env_class(lambda x: without_text(make(x), dropped))
         if creator and config.num_envs_per_env_runner > 1:
             config.env = _ray.as_env_class(_numbering(creator))
         try:
@@ -93,3 +112,13 @@ class MendedMultiAgentEnvRunner(_Mended, MultiAgentEnvRunner):
         if config.output and config.env_runner_cls is MendedMultiAgentEnvRunner:
             raise ValueError("RLlib cannot record many agents. Remove `output`.")
         super().__init__(config=config, **kwargs)
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if COMPONENT_RL_MODULE not in state or self.module is None:
+            return super().set_state(state)
+        # RLlib skips weights unless the learner has updated since, so a snapshot would play its
+        # first iteration with random ones.
+        if state.get(WEIGHTS_SEQ_NO) == running.weights_number(self):
+            state = state | {WEIGHTS_SEQ_NO: 0}
+        with statistics_follow_weights(self):
+            return super().set_state(state)

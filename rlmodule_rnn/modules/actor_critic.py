@@ -4,13 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from ray.rllib.core.columns import Columns
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlmodule_rnn.layers.heads import PolicyHead
 from rlmodule_rnn.modules.base import Batch
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.options import ActorCriticOptions
+
+
+class _InformedValue(nn.Module):
+    """Where the trunk is shared, what only the critic may see joins it after the core."""
+
+    def __init__(self, options: ActorCriticOptions, leaves: list[Any]) -> None:
+        super().__init__()
+        self.encoder = options.build_encoder(leaves)
+        shape = options.head._replace(hiddens=options.head.hiddens or [options.hidden_size])
+        self.layers = shape.build(1, more_inputs=self.encoder.size)
+
+    def forward(self, features: Tensor, values: list[Tensor]) -> Tensor:
+        return self.layers(torch.cat([features, self.encoder(values, features.dtype)], -1))
 
 
 # Checkpoints name this class by its module path, so it must stay importable from here.
@@ -26,9 +40,19 @@ class RecurrentActorCritic(RecurrentModule):
                 "`recurrent_sac_spec` for SAC."
             )
         self.actor = self.new_trunk()
-        self.critic = None if self.options.vf_share_layers else self.new_trunk()
-        self.pi = PolicyHead(self.action_space, self.options.head, self.options.free_log_std)
-        self.vf = self.options.head.build(1)
+        options, own = self.options, self.inputs.critic_leaves
+        self.critic = None if options.vf_share_layers else self.new_trunk(for_critic=True)
+        self.pi = self.structured_head(options.free_log_std) or PolicyHead(
+            self.action_space, options.head, options.free_log_std
+        )
+        is_shared = options.vf_share_layers and own
+        self.vf = _InformedValue(options, own) if is_shared else options.head.build(1)
+
+    def _values(self, features: Tensor, batch: Batch) -> Tensor:
+        if isinstance(self.vf, _InformedValue):
+            values = self.inputs.values(batch, features.ndim - 1, with_critics=True)
+            return self.vf(features, values[self.actor.count :]).squeeze(-1).float()
+        return self.vf(features).squeeze(-1).float()
 
     @property
     def _value_trunk(self) -> str:
@@ -41,11 +65,14 @@ class RecurrentActorCritic(RecurrentModule):
                 "train without memory. Call `rlmodule_rnn.configure(config)` before building."
             )
         if Columns.NEXT_OBS in batch and Columns.VALUE_TARGETS not in batch:
-            return {Columns.ACTION_DIST_INPUTS: self._logits(batch)}  # BC has no use for values.
+            # BC has no use for values.
+            return self.with_extra_loss({Columns.ACTION_DIST_INPUTS: self._logits(batch)}, batch)
         features, states = self.run_trunks(batch, *dict.fromkeys(["actor", self._value_trunk]))
         # Here and not in `compute_values`, since DDP tracks only what this pass uses.
-        values = self.vf(features[-1]).squeeze(-1).float()
-        return self.decision(batch, features[0], states) | {Columns.EMBEDDINGS: values}
+        values = {Columns.EMBEDDINGS: self._values(features[-1], batch)}
+        return self.with_extra_loss(
+            self.decision(batch, features[0], states) | values, batch, features[0]
+        )
 
     def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
         if embeddings is not None:
@@ -53,7 +80,7 @@ class RecurrentActorCritic(RecurrentModule):
         if self.inference_only:
             raise RuntimeError("This copy has no value head. Build it with `inference_only=False`.")
         (features,), _ = self.run_trunks(batch, self._value_trunk)
-        return self.vf(features).squeeze(-1).float()
+        return self._values(features, batch)
 
 
 def _is_cut_by_rllibs_offline_reader(batch: Batch) -> bool:

@@ -22,6 +22,7 @@ from rlmodule_rnn.cores import GRU, LSTM
 from rlmodule_rnn.layers.encoders import Encoder, Numbers, OneHot
 from rlmodule_rnn.layers.heads import LOGIT_LIMIT, PolicyHead
 from rlmodule_rnn.layers.masks import ILLEGAL, ActionMask
+from rlmodule_rnn.layers.structured_heads import StructuredHead
 from rlmodule_rnn.modules.trunk import Trunk
 
 Layer = TypeVar("Layer", bound=nn.Module)
@@ -170,7 +171,7 @@ def _trunk_kernel(trunk: Trunk) -> StatefulKernel:
         return y.numpy(), _arrays(state)
 
     encoder = trunk.encoder
-    if not (_is_plain(trunk, Trunk) and _is_plain(encoder, Encoder)):
+    if not (_is_plain(trunk, Trunk) and _is_plain(encoder, Encoder)) or max(encoder.counts) > 1:
         return in_torch
     leaves, gain = list(map(_leaf_kernel, encoder.parts)), encoder.gain
     dense, core = _kernel(encoder.dense), _core_kernel(trunk)
@@ -213,19 +214,20 @@ class NumpyStep:
     def __init__(self, module: RLModule) -> None:
         self.layout, self.mask_key = module.state_layout, module.inputs.mask_key
         self.trunks = {
-            name: _trunk_kernel(trunk) for name, trunk in module.running_trunks().items()
+            name: (_trunk_kernel(trunk), trunk.count)
+            for name, trunk in module.running_trunks().items()
         }
         self.head = _head_kernel(module.acting_head)
         self.mask = module.mask and _mask_kernel(module.mask)
 
     @classmethod
     def for_module(cls, module: nn.Module) -> NumpyStep | None:
-        """None where the weights are not all plain float32 on the CPU."""
+        """None for a head that reads the observation, or weights not all float32 on the CPU."""
         weights = list(module.parameters())
         fits = all(
             type(w) is nn.Parameter and w.is_cpu and w.dtype is torch.float32 for w in weights
         )
-        return cls(module) if fits else None
+        return cls(module) if fits and not isinstance(module.acting_head, StructuredHead) else None
 
     def __call__(
         self, batch: Mapping[str, Any], values: list[Tensor], has_time: bool
@@ -234,8 +236,8 @@ class NumpyStep:
         states, features = {}, []
         if self.layout:
             states = self.layout.unpack({k: _array(x) for k, x in batch[Columns.STATE_IN].items()})
-        for name, trunk in self.trunks.items():
-            y, states[name] = trunk(arrays, states.get(name, {}))
+        for name, (trunk, count) in self.trunks.items():
+            y, states[name] = trunk(arrays[:count], states.get(name, {}))
             features.append(y)
         logits = self.head(features[0])
         if self.mask:

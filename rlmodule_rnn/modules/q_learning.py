@@ -33,6 +33,18 @@ def _epsilon(model_config: Mapping[str, Any], env_steps: int | None) -> float:
     return float(values[-1] if env_steps is None else np.interp(env_steps, steps, values))
 
 
+def _is_legal(q: Tensor) -> Tensor:
+    best = q.amax(-1, keepdim=True)
+    return (q >= best + MASKED) | (q == best)
+
+
+def probabilities(module: RLModule, q: Tensor) -> Tensor:
+    """Those of `add_actions` when it explores, after training."""
+    epsilon, is_legal = _epsilon(module.model_config, None), _is_legal(q)
+    is_best = torch.nn.functional.one_hot(q.argmax(-1), q.shape[-1])
+    return (1 - epsilon) * is_best + epsilon * is_legal / is_legal.sum(-1, keepdim=True)
+
+
 def add_actions(
     module: RLModule, outputs: dict[str, Any], explore: bool, env_steps: int | None
 ) -> None:
@@ -43,9 +55,7 @@ def add_actions(
     actions = q.argmax(-1)
     if explore:
         epsilon = _epsilon(module.model_config, env_steps)
-        best = q.amax(-1, keepdim=True)
-        is_legal = (q >= best + MASKED) | (q == best)
-        drawn = torch.rand(q.shape, device=q.device).masked_fill(~is_legal, -1).argmax(-1)
+        drawn = torch.rand(q.shape, device=q.device).masked_fill(~_is_legal(q), -1).argmax(-1)
         actions = torch.where(torch.rand(actions.shape, device=q.device) < epsilon, drawn, actions)
     outputs[Columns.ACTIONS] = actions + module.first_action
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gymnasium import spaces
 
 from rlmodule_rnn.layers.heads import QHead
+from rlmodule_rnn.modules.base import Batch
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.options import QOptions
 
@@ -23,4 +26,9 @@ class RecurrentQNetwork(RecurrentModule):
             )
         self.trunk = self.new_trunk()
         dueling = self.model_config.get("dueling", True)
-        self.q = QHead(int(self.action_space.n), self.options.head, dueling)
+        self.q = self.structured_head(dueling=dueling) or QHead(
+            int(self.action_space.n), self.options.head, dueling
+        )
+
+    def _forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
+        return self.with_extra_loss(super()._forward_train(batch, **kwargs), batch)

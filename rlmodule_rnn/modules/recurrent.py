@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar
 
 from gymnasium import spaces
@@ -13,14 +13,16 @@ from torch import Tensor
 from rlmodule_rnn._util.eager import Derived, is_plain_array, layers_run_plainly
 from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn._util.spaces import leading_shape
-from rlmodule_rnn.layers.distributions import ActionDistribution
-from rlmodule_rnn.layers.masks import ActionMask
+from rlmodule_rnn.layers.action_parts import ActionParts
+from rlmodule_rnn.layers.dependent import distribution_for, mask_for
+from rlmodule_rnn.layers.structured_heads import StructuredHead
 from rlmodule_rnn.modules.base import BaseModule, Batch, missing_state
+from rlmodule_rnn.modules.extra_loss import EXTRA_LOSS, ExtraLoss
 from rlmodule_rnn.modules.inputs import NORMALIZED, Inputs
 from rlmodule_rnn.modules.numpy_step import NumpyStep
 from rlmodule_rnn.modules.state import StateLayout
 from rlmodule_rnn.modules.trunk import Trunk
-from rlmodule_rnn.options import Options
+from rlmodule_rnn.options import Options, as_drawn
 
 
 class RecurrentModule(BaseModule, InferenceOnlyAPI):
@@ -40,23 +42,59 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         raise NotImplementedError
 
     def setup(self) -> None:
-        given = self.model_config or {}
+        given = as_drawn(self.model_config or {})
         self.options = self.options_class.of(given)
         # RLlib reads this one from here.
         self.model_config = {**given, "max_seq_len": self.options.max_seq_len}
         self.inputs = Inputs(self.observation_space, self.action_space, self.options, given)
         self.history_length = self.inputs.history_length
-        self.action_dist_cls = ActionDistribution.for_space(self.action_space)
+        depends_on = getattr(self.options, "depends_on", None)
+        self.action_dist_cls = distribution_for(self.action_space, depends_on)
         if isinstance(self.action_space, spaces.Discrete):
             self.first_action = int(self.action_space.start)
         self.build_layers()
         key = self.inputs.mask_key
-        self.mask = ActionMask(self.action_space, self.observation_space[key], key) if key else None
+        self.mask = (
+            mask_for(self.action_space, self.observation_space[key], key, depends_on)
+            if key
+            else None
+        )
+        if self.options.extra_loss:
+            # On the trunk, whose optimizer then covers it under every algorithm.
+            getattr(self, self.acting_layers[0]).extra_loss = ExtraLoss(
+                self.options, self.observation_space, self.action_space
+            )
         self.state_layout = StateLayout(self._initial_states())
         self._numpy_step = Derived(NumpyStep.for_module)
 
-    def new_trunk(self) -> Trunk:
-        return Trunk(self.inputs.leaves, self.options)
+    def new_trunk(self, for_critic: bool = False) -> Trunk:
+        return Trunk(self.inputs.leaves + self.inputs.critic_leaves * for_critic, self.options)
+
+    def structured_head(self, free_log_std: bool = False, dueling: bool = False) -> Any:
+        """None where no option asks for one."""
+        depends_on = getattr(self.options, "depends_on", None)
+        if not (depends_on or self.inputs.pointers):
+            return None
+        parts, pointers = ActionParts(self.action_space, depends_on), {}
+        for name, entities in self.inputs.pointers.items():
+            pointers[position := parts.choice(name, "pointers")] = entities
+            if (count := parts.heads[position].width) != entities.shape[0]:
+                raise ValueError(
+                    f"`pointers` has {'the action' if name is None else repr(name)} choose among "
+                    f"the {entities.shape[0]} rows of {entities.rows[0]!r}, but it has {count} "
+                    "choices."
+                )
+        return StructuredHead(parts, pointers, self.options.head, free_log_std, dueling)
+
+    def with_extra_loss(
+        self, outputs: dict[str, Any], batch: Batch, features: Tensor | None = None
+    ) -> dict[str, Any]:
+        """`features` are the acting trunk's, if they are at hand."""
+        if not self.options.extra_loss:
+            return outputs
+        name = self.acting_layers[0]
+        features = self.run_trunks(batch, name)[0][0] if features is None else features
+        return outputs | {EXTRA_LOSS: getattr(self, name).extra_loss(features, batch)}
 
     def running_trunks(self) -> dict[str, Trunk]:
         """Those of a rollout step, the acting one first.
@@ -100,16 +138,21 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         # RLlib asks at every step, and would make an initial state to find out.
         return bool(self.state_layout)
 
-    def _inputs_of(self, batch: Batch) -> tuple[list[Tensor], tuple[int, ...]]:
+    def _inputs_of(
+        self, batch: Batch, names: Collection[str]
+    ) -> tuple[list[Tensor], tuple[int, ...]]:
         """What the trunks read, and the batch's leading axes."""
-        leading = leading_shape(self.observation_space, batch[Columns.OBS])
+        leading = leading_shape(self.inputs.space, batch[Columns.OBS])
         if self.state_layout and Columns.STATE_IN not in batch:
             raise missing_state("This module")
-        return self.inputs.values(batch, len(leading)), leading
+        with_critics = bool(self.inputs.critic_leaves) and any(
+            x in self.critic_trunks for x in names
+        )
+        return self.inputs.values(batch, len(leading), with_critics), leading
 
     def run_trunks(self, batch: Batch, *names: str) -> tuple[list[Tensor], dict[str, Any]]:
         """Each one's features, and its new state, which is None where padding was skipped."""
-        values, leading = self._inputs_of(batch)
+        values, leading = self._inputs_of(batch, names)
         lengths = batch.get(Columns.SEQ_LENS) if len(leading) == 2 else None
         return self._run_trunks(batch, names, values, lengths)
 
@@ -120,7 +163,8 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         features, new_states, dtype = [], {}, self.acting_head.dtype
         for name in names:
             trunk = getattr(self, name)
-            y, new_states[name] = trunk.over_sequences(values, states.get(name, {}), dtype, lengths)
+            own = values[: trunk.count]
+            y, new_states[name] = trunk.over_sequences(own, states.get(name, {}), dtype, lengths)
             features.append(y)
         return features, new_states
 
@@ -131,11 +175,13 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
 
     def _logits(self, batch: Batch) -> Tensor:
         (features,), _ = self.run_trunks(batch, self.acting_layers[0])
-        return self.masked(self.acting_head(features), batch)
+        return self.masked(self.acting_head.of(features, batch[Columns.OBS]), batch)
 
     def decision(self, batch: Batch, features: Tensor, states: dict[str, Any]) -> dict[str, Any]:
         outputs: dict[str, Any] = {
-            Columns.ACTION_DIST_INPUTS: self.masked(self.acting_head(features), batch)
+            Columns.ACTION_DIST_INPUTS: self.masked(
+                self.acting_head.of(features, batch[Columns.OBS]), batch
+            )
         }
         if self.state_layout and None not in states.values():
             outputs[Columns.STATE_OUT] = self.state_layout.pack(states)
@@ -149,12 +195,13 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         if self._overrides("run_trunks"):
             features, states = self.run_trunks(batch, *self.running_trunks())
             return self.decision(batch, features[0], states)
-        values, leading = self._inputs_of(batch)
+        trunks = self.running_trunks()
+        values, leading = self._inputs_of(batch, trunks)
         is_stock = not any(map(self._overrides, ("_run_trunks", "masked", "decision")))
         if is_stock and layers_run_plainly() and leading[1:] in ((), (1,)):
             if all(map(is_plain_array, values)) and (step := self._numpy_step.of(self)):
                 return step(batch, values, has_time=len(leading) == 2)
-        features, states = self._run_trunks(batch, self.running_trunks(), values, lengths=None)
+        features, states = self._run_trunks(batch, trunks, values, lengths=None)
         return self.decision(batch, features[0], states)
 
     def check_rollout_batch(self, batch: Batch) -> None:

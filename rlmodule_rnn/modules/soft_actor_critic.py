@@ -14,7 +14,7 @@ from torch.func import functional_call
 
 from rlmodule_rnn.layers.distributions import ActionDistribution, SquashedGaussian
 from rlmodule_rnn.layers.heads import ActionValueHead, PolicyHead, QHead
-from rlmodule_rnn.layers.masks import ILLEGAL
+from rlmodule_rnn.layers.structured_heads import ABSENT
 from rlmodule_rnn.modules.base import Batch
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.modules.transitions import Transitions
@@ -23,7 +23,7 @@ from rlmodule_rnn.options import SACOptions
 #: Among the train outputs for Discrete actions: how many are legal at each step.
 LEGAL_COUNT = "legal_count"
 #: Each critic's head, with the features that it reads.
-_Critics = list[tuple[nn.Module, Tensor]]
+_Critics = list[tuple[Any, Tensor]]
 
 _PREDICTIONS = (keys.QF_PREDS, keys.QF_TWIN_PREDS)
 
@@ -46,16 +46,18 @@ class RecurrentSoftActorCritic(RecurrentModule):
                 )
             self.action_dist_cls = ActionDistribution.squashed(space)
         self.pi_encoder = self.new_trunk()
-        self.pi = PolicyHead(space, self.options.head, self.options.free_log_std)
-        self.qf_encoder, self.qf = self.new_trunk(), self._new_q_head()
+        self.pi = self.structured_head() or PolicyHead(
+            space, self.options.head, self.options.free_log_std
+        )
+        self.qf_encoder, self.qf = self.new_trunk(for_critic=True), self._new_q_head()
         has_twin = self.model_config.get("twin_q", True)
-        self.qf_twin_encoder = self.new_trunk() if has_twin else None
+        self.qf_twin_encoder = self.new_trunk(for_critic=True) if has_twin else None
         self.qf_twin = self._new_q_head() if has_twin else None
 
     def _new_q_head(self) -> nn.Module:
         size = int(spaces.flatdim(self.action_space))
         if self.is_discrete:
-            return QHead(size, self.options.head, dueling=False)
+            return self.structured_head() or QHead(size, self.options.head, dueling=False)
         return ActionValueHead(size, self.options.head)
 
     def _critics(self, batch: Batch) -> _Critics:
@@ -78,10 +80,12 @@ class RecurrentSoftActorCritic(RecurrentModule):
                 (q, transitions.aligned(x)) for q, x in self._own_target()._critics(following)
             ]
         if self.is_discrete:
-            outputs = _discrete(logits, critics, next_logits, targets)
+            values = [q.of(x, current[Columns.OBS]) for q, x in critics]
+            ahead = [q.of(x, current[Columns.NEXT_OBS]) for q, x in targets]
+            outputs = _discrete(logits, values, next_logits, ahead)
         else:
             outputs = _continuous(logits, critics, next_logits, targets, current[Columns.ACTIONS])
-        return outputs | {Columns.ACTION_DIST_INPUTS: logits}
+        return self.with_extra_loss(outputs | {Columns.ACTION_DIST_INPUTS: logits}, batch)
 
 
 def _smallest(values: list[Tensor]) -> Tensor:
@@ -91,21 +95,21 @@ def _smallest(values: list[Tensor]) -> Tensor:
 def _probabilities(logits: Tensor) -> tuple[Tensor, Tensor]:
     """And their logarithms, which are 0 for illegal actions so that products stay finite."""
     log_probs = logits.log_softmax(-1)
-    return log_probs.exp(), log_probs.masked_fill(logits == ILLEGAL, 0.0)
+    return log_probs.exp(), log_probs.masked_fill(logits <= ABSENT, 0.0)
 
 
 def _discrete(
-    logits: Tensor, critics: _Critics, next_logits: Tensor, targets: _Critics
+    logits: Tensor, values: list[Tensor], next_logits: Tensor, targets: list[Tensor]
 ) -> dict[str, Any]:
-    values = [head(features) for head, features in critics]
+    values, targets = ([x.masked_fill(x == ABSENT, 0.0) for x in own] for own in (values, targets))
     # RLlib's loss reads the twin's even where there is none.
     outputs = dict(zip(_PREDICTIONS, (values[0], values[-1]), strict=True))
     outputs[keys.ACTION_PROBS], outputs[keys.ACTION_LOG_PROBS] = _probabilities(logits)
     outputs[keys.ACTION_PROBS_NEXT], outputs[keys.ACTION_LOG_PROBS_NEXT] = _probabilities(
         next_logits
     )
-    outputs[keys.QF_TARGET_NEXT] = _smallest([head(features) for head, features in targets])
-    return outputs | {LEGAL_COUNT: (logits != ILLEGAL).sum(-1)}
+    outputs[keys.QF_TARGET_NEXT] = _smallest(targets)
+    return outputs | {LEGAL_COUNT: (logits > ABSENT).sum(-1).clamp(min=1)}
 
 
 def _continuous(

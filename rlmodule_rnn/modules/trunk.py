@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from rlmodule_rnn._util.eager import has_hooks, is_plain_array, is_unobserved
 from rlmodule_rnn._util.nests import map_leaves, with_precision
 from rlmodule_rnn.cores import CORES, LSTM, CoreState
+from rlmodule_rnn.layers.encoders import OwnPart
 from rlmodule_rnn.modules.packing import plan_packing
 from rlmodule_rnn.options import Options
 
@@ -23,10 +24,12 @@ _OWN_CORES = frozenset(CORES.values())
 
 
 class Trunk(nn.Module):
-    def __init__(self, leaves: Sequence[spaces.Space], options: Options) -> None:
+    def __init__(self, leaves: Sequence[spaces.Space | OwnPart], options: Options) -> None:
         super().__init__()
         self.width = int(options.hidden_size)
         self.encoder = options.build_encoder(leaves)
+        #: How many of the module's inputs it reads.
+        self.count = sum(self.encoder.counts)
         self.core = options.build_core(self.encoder.size)
         with torch.enable_grad():
             initial = tree.flatten(self.core.initial_state())

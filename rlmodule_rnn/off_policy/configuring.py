@@ -9,15 +9,19 @@ from typing import Any
 from ray.rllib.algorithms import AlgorithmConfig
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._ray.replay import stock_name
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.mends.applying import mend_learner
 from rlmodule_rnn.off_policy.learners import (
-    MANY_AGENTS,
     RecurrentDQNLearner,
     RecurrentSACLearner,
     refuse_unfit_actions,
 )
-from rlmodule_rnn.off_policy.replay import MENDED, is_sequence_buffer
+from rlmodule_rnn.off_policy.replay import (
+    MENDED,
+    SequenceMultiAgentEpisodeReplayBuffer,
+    is_sequence_buffer,
+)
 from rlmodule_rnn.ported.module import PortedModule
 
 logger = logging.getLogger("rlmodule_rnn")
@@ -54,8 +58,6 @@ def refuse_rainbow(config: AlgorithmConfig) -> None:
 
 
 def _refuse_unfit_for_sequences(config: AlgorithmConfig, lengths: Sequence[Any]) -> None:
-    if config.is_multi_agent:
-        raise ValueError(MANY_AGENTS)
     length = lengths[0]
     if any(other != length for other in lengths):
         raise ValueError(
@@ -82,8 +84,8 @@ def _set_sequence_length(config: AlgorithmConfig, length: object) -> None:
 
 def _choose_buffer(config: AlgorithmConfig, has_memory: bool) -> None:
     given: Mapping[str, Any] = config.replay_buffer_config
-    kind = given["type"]
-    if is_sequence_buffer(kind) and not config.is_multi_agent:
+    kind: Any = given["type"]
+    if is_sequence_buffer(kind) and config.is_multi_agent == (_FOR_MANY in stock_name(kind)):
         return
     name = _stock_name(kind)
     if name not in (_UNIFORM, _PRIORITIZED):
@@ -98,14 +100,19 @@ def _choose_buffer(config: AlgorithmConfig, has_memory: bool) -> None:
         name = _UNIFORM
     name = _FOR_MANY + name if config.is_multi_agent else name
     chosen: dict[str, Any] = {"type": name}
-    if name == _UNIFORM or config.n_step != 1:
-        chosen = {"type": MENDED[name], "seed": config.seed}
+    if name == _UNIFORM or has_memory or config.n_step != 1:
+        mended = (
+            SequenceMultiAgentEpisodeReplayBuffer
+            if has_memory and config.is_multi_agent
+            else MENDED[name]
+        )
+        chosen = {"type": mended, "seed": config.seed}
     config.replay_buffer_config = {**given, **chosen}
 
 
 def _stock_name(kind: type | str) -> str:
     """That of the buffer's form for one agent, or nothing where the buffer is the user's."""
-    if kind in MENDED.values() and isinstance(kind, type):
+    if isinstance(kind, type) and kind.__module__ == MENDED[_UNIFORM].__module__:
         kind = kind.__bases__[-1]
     path = f"{kind.__module__}.{kind.__name__}" if isinstance(kind, type) else kind
     package, _, name = path.rpartition(".")

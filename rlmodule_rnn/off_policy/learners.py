@@ -18,7 +18,9 @@ from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
 from ray.rllib.core import Columns
 
+from rlmodule_rnn._ray import running
 from rlmodule_rnn.mends.advantages import Tensors
+from rlmodule_rnn.mends.extra_losses import AddsExtraLosses
 from rlmodule_rnn.mends.shared_layers import TakesTurns
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.soft_actor_critic import LEGAL_COUNT
@@ -33,7 +35,7 @@ _READ_BY_THE_LOSS = (Columns.ACTIONS, Columns.REWARDS, Columns.TERMINATEDS, "wei
 _AUTO_SHARE, _HIGHEST_SHARE = 0.3, 0.98
 
 
-class _OnRealSteps(TakesTurns):
+class _OnRealSteps(AddsExtraLosses, TakesTurns):
     """Hands RLlib's loss one row for each step that is neither padding nor burn-in."""
 
     def configure_optimizers_for_module(
@@ -48,8 +50,6 @@ class _OnRealSteps(TakesTurns):
 
     def prepare(self, module_id: str, module: BaseModule, config: AlgorithmConfig) -> None:
         has_memory = module.is_stateful() or module.history_length
-        if has_memory and config.is_multi_agent:
-            raise ValueError(MANY_AGENTS)
         if has_memory and not is_sequence_buffer(config.replay_buffer_config["type"]):
             raise ValueError(
                 f"{type(module).__name__} reads earlier steps, which this replay buffer does not "
@@ -118,6 +118,10 @@ class RecurrentSACLearner(_OnRealSteps, TrainsPorts, SACTorchLearner):
             # The loss is linear in the target, so the mean does what one for each step would.
             self.target_entropy[module_id] = targets.mean()
 
+    def extra_loss_added(self, module_id: str, loss: torch.Tensor) -> None:
+        policy_loss = running.replace_sac_loss(self, module_id, "policy_loss", None)
+        running.replace_sac_loss(self, module_id, "policy_loss", policy_loss + loss)
+
     # RLlib does not save the temperature, so a restored run would start over with the first one.
 
     def get_state(
@@ -132,12 +136,6 @@ class RecurrentSACLearner(_OnRealSteps, TrainsPorts, SACTorchLearner):
         super().set_state(state)
         for name, value in state.get(_LOG_ALPHAS, {}).items():
             self.curr_log_alpha[name].data.fill_(value)
-
-
-MANY_AGENTS = (
-    "RLlib's multi-agent replay draws single steps, so DQN and SAC cannot train memory, previous "
-    'actions or previous rewards with it. Use PPO, APPO or IMPALA, or `core="none"`.'
-)
 
 
 def refuse_unfit_actions(space: spaces.Space | None, config: AlgorithmConfig) -> None:

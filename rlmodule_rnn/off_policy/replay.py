@@ -63,7 +63,26 @@ class NStepMultiAgentPrioritizedEpisodeReplayBuffer(
     pass
 
 
-class SequenceEpisodeReplayBuffer(_ToTheEnd, stock.EpisodeReplayBuffer):
+class _InSequences:
+    rng: np.random.Generator
+
+    def _around(self, step: int, episode: SingleAgentEpisode, length: int, burn_in: int) -> Any:
+        # Sequences that began at their step would hardly ever hold an episode's first ones.
+        stop = step + 1 + int(self.rng.integers(length - burn_in))
+        stop = min(max(stop, length), len(episode))
+        sequence = episode.slice(slice(max(stop - length, 0), stop), len_lookback_buffer=1)
+        for column in (sequence.observations, sequence.actions, sequence.rewards):
+            if sequence.is_numpy:  # Or a connector's edits would reach the stored episode.
+                column.data = map_leaves(np.array, column.data)
+        weights = np.ones(len(sequence))
+        if sequence.t_started > 0:
+            weights[: min(burn_in, len(sequence) - 1)] = 0
+        for key, column in (("weights", weights), ("n_step", np.ones(len(sequence), int))):
+            sequence.extra_model_outputs[key] = InfiniteLookbackBuffer(column)
+        return sequence
+
+
+class SequenceEpisodeReplayBuffer(_InSequences, _ToTheEnd, stock.EpisodeReplayBuffer):
     """Draws steps as RLlib does, and replays a full sequence around each.
 
     Burn-in steps get the weight 0. A sequence from an episode's start has the exact state and
@@ -92,27 +111,40 @@ class SequenceEpisodeReplayBuffer(_ToTheEnd, stock.EpisodeReplayBuffer):
             for piece, episode in zip(drawn, sources(self, drawn), strict=True)
         ]
 
-    def _around(self, step: int, episode: SingleAgentEpisode, length: int, burn_in: int) -> Any:
-        # Sequences that began at their step would hardly ever hold an episode's first ones.
-        stop = step + 1 + int(self.rng.integers(length - burn_in))
-        stop = min(max(stop, length), len(episode))
-        sequence = episode.slice(slice(max(stop - length, 0), stop), len_lookback_buffer=1)
-        for column in (sequence.observations, sequence.actions, sequence.rewards):
-            if sequence.is_numpy:  # Or a connector's edits would reach the stored episode.
-                column.data = map_leaves(np.array, column.data)
-        weights = np.ones(len(sequence))
-        if sequence.t_started > 0:
-            weights[: min(burn_in, len(sequence) - 1)] = 0
-        for key, column in (("weights", weights), ("n_step", np.ones(len(sequence), int))):
-            sequence.extra_model_outputs[key] = InfiniteLookbackBuffer(column)
-        return sequence
+
+class SequenceMultiAgentEpisodeReplayBuffer(
+    _InSequences, _ToTheEnd, stock.MultiAgentEpisodeReplayBuffer
+):
+    """The same for many agents. A sequence holds one agent's own steps, however long it waited."""
+
+    def sample(
+        self,
+        num_items: int | None = None,
+        *args: Any,
+        batch_length_T: int | None = None,
+        min_batch_length_T: int = 0,
+        **kwargs: Any,
+    ) -> Any:
+        length, burn_in = batch_length_T or 1, min_batch_length_T if batch_length_T else 0
+        count = max((num_items or self.batch_size_B) // (length - burn_in), 1)
+        drawn = super().sample(count, **kwargs)
+        sequences: list[SingleAgentEpisode] = []
+        for piece, episode in zip(drawn, sources(self, drawn), strict=True):
+            sequence = self._around(piece.t_started, episode, length, burn_in)
+            sequence.agent_id, sequence.module_id = piece.agent_id, piece.module_id
+            # The learner's connectors would join the pieces of one episode.
+            sequence.multi_agent_episode_id = f"{piece.multi_agent_episode_id}_{len(sequences)}"
+            sequences.append(sequence)
+        return sequences
 
 
 #: The name of RLlib's buffer -> its subclass here.
 MENDED: dict[str, type] = {
-    buffer.__bases__[-1].__name__: buffer for buffer in _ToTheEnd.__subclasses__()
+    buffer.__bases__[-1].__name__: buffer
+    for buffer in _ToTheEnd.__subclasses__()
+    if buffer is not SequenceMultiAgentEpisodeReplayBuffer
 }
 
 
 def is_sequence_buffer(kind: object) -> bool:
-    return isinstance(kind, type) and issubclass(kind, SequenceEpisodeReplayBuffer)
+    return isinstance(kind, type) and issubclass(kind, _InSequences)

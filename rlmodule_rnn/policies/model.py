@@ -51,6 +51,7 @@ class _Calls:
 
     def __init__(self, module: PortedModule) -> None:
         self._module, self._boundary = module, module._boundary
+        self._as_logits = module._as_logits
         self.left: dict[tuple[nn.Module, str], list[Tensor]] = {}
 
     def __call__(self, *args: Any) -> Any:

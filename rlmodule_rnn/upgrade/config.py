@@ -21,6 +21,7 @@ from rlmodule_rnn._old_stack.table import (
     precedes,
     same,
 )
+from rlmodule_rnn._ray import has_search
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.configuring.completing import configure
 from rlmodule_rnn.ported.defaults import copy_containers
@@ -36,7 +37,6 @@ from rlmodule_rnn.upgrade.models import (
 from rlmodule_rnn.upgrade.old_names import plain_copy
 from rlmodule_rnn.upgrade.q_learning import keep_old_exploration
 from rlmodule_rnn.upgrade.runners import JSON_OUTPUT
-from rlmodule_rnn.upgrade.search_spaces import has_search
 from rlmodule_rnn.upgrade.settings import is_dump, translated
 from rlmodule_rnn.upgrade.versions import (
     DEFAULTS_OF,

@@ -13,7 +13,7 @@ from ray.rllib.policy.policy import PolicySpec
 from rlmodule_rnn._old_stack.sac import networks_in
 from rlmodule_rnn._old_stack.switches import from_old_model
 from rlmodule_rnn._old_stack.table import ATTRIBUTES, PER_MODULE, SCHEDULES, SHARED_BY_MODULES, same
-from rlmodule_rnn._ray import explicit_spec, search_choices, stock_config
+from rlmodule_rnn._ray import explicit_spec, has_search, search_choices, stock_config
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
@@ -27,7 +27,7 @@ from rlmodule_rnn.upgrade.scripted import (
     learning_method,
     scripted_spec,
 )
-from rlmodule_rnn.upgrade.search_spaces import for_each_choice, has_search
+from rlmodule_rnn.upgrade.search_spaces import for_each_choice
 from rlmodule_rnn.upgrade.settings import translated
 
 Model = dict[str, Any]

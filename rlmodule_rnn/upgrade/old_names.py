@@ -26,13 +26,12 @@ from rlmodule_rnn._old_stack.table import (
     checked_version,
     is_among,
 )
-from rlmodule_rnn._ray import stock
+from rlmodule_rnn._ray import has_search, stock
 from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.upgrade.envs.spaces import declared_spaces
 from rlmodule_rnn.upgrade.loggers import Logger
 from rlmodule_rnn.upgrade.members import view_as
-from rlmodule_rnn.upgrade.search_spaces import has_search
 from rlmodule_rnn.upgrade.settings import AS_DUMPED, renamed
 from rlmodule_rnn.upgrade.versions import apply_old_defaults
 

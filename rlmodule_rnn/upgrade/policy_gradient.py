@@ -18,6 +18,7 @@ from torch import Tensor
 
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.mends.advantages import Tensors
+from rlmodule_rnn.mends.extra_losses import AddsExtraLosses
 from rlmodule_rnn.mends.shared_layers import TakesTurns
 from rlmodule_rnn.policies.learning import RunsPolicies
 from rlmodule_rnn.upgrade.algorithms import PPO
@@ -52,7 +53,7 @@ class AddReturns(ConnectorV2):
         return batch
 
 
-class PGLearner(TakesTurns, RunsPolicies):
+class PGLearner(AddsExtraLosses, TakesTurns, RunsPolicies):
     def build(self) -> None:
         super().build()
         returns = AddReturns()

@@ -12,9 +12,9 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from rlmodule_rnn._old_stack.decisions import is_episode_buffer, kind_name
 from rlmodule_rnn._old_stack.sac import networks_in
 from rlmodule_rnn._old_stack.table import TABLE, UNSET, UNSUPPORTED, same
-from rlmodule_rnn._ray import search_choices
+from rlmodule_rnn._ray import has_search, search_choices
 from rlmodule_rnn.algorithms import record_of
-from rlmodule_rnn.upgrade.search_spaces import for_each_choice, has_search
+from rlmodule_rnn.upgrade.search_spaces import for_each_choice
 
 _EPSILON = {
     "initial_epsilon": 1.0,
@@ -38,7 +38,7 @@ _PRIORITIES = {"alpha": 0.6, "beta": 0.4}
 
 
 def translate_off_policy(
-    settings: dict[str, Any], algorithm: str, defaults: AlgorithmConfig
+    settings: dict[str, Any], algorithm: str, defaults: AlgorithmConfig, is_dump: bool
 ) -> None:
     """Replace, in `settings`, those that the table marks as translated for `algorithm`."""
     given = {}
@@ -52,6 +52,9 @@ def translate_off_policy(
                 given[key] = value
     if exploration := given.pop("exploration_config", None):
         settings["epsilon"] = for_each_choice(exploration, "exploration_config", _epsilon)
+    for key in (*networks_in(given), "optimization", "train_batch_size"):
+        if is_dump and same(given.get(key), getattr(defaults, key, UNSET)):
+            del given[key]  # Nobody chose it, so it must not override the setting's new name.
     if networks := {key: given.pop(key) for key in networks_in(given)}:
         settings["model"] = {**settings.get("model", {}), **networks}
     rates = {**given.pop("optimization", {}), **given.pop("optimization_config", {})}

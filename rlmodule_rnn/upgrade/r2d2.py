@@ -10,8 +10,8 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.tune.registry import register_trainable
 
 from rlmodule_rnn import _ray
+from rlmodule_rnn._ray import has_search
 from rlmodule_rnn.upgrade.algorithms import DQN
-from rlmodule_rnn.upgrade.search_spaces import has_search
 
 #: Ray 2's, where they differed from DQN's.
 _DEFAULTS = {

@@ -10,13 +10,6 @@ from ray import tune
 from rlmodule_rnn._ray import search_choices
 
 
-def has_search(value: object) -> bool:
-    if search_choices(value) is not None:
-        return True
-    items = list(value.values()) if isinstance(value, dict) else value
-    return isinstance(items, (list, tuple)) and any(map(has_search, items))
-
-
 def for_each_choice(value: object, name: str, convert: Callable[[Any], Any]) -> Any:
     """`convert(value)`, or for a search space, the same search over the converted values."""
     choices = search_choices(value)

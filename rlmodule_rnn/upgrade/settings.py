@@ -59,7 +59,7 @@ def translated(
     settings = {
         k: v for k, v in settings.items() if k == "model" or _stays(k, v, algorithm, defaults)
     }
-    translate_off_policy(settings, algorithm, defaults)
+    translate_off_policy(settings, algorithm, defaults, is_dump(given))
     if isinstance(functions := settings.get("callbacks"), dict):
         settings["callbacks"] = type("Callbacks", (FunctionCallbacks,), {"functions": functions})
     if isinstance(overrides := settings.get("evaluation_config"), dict):

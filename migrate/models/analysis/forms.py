@@ -45,6 +45,9 @@ def ignored_method(cls: Class) -> tuple[str, Class] | None:
     """A legacy method of `cls` that an ancestor in the direct form would never call."""
     for name, (*_, old) in _HALVES.items():
         owner = direct_owner(cls, name)
-        if owner and owner is not cls and (ignored := next(filter(cls.methods.get, old), None)):
-            return ignored, owner
+        if owner and owner is not cls:
+            is_helper = "forward_rnn" in owner.methods  # `_forward` still calls it.
+            own = (x for x in old if x in cls.methods and not (is_helper and x == "forward_rnn"))
+            if ignored := next(own, None):
+                return ignored, owner
     return None

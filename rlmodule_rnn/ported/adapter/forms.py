@@ -82,8 +82,10 @@ class Half(NamedTuple):
         if stated is None and self.has_legacy_method(model):
             if any(self._delegates(model, getattr(cls, self.method)) for cls in owners):
                 return False
+        helpers = vars(owners[0]).keys() & {"forward_rnn"}  # `_forward` still calls it.
+        uncalled = [name for name in self.legacy_methods if name not in helpers]
         for heir in classes[: classes.index(owners[0])]:
-            if ignored := next(filter(vars(heir).get, self.legacy_methods), None):
+            if ignored := next(filter(vars(heir).get, uncalled), None):
                 raise TypeError(
                     f"{heir.__name__}.{ignored} would never be called: {owners[0].__name__} does "
                     f"that work in `{self.method}`. Override `{self.method}` instead, or run "

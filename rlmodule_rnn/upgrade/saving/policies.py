@@ -36,7 +36,8 @@ def old_spec(folder: Path, policy: OldPolicy) -> tuple[RLModuleSpec, dict[str, A
 
 def _policy_in(folder: Path) -> ModulePolicy | None:
     if converted_policies(folder):
-        return ModulePolicy(*ConvertedPolicy.read(folder))
+        converted = ConvertedPolicy.read(folder)
+        return ModulePolicy(converted.module, converted.rest)
     try:
         (policy,) = read_checkpoint(folder, with_models=False).policies.values()
     except CheckpointError as error:

@@ -133,7 +133,7 @@ def endless(state):
         (lambda s: s["policy_spec"].update(policy_class="PPOTF1Policy"), "TensorFlow"),
         (lambda s: s["policy_spec"]["config"].update(framework="tf2"), "TensorFlow"),
         (lambda s: s.update(weights=list(s["weights"].values())), "TensorFlow"),
-        (lambda s: s["policy_spec"].update(policy_class="SACTorchPolicy"), "recurrent_sac_spec"),
+        (lambda s: s["policy_spec"].update(policy_class="DDPGTorchPolicy"), "recurrent_sac_spec"),
         (lambda s: s["policy_spec"]["config"].update(_enable_new_api_stack=True), "early form"),
         (lambda s: s["weights"].update(offset=np.full(5, np.nan)), "the weight offset holds NaN"),
         (lambda s: s["weights"].update(offset=np.array([None])), "does not hold numbers"),

@@ -135,9 +135,9 @@ def test_parent_stays_if_porting_it_would_break_a_subclass(project):
 
 
 def test_refused_subclass_of_a_port_stays_refused(project):
-    child = "from ray.rllib.models.torch.attention_net import GTrXLNet\nclass Child(Net):\n    def make(self): GTrXLNet()\n"
+    child = "from ray.rllib.algorithms.ddpg.ddpg_torch_model import DDPGTorchModel as D\nclass Child(Net):\n    def make(self): D()\n"
     write(project, {"net.py": MODEL + child})
-    assert migrate(".").classes == {"Net": "ported", "Child": "M103"}
+    assert migrate(".").classes == {"Net": "ported", "Child": "M102"}
 
 
 def test_broken_file_outside_the_path_is_reported_and_then_mended(project):
@@ -161,7 +161,6 @@ def test_import_cycles_end(project):
 
 def test_untouched_class_keeps_the_imports_that_it_shares_with_a_port(project):
     header = """\
-from ray.rllib.algorithms.sac.sac_torch_model import SACTorchModel
 from ray.rllib.models.torch.misc import SlimFC
 from ray.rllib.utils.annotations import override
 """
@@ -169,8 +168,11 @@ from ray.rllib.utils.annotations import override
     port = CLASS.replace("nn.Linear", "SlimFC").replace(
         "    def forward", "    @override(TorchModelV2)\n    def forward"
     )
-    write(project, {"net.py": IMPORTS + header + port + "\n\nclass Q(SACTorchModel):\n" + kept})
-    assert migrate(".").classes == {"Net": "ported", "Q": "M102"}
+    write(
+        project,
+        {"net.py": IMPORTS + header + port + "\n\nclass Q(TorchModelV2, metaclass=type):\n" + kept},
+    )
+    assert migrate(".").classes == {"Net": "ported", "Q": "M107"}
     assert (project / "net.py").read_text().endswith(kept)
     namespace = executed(project / "net.py")
     assert namespace["Q"].forward(None).__module__ == "ray.rllib.models.torch.misc"

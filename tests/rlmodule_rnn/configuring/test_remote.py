@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from ray import tune
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.connectors.env_to_module import FlattenObservations
+from ray.tune.search.variant_generator import generate_variants
 
 from rlmodule_rnn import configure, recurrent_spec
 from tests.support.rl import (
@@ -75,3 +76,13 @@ def test_tune_searches_over_specs(tmp_path):
     )
     results = tune.Tuner(PPO, param_space=config, run_config=run_config).fit()
     assert (len(results), results.num_errors) == (2, 0)
+
+
+def test_tune_searches_inside_a_spec():
+    searched = recurrent_spec(core=tune.grid_search(["lstm", "none"]), hidden_size=tune.choice([7]))
+    config, built = configure(small_config("PPO", searched)), []
+    for _, trial in generate_variants({"config": config.to_dict()}):
+        algo = PPO(trial["config"])
+        built.append((algo.get_module().options.core, algo.get_module().options.hidden_size))
+        algo.stop()
+    assert built == [("lstm", 7), ("none", 7)]

@@ -19,7 +19,7 @@ from rlmodule_rnn import ActionMaskWrapper, Agent, configure, recurrent_sac_spec
 from rlmodule_rnn._util.statistics import RunningFilter
 from rlmodule_rnn.ported import BuiltInModel
 from tests.support.fast import runner_for
-from tests.support.rl import BOX, THREE, ManyAgents, batch_for, built
+from tests.support.rl import BOX, THREE, batch_for, built
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -192,8 +192,3 @@ def test_wrapper_takes_each_form_of_mask(actions, mask, expected):
     obs, _ = wrapped.reset()
     assert obs in wrapped.observation_space
     assert np.hstack(obs["action_mask"]).tolist() == expected
-
-
-def test_wrapper_refuses_many_agents():
-    with pytest.raises(ValueError, match="has many"):
-        ActionMaskWrapper(ManyAgents({"order": "round", "spaces": (BOX, THREE)}))

@@ -193,7 +193,10 @@ def test_raw_features_do_not_saturate_the_core(options):
     assert len({tuple(action) for action in episode.get_actions()}) > 2
 
 
-@pytest.mark.parametrize("script", ["multi_discrete", "tic_tac_toe", "custom_core"])
+EXAMPLES = "multi_discrete tic_tac_toe custom_core connect_four minigrid_memory mappo knights entities own_module"
+
+
+@pytest.mark.parametrize("script", EXAMPLES.split())
 def test_example_runs(script, monkeypatch, capsys):
     def build_small(config):
         return build(config.training(train_batch_size=256, minibatch_size=128, num_epochs=1))

@@ -28,7 +28,7 @@ from tests.support.rl import BOX, THREE, batch_for, built, small_config
         ({"core": "ltsm"}, "Did you mean 'lstm'"),
         ({"core": nn.Linear}, "initial_state"),
         ({"hidden_size": 0}, "positive integer"),
-        ({"hidden_size": {"grid_search": [4, 8]}}, "To tune it"),
+        ({"hidden_size": {"grid_search": [4, 8]}}, "needs Tune"),
         ({"core": LeakyIntegrator, "num_layers": 2}, "no parameter `num_layers`"),
         ({"num_layers": True}, "positive integer"),
         ({"prev_action": "no"}, "True or False"),

@@ -21,6 +21,7 @@ from rlmodule_rnn import (
     recurrent_spec,
 )
 from rlmodule_rnn.cores import CORES
+from rlmodule_rnn.modules.history import HISTORY
 from rlmodule_rnn.off_policy.replay import SequenceEpisodeReplayBuffer
 from tests.support.fast import MASKED, NESTED
 from tests.support.off_policy import (
@@ -125,6 +126,32 @@ def test_many_agents_train_with_masks(algorithm):
     trains(configure(configure(config))).stop()
 
 
+@needs_ray
+@pytest.mark.parametrize(
+    ("algorithm", "order"), [("DQN", "together"), ("DQN", "late"), ("SAC", "round")]
+)
+def test_many_agents_replay_their_own_sequences(algorithm, order):
+    config = for_many(config_for(algorithm, **PAST), order=order)
+    if not _ray.JOINS_CHUNKS_WITH_TURNS:
+        config.env_runners(batch_mode="complete_episodes")
+    algo = configure(config).build_algo()
+    (learner,) = on_learners(algo, lambda learner: learner)
+    for _ in range(12):
+        algo.local_replay_buffer.add(algo.env_runner.sample())
+    algo.stop()
+    drawn = algo.local_replay_buffer.sample(100, batch_length_T=5, lookback=1, sample_episodes=True)
+    assert any(sequence.t_started for sequence in drawn)
+    expected = [x.get_extra_model_outputs("state_out", -1)["memory"] for x in drawn if len(x) == 5]
+    batch = learner._learner_connector(
+        rl_module=learner.module, batch={}, episodes=drawn, shared_data={}
+    )["shared"]
+    found = learner.module["shared"]._forward({k: batch[k] for k in ("obs", "state_in", HISTORY)})
+    assert len(expected) > 5
+    is_full = batch["seq_lens"] == 5
+    np.testing.assert_allclose(found["state_out"]["memory"][is_full].detach(), expected, atol=1e-5)
+    trains(config).stop()
+
+
 class Listening(DQNTorchLearner):
     def compute_loss_for_module(self, *, batch, **kwargs):
         self.shape = tuple(batch["loss_mask"].shape)
@@ -192,7 +219,6 @@ def with_spec(config, spec):
         (lambda: config_for("DQN", training={"burn_in_len": 5}), "raise `max_seq_len`"),
         (lambda: config_for("DQN", training={"num_atoms": 51}), "num_atoms=1"),
         (lambda: config_for("DQN", training={"noisy": True}), "noisy=False"),
-        (lambda: for_many(config_for("DQN")), "multi-agent replay"),
         (lambda: for_many(config_for("SAC", core="none")).learners(num_learners=2), "mix up"),
         (lambda: config_for("SAC", training={"target_entropy": -1}), "between 0 and 1.10"),
         (lambda: config_for("SAC", training={"target_entropy": 1.2}), "cannot be reached"),

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from ray import tune
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.models.preprocessors import get_preprocessor
@@ -206,7 +205,6 @@ def spec_on(config, cls=BuiltInModel, **model):
     [
         (lambda: module_of(spec_on(DQNConfig())), "configure"),
         (lambda: module_of(dqn_config("Diary", num_atoms=3)), "num_atoms=1"),
-        (lambda: configure(spec_on(SACConfig())), "recurrent_sac_spec"),
         (lambda: configure(spec_on(PPOConfig(), q_heads={})), "Use DQNConfig"),
         (lambda: configure(spec_on(DQNConfig(), q_heads={"num_atoms": 3})), "num_atoms=3"),
         (lambda: module_of(spec_on(DQNConfig(), q_heads={"hidden": []})), "keys from"),

@@ -217,5 +217,5 @@ def test_name_tables_match_the_installed_packages():
     assert set(dir(legacy)) - set(dir(port)) == {"import_from_h5"}
     for name in ported.__all__:
         if not name.startswith(("Ported", "BuiltIn")):
-            owner = "ModelCatalog." if name in old_stack._CATALOG else ""
-            assert old_stack.replacement(f"ray.rllib.models.{owner}{name}") == name
+            old = {new: f"ModelCatalog.{x}" for x, new in old_stack._CATALOG.items() if new in x}
+            assert old_stack.replacement(f"ray.rllib.models.{old.get(name, name)}") == name

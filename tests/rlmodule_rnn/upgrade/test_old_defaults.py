@@ -6,6 +6,7 @@ import pytest
 from ray import tune
 from ray.rllib.algorithms.appo import APPO, APPOConfig
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.sac import SACConfig
 from ray.tune.search.variant_generator import generate_variants
 
 from rlmodule_rnn.upgrade import old_config, upgrade_config
@@ -40,6 +41,12 @@ def test_defaults_of_a_dict(algorithm, version, given, expected):
     config = upgrade_config(given, algorithm, written_for=version)
     for upgraded in (config, upgrade_config(config), upgrade_config(config.to_dict(), algorithm)):
         assert {key: vars(upgraded).get(key) for key in expected} == expected
+
+
+def test_the_old_names_in_a_dump_of_sac_do_not_override_the_new_ones():
+    config = SACConfig().training(actor_lr=0.5, train_batch_size_per_learner=7)
+    upgraded = upgrade_config(config.to_dict(), "SAC")
+    assert (upgraded.actor_lr, upgraded.train_batch_size_per_learner) == (0.5, 7)
 
 
 def test_ray_1_replayed_uniformly_under_sac():

@@ -104,7 +104,7 @@ def test_defaults_of_each_algorithm_pass_as_an_object_and_as_a_dict(cls):
     for upgraded in (upgrade_config(config), upgrade_config(config.to_dict(), config.algo_class)):
         assert (type(upgraded), upgraded.gamma, upgraded.lr) == (cls, 0.5, config.lr)
         assert upgraded.total_train_batch_size == config.total_train_batch_size
-        has_old_model = cls.__name__.removesuffix("Config") in algorithms.TRAIN_PORTS
+        has_old_model = cls.__name__.removesuffix("Config") in algorithms.TRAIN_PORTS - {"SAC"}
         assert (upgraded.rl_module_spec.module_class is BuiltInModel) == has_old_model
 
 
@@ -146,7 +146,7 @@ def policy(config=None, cls=None):
         ({"model": {"custom_model": dict}}, PPO, "Run `migrate`"),
         ({"model": {"custom_model": tune.sample_from(lambda _: "net")}}, PPO, "tune.choice"),
         ({"model": {"custom_action_dist": "mine"}}, PPO, "no ported distribution"),
-        ({"model": {"dim": 42}}, "SAC", "DefaultModelConfig"),
+        ({"model": {"dim": 42}}, "BC", "DefaultModelConfig"),
         ({"model": {"dim": 42}, "_model_config": {"a": 1}}, PPO, "Keep one"),
         (policy({"explore": False}), PPO, "differ in `explore`"),
         (policy({"model": {"dim": tune.choice([1])}}), PPO, "search space"),
