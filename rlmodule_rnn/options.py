@@ -20,6 +20,9 @@ from rlmodule_rnn.layers.heads import HeadShape
 
 #: In a model config: for each option that Tune searches over, the key under which it draws it.
 SEARCHED = "searched_options"
+#: In the model config of a module that learns from whole episodes. RLlib cuts those into rows of
+#: this length, with little padding, and the learner joins them again.
+IN_SHORT_ROWS = {"max_seq_len": 16, "joins_episodes": True}
 MakesEncoder = Callable[[Any], nn.Module]
 #: RLlib's names for things that are spelled otherwise here.
 INSTEAD = {
@@ -48,7 +51,9 @@ _ACTIVATIONS: dict[str, type[nn.Module]] = {
 
 
 def as_drawn(model_config: Mapping[str, Any]) -> dict[str, Any]:
-    """With what Tune drew in place of each search space."""
+    """The options as the user meant them, with what Tune drew in place of each search space."""
+    if model_config.get("joins_episodes"):
+        model_config = {**model_config, "max_seq_len": None, "joins_episodes": False}
     keys = model_config.get(SEARCHED, {})
     drawn = {option: model_config[key] for option, key in keys.items() if key in model_config}
     return {k: v for k, v in model_config.items() if k not in (SEARCHED, *keys.values())} | drawn
@@ -146,13 +151,16 @@ class Options:
     )
     hidden_size: int = _count(256)
     num_layers: int = _count(1)
-    max_seq_len: int = _count(20)
+    max_seq_len: int | None = _option(
+        20, "a positive integer, or None for whole episodes", lambda x: x is None or _is_count(x)
+    )
     mask_key: str | None = _option(
         "action_mask", "a string or None", lambda v: v is None or isinstance(v, str)
     )
     prev_action: bool = _switch()
     prev_reward: bool = _switch()
     normalize_observations: bool = _switch()
+    normalize_values: bool = _switch()
     fcnet_hiddens: Sequence[int] | None = _widths()
     fcnet_activation: str = _activation("tanh")
     head_fcnet_hiddens: Sequence[int] | None = _widths()

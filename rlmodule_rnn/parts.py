@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import leaf_spaces, leaf_values
-from rlmodule_rnn.cores import GRU, LSTM, MinGRU, WindowAttention
+from rlmodule_rnn.cores import GRU, LRU, LSTM, MinGRU, WindowAttention
 from rlmodule_rnn.layers.boards import Convolution, GridEmbedding
 from rlmodule_rnn.layers.encoders import ConvFilters, Encoder
 from rlmodule_rnn.layers.entities import Entities
@@ -19,6 +19,7 @@ from rlmodule_rnn.modules.own import Module
 
 __all__ = [
     "GRU",
+    "LRU",
     "LSTM",
     "ActionMask",
     "Convolution",

@@ -240,3 +240,15 @@ UNROLLED = note(
           return self.pi(self.features), [h]
     """,
 )
+SHORT_SEQUENCES = note(
+    "D203",
+    "episodes are much longer than `max_seq_len`",
+    "Gradients flow back only `max_seq_len` steps, so the model hardly learns to remember anything "
+    "for longer. That is harmless if the task needs only recent steps.",
+    "Raise `max_seq_len` to the span that must be remembered. In `recurrent_spec`, None means "
+    "whole episodes.",
+    example="""
+    - spec = recurrent_spec(core="lru")
+    + spec = recurrent_spec(core="lru", max_seq_len=None)
+    """,
+)

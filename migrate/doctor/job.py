@@ -21,6 +21,7 @@ from migrate import codes
 from migrate.codes import Finding
 from migrate.doctor.checks import examine
 from migrate.doctor.harness import LENGTHS, Harness, one_line, place_of_error
+from migrate.doctor.lengths import check_lengths
 from migrate.doctor.module_harness import ModuleHarness
 from migrate.sandbox.child import serialization
 from migrate.sandbox.child.choosing import choose_spaces
@@ -100,7 +101,14 @@ def _examine(
     notes = [f"{source}: {obs} -> {actions}; {len(harness.steps)} {kind} steps", *chosen.notes]
     if first_error:
         notes.append(f"The first attempt raised {loader.explain(first_error)}.")
-    return examine(harness), notes
+
+    def longest_within(most: int) -> int:
+        # An untrained policy may fail early, so a stated limit counts too.
+        stated = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        return stated or len(_harness(cls, settings, env, [most]).steps)
+
+    too_short = check_lengths(harness, longest_within) if env is chosen.env else []
+    return examine(harness) + too_short, notes
 
 
 def _is_about_state(error: BaseException) -> bool:

@@ -12,6 +12,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from migrate.doctor.checks import examine
 from migrate.doctor.harness import LENGTHS
+from migrate.doctor.lengths import check_lengths
 from migrate.doctor.module_harness import ModuleHarness
 from migrate.sandbox import real_run
 from migrate.sandbox.child.job import Job
@@ -24,6 +25,10 @@ from migrate.sandbox.child.tensors import seed_everything
 
 def run(job: Job, loader: Loader) -> dict[str, Any]:
     return run_until_built(job, partial(_examine_all, job, loader))
+
+
+def _longest(played: dict[str, Any], most: int) -> int:
+    return played.get("longest", 0)
 
 
 def _examine_all(
@@ -51,7 +56,8 @@ def _examine_all(
                 cls, model_config=spec.model_config, catalog_class=spec.catalog_class
             )
             harness = ModuleHarness(blank, episodes, config.observation_filter)
-            result["findings"] = [{**asdict(f), "path": str(f.path)} for f in examine(harness)]
+            found = examine(harness) + check_lengths(harness, partial(_longest, own))
+            result["findings"] = [{**asdict(f), "path": str(f.path)} for f in found]
             kind = "real" if own["episodes"] else "made-up"
             result["notes"] = [
                 f"spaces of the run: {' -> '.join(spaces)}; {len(harness.steps)} {kind} steps"

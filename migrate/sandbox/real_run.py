@@ -191,4 +191,5 @@ class _Log:
         own.sort(key=lambda one: -len(one.rewards))
         spaces = self._spaces(own[0])
         episodes = [one.cut(most, spaces[0]) for one, most in zip(own, _KEPT, strict=False)]
-        return {"spaces": list(map(encode_space, spaces)), "episodes": episodes}
+        found = {"episodes": episodes, "longest": len(own[0].rewards)}
+        return {"spaces": list(map(encode_space, spaces)), **found}

@@ -6,7 +6,8 @@ end first. So a seeded run replays one start, and with several envs long episode
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ray.rllib.utils.metrics import NUM_EPISODES, NUM_EPISODES_LIFETIME
@@ -52,15 +53,25 @@ class EpisodeSampling:
         self._wanted = request.get("num_episodes")
         return stock(super()).sample(**request)
 
+    @property
+    def trains_on_whole_episodes(self: Any) -> bool:
+        """During a call for episodes: whether those that have not ended go on in the next."""
+        return self._wanted is None and self.num_envs > 1
+
+    @contextmanager
+    def going_on(self: Any) -> Iterator[None]:
+        """In here, the first reset takes up the episodes that the previous such call left."""
+        self._goes_on = self._can_go_on and self._started[2] is self.env
+        yield
+        self._can_go_on = self._needs_initial_reset = True
+
     def _sample(self: Any, **request: Any) -> Any:
         count, sample = request.get("num_episodes"), stock(super())._sample
         if count is None or isinstance(count, _Until) or self.num_envs == 1:
             return sample(**request)
         if self._wanted is None:
-            self._goes_on = self._can_go_on and self._started[2] is self.env
-            episodes = sample(**request | {"num_episodes": _Until(lambda ended: ended >= count)})
-            self._can_go_on = True
-            return episodes
+            with self.going_on():
+                return sample(**request | {"num_episodes": _Until(lambda ended: ended >= count)})
 
         chosen = self._chosen = []
         are_over = _Until(lambda _: len(chosen) == count and all(e.is_done for e in chosen))

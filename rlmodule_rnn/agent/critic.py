@@ -71,4 +71,4 @@ class CriticMemory:
                 module.inputs.values(steps, 2), self.state, module.acting_head.dtype
             )
             self._backlog = []
-            return module.vf(features[:, -1]).float()
+            return module.values_from(features[:, -1], steps)

@@ -19,6 +19,7 @@ from rlmodule_rnn.agent.critic import critic_of
 from rlmodule_rnn.agent.scaling import Scaling
 from rlmodule_rnn.connectors.filters import is_normalized
 from rlmodule_rnn.layers.distributions import ActionDistribution
+from rlmodule_rnn.mends.value_scales import reward_scale_of
 from rlmodule_rnn.modules import q_learning
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.history import HISTORY, HistoryLength, advanced, keyed
@@ -134,7 +135,8 @@ class PolicyStep:
     def value(self, seen: dict[str, Any], memory: Memory, logits: Tensor | None) -> Tensor | None:
         """Of a step, from the memory before it, for a critic without a memory of its own."""
         if getattr(self.module, "learns_q_values", False) and logits is not None:
-            return logits.amax()
+            scale = reward_scale_of(self.module)
+            return logits.amax() * (scale.size if scale else 1)
         if self.critic is None:
             return None
         if self._has_state:

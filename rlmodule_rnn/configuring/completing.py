@@ -15,6 +15,7 @@ from rlmodule_rnn._ray import specs_of
 from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.configuring.adding import complete_added_modules, trained_without
+from rlmodule_rnn.configuring.learning_options import prepare_learning, wants_whole_episodes
 from rlmodule_rnn.configuring.option_checks import refuse_ignored_options
 from rlmodule_rnn.configuring.searches import lift_searches
 from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
@@ -61,6 +62,9 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     prepare_ports(config, specs_of(config, PortedModule))
     if specs_of(config, RecurrentModule):
         _prepare_library_modules(config)
+        prepare_learning(
+            config, [_settings_of(config, x) for x in specs_of(config, RecurrentModule)]
+        )
 
     if config.is_multi_agent and (has_own_modules or specs_of(config, RandomModule)):
         _prepare_many_agents(config)
@@ -104,6 +108,7 @@ def _needs_of(config: AlgorithmConfig, has_own_modules: bool) -> Needs:
         estimates_advantages=record_of(config).estimates_advantages,
         mask_readers=_mask_readers(config),
         extra_loss=any(own.get("extra_loss") for own in library),
+        whole_episodes=any(map(wants_whole_episodes, library)),
     )
 
 

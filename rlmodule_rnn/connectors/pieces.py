@@ -14,6 +14,8 @@ from rlmodule_rnn.modules.extra_loss import NEXT_OBS
 
 #: In a batch of recorded episodes: each step's place in its episode, from 1.
 STEP_NUMBER = "rlmodule_rnn_step"
+#: Until episodes are joined: -1 where one begins, -2 where one goes on after a cut, and else 1.
+EPISODE_STEP = "rlmodule_rnn_marks"
 
 
 class SeparatePieces(ConnectorV2):
@@ -44,4 +46,19 @@ class AddNextObservations(ConnectorV2):
             if count and getattr(options, "extra_loss", None):
                 following = episode.get_observations(slice(1, count + 1))
                 self.add_n_batch_items(batch, NEXT_OBS, following, count, episode)
+        return batch
+
+
+class NumberEpisodeSteps(ConnectorV2):
+    """For the modules that learn from whole episodes."""
+
+    def __call__(
+        self, *, rl_module: RLModule, batch: dict[str, Any], episodes: Episodes, **kwargs: object
+    ) -> Any:
+        for episode in self.single_agent_episode_iterator(episodes if rl_module else [], False):
+            module, count = module_of(rl_module, episode), len(episode)
+            if count and module.is_stateful() and module.model_config.get("joins_episodes"):
+                marks = np.ones(count, np.int32)
+                marks[0] = -2 if episode.t_started else -1
+                self.add_n_batch_items(batch, EPISODE_STEP, marks, count, episode)
         return batch

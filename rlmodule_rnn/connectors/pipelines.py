@@ -21,7 +21,12 @@ from rlmodule_rnn.connectors.filters import NormalizeObservations
 from rlmodule_rnn.connectors.history import AddHistoryInRollouts, AddHistoryInTraining
 from rlmodule_rnn.connectors.mask_check import CheckMasks
 from rlmodule_rnn.connectors.module_order import OrderModules
-from rlmodule_rnn.connectors.pieces import AddNextObservations, NumberSteps, SeparatePieces
+from rlmodule_rnn.connectors.pieces import (
+    AddNextObservations,
+    NumberEpisodeSteps,
+    NumberSteps,
+    SeparatePieces,
+)
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.connectors.turns import NoteStates, RefuseTurns, RestoreStates
 from rlmodule_rnn.ported.filter import OldMeanStdFilter
@@ -54,6 +59,7 @@ class Needs:
     #: Which modules might read a mask behind the old filter: "user", "ports" or none.
     mask_readers: str = ""
     extra_loss: bool = False
+    whole_episodes: bool = False
 
 
 def as_list(made: ConnectorV2 | Sequence[ConnectorV2]) -> list[ConnectorV2]:
@@ -115,6 +121,8 @@ class TrainingConnectors(_Factory):
         connectors += [*self._users_connectors(args), AddHistoryInTraining()]
         if needs.extra_loss:
             connectors.append(AddNextObservations())
+        if needs.whole_episodes:
+            connectors.append(NumberEpisodeSteps())
         if needs.recorded_episodes:
             connectors.append(NumberSteps())
         if needs.multi_agent:

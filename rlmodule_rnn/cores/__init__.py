@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rlmodule_rnn.cores.attention import WindowAttention
 from rlmodule_rnn.cores.gru import GRU
+from rlmodule_rnn.cores.lru import LRU
 from rlmodule_rnn.cores.lstm import LSTM
 from rlmodule_rnn.cores.mingru import MinGRU
 from rlmodule_rnn.cores.none import NoMemory
@@ -21,6 +22,7 @@ CoreState = dict[str, Tensor]
 CORES: dict[str, type[nn.Module]] = {
     "lstm": LSTM,
     "gru": GRU,
+    "lru": LRU,
     "mingru": MinGRU,
     "attention": WindowAttention,
     "none": NoMemory,

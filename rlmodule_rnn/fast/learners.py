@@ -21,6 +21,7 @@ from rlmodule_rnn.fast.minibatches import holds_only_tensors, minibatches
 from rlmodule_rnn.fast.train_batch import AddBootstrapSteps, BuildTrainBatch
 from rlmodule_rnn.mends.impala import MendedAPPOLearner, MendedIMPALALearner
 from rlmodule_rnn.mends.ppo import MendedPPOLearner
+from rlmodule_rnn.mends.value_scales import in_spreads
 
 _FUSED = (AddBootstrapSteps, BuildTrainBatch)
 
@@ -94,6 +95,7 @@ class FastPPOLearner(_FastBatches, MendedPPOLearner):
                 module_id=module_id, config=config, batch=batch, fwd_out=fwd_out
             )
         module = self.module[module_id].unwrapped()
+        config, batch, fwd_out = in_spreads(module, config, batch, fwd_out)
         policy = module.get_train_action_dist_cls().from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
         real = batch.get(Columns.LOSS_MASK, ...)
         ratio = (policy.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()

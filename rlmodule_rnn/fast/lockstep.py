@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -47,26 +48,28 @@ class Lockstep:
         self.inputs_timer = timer((ENV_TO_MODULE_CONNECTOR, CONNECTOR_PIPELINE_TIMER))
         self.outputs_timer = timer((MODULE_TO_ENV_CONNECTOR, CONNECTOR_PIPELINE_TIMER))
 
-    def sample(self, wanted: int, force_reset: bool, as_numpy: bool) -> list[Any]:
-        runner, ended = self.runner, []
+    def sample(self, wanted: int, force_reset: bool, as_numpy: bool, is_whole: bool) -> list[Any]:
+        """`wanted` counts steps, or with `is_whole` episodes, and then none is cut."""
+        runner, ended = self.runner, list[Any]()
         while True:
             runner.reset_if_needed(self.explore, force_reset)
+            goal = (math.inf, wanted - len(ended)) if is_whole else (wanted, math.inf)
             with runner.counting_at_the_end():
-                steps, taken = self._run(wanted)
-            just_ended, running = into_episodes(runner, steps, as_numpy)
+                steps, taken = self._run(*goal)
+            just_ended, running = into_episodes(runner, steps, as_numpy, cuts=not is_whole)
             ended += just_ended
-            if taken >= wanted:
+            if (len(ended) if is_whole else taken) >= wanted:
                 runner.count_sample(taken, ended, running)
                 return ended + running
             force_reset = True  # An env failed and was made anew, which loses running episodes.
 
-    def _run(self, wanted: int) -> tuple[list[VectorStep], int]:
+    def _run(self, wanted: float, endings: float) -> tuple[list[VectorStep], int]:
         runner, steps, taken = self.runner, [], 0
         inputs = runner.next_inputs
         # An env whose episode has ended spends its next step on a reset.
         resetting = [i for i, episode in enumerate(runner.episodes) if not episode.is_reset]
         obs = self._latest_observations(inputs) if self.has_history else None
-        while taken < wanted:
+        while taken < wanted and endings > 0:
             outputs = self._decide(inputs, taken)
             result = runner.step_envs(self.scatter.take_env_actions(outputs))
             if result is ENV_STEP_FAILURE:
@@ -84,6 +87,7 @@ class Lockstep:
                 inputs, obs = self._inputs_after(steps[-1], obs, resetting), new_obs
             (over,) = np.logical_or(terminateds, truncateds).nonzero()
             resetting = [i for i in over.tolist() if i not in resetting]
+            endings -= len(resetting)
         runner.next_inputs = inputs
         return steps, taken
 

@@ -100,7 +100,7 @@ def _continuation(episode: SingleAgentEpisode, horizon: int) -> Any:
 
 
 def into_episodes(
-    runner: EnvRunner, steps: list[VectorStep], as_numpy: bool
+    runner: EnvRunner, steps: list[VectorStep], as_numpy: bool, cuts: bool
 ) -> tuple[list[Any], list[Any]]:
     """The episodes that ended, and the chunks of those that go on in the runner."""
     if not steps:
@@ -113,9 +113,10 @@ def into_episodes(
         ended.append(episodes[env])
         starts[env] = t + 1
         runner.begin_episode(env)
+    rollout.as_numpy &= cuts
     for env, episode in enumerate(episodes):
         rollout.fill(episode, env, starts[env], count)
-        episodes[env] = _continuation(episode, runner.config.episode_lookback_horizon)
-        if episode.t:
-            running.append(episode)
+        if cuts:
+            episodes[env] = _continuation(episode, runner.config.episode_lookback_horizon)
+            running += [episode] * bool(episode.t)
     return ended, running

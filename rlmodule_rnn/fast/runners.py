@@ -6,6 +6,7 @@ Algorithm checkpoints name these classes by their module path.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -94,7 +95,8 @@ class _FastRunner(hooks.RunnerHooks):
 
 class FastEnvRunner(_FastRunner, MendedEnvRunner):
     def _in_lockstep(self, request: dict[str, Any], as_numpy: bool) -> list[Any] | None:
-        wanted = request.get("num_timesteps")
+        is_whole = request.get("num_timesteps") is None and self.trains_on_whole_episodes
+        wanted = request.get("num_episodes" if is_whole else "num_timesteps")
         if not wanted or request.get("random_actions") or not isinstance(self.module, BaseModule):
             return None
         connectors = [*self.env_to_module.connectors, *self.module_to_env.connectors]
@@ -105,7 +107,9 @@ class FastEnvRunner(_FastRunner, MendedEnvRunner):
             self._notices.gives_way("the sampling loop", reason)
             return None
         lockstep = Lockstep(self, connectors, request["explore"])
-        return lockstep.sample(wanted, request.get("force_reset", False), as_numpy)
+        with self.going_on() if is_whole else nullcontext():
+            force_reset = is_whole or request.get("force_reset", False)
+            return lockstep.sample(wanted, force_reset, as_numpy, is_whole)
 
 
 class FastMultiAgentEnvRunner(_FastRunner, MendedMultiAgentEnvRunner):

@@ -20,6 +20,7 @@ from ray.rllib.utils.postprocessing.value_predictions import compute_value_targe
 from torch import Tensor
 
 from rlmodule_rnn._old_stack.table import CLIPS_VALUE_CHANGES
+from rlmodule_rnn.mends.value_scales import value_scale_of
 from rlmodule_rnn.policies.trajectories import POSTPROCESSED
 
 #: The columns of a train batch, or of a module's outputs.
@@ -82,8 +83,12 @@ def _estimates(
     )
     gaps = targets - values
     trained = gaps[is_trained.astype(bool)] if is_trained.any() else gaps
+    least = 1e-4
+    if scale := value_scale_of(module):
+        scale.add(torch.from_numpy(targets[is_trained.astype(bool)]))
+        least *= scale.spread or 1.0
     both = np.zeros((2, *kept.shape), np.float32)
-    both[:, kept] = is_trained * (gaps - trained.mean()) / max(1e-4, trained.std()), targets
+    both[:, kept] = is_trained * (gaps - trained.mean()) / max(least, trained.std()), targets
     advantages, value_targets = torch.from_numpy(both).to(padded.device)
     found = {Columns.ADVANTAGES: advantages, Columns.VALUE_TARGETS: value_targets}
     if getattr(config, CLIPS_VALUE_CHANGES, False):

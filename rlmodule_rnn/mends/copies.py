@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from ray.rllib.env.env_runner import EnvRunner
 
 from rlmodule_rnn._ray import running
@@ -44,10 +43,11 @@ def _learns(policies_to_train: Any, name: str) -> bool:
 
 
 def _fingerprints(runner: EnvRunner) -> dict[str, dict[str, float]]:
+    modules: dict[str, Any] = dict(runner.module.items())
     return {
         name: {key: x.sum(dtype=float) for key, x in module.get_state(inference_only=True).items()}
-        for name, module in runner.module.items()
-        if isinstance(module, torch.nn.Module)
+        for name, module in modules.items()
+        if hasattr(module, "parameters")
     }
 
 

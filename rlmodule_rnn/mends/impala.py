@@ -19,6 +19,8 @@ from torch import Tensor
 
 from rlmodule_rnn.mends.advantages import Tensors
 from rlmodule_rnn.mends.extra_losses import AddsExtraLosses
+from rlmodule_rnn.mends.joining import JoinsEpisodes
+from rlmodule_rnn.mends.value_scales import NotesRewards, value_scale_of
 from rlmodule_rnn.mends.vtrace import vtrace
 from rlmodule_rnn.policies.learning import RunsPolicies
 from rlmodule_rnn.policies.stock import HIGHEST_WEIGHT
@@ -30,11 +32,20 @@ def _policy_and_values(module: RLModule, batch: Tensors, fwd_out: Tensors) -> tu
     return policy, module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))
 
 
+def _in_spreads(module: RLModule, targets: Tensor, *others: Tensor) -> list[Tensor]:
+    if not (scale := value_scale_of(module)):
+        return [targets, *others]
+    scale.add(targets)
+    return list(map(scale.in_spreads, (targets, *others)))
+
+
 def _mean(terms: Tensor) -> Tensor:
     return terms.sum() / max(len(terms), 1)
 
 
-class MendedIMPALALearner(AddsExtraLosses, RunsPolicies, IMPALATorchLearner):
+class MendedIMPALALearner(
+    AddsExtraLosses, NotesRewards, JoinsEpisodes, RunsPolicies, IMPALATorchLearner
+):
     def compute_loss_for_module(
         self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
@@ -44,6 +55,7 @@ class MendedIMPALALearner(AddsExtraLosses, RunsPolicies, IMPALATorchLearner):
         policy, values = _policy_and_values(module, batch, fwd_out)
         logp = policy.logp(batch[Columns.ACTIONS])
         steps, targets, advantages = vtrace(batch, logp, values, config)
+        targets, advantages, values = _in_spreads(module, targets, advantages, values)
         acting, entropy = -logp[steps] * advantages, policy.entropy()[steps]
         errors = (values[steps] - targets).square() / 2
         found = {
@@ -61,7 +73,9 @@ class MendedIMPALALearner(AddsExtraLosses, RunsPolicies, IMPALATorchLearner):
         return terms.sum() if isinstance(module, PortedModule) else _mean(terms)
 
 
-class MendedAPPOLearner(AddsExtraLosses, RunsPolicies, APPOTorchLearner):
+class MendedAPPOLearner(
+    AddsExtraLosses, NotesRewards, JoinsEpisodes, RunsPolicies, APPOTorchLearner
+):
     def compute_loss_for_module(
         self, *, module_id: str, config: AlgorithmConfig, batch: Tensors, fwd_out: Tensors
     ) -> Tensor:
@@ -73,6 +87,7 @@ class MendedAPPOLearner(AddsExtraLosses, RunsPolicies, APPOTorchLearner):
         target = module.get_train_action_dist_cls().from_logits(logits)
         target_logp = target.logp(actions)
         steps, targets, advantages = vtrace(batch, target_logp, values, config)
+        targets, advantages, values = _in_spreads(module, targets, advantages, values)
 
         rollout_logp = batch[Columns.ACTION_LOGP][steps]
         weights = (rollout_logp - target_logp[steps]).exp().clamp(max=HIGHEST_WEIGHT)

@@ -26,11 +26,15 @@ from rlmodule_rnn._old_stack.table import CLIPS_VALUE_CHANGES
 from rlmodule_rnn._ray import running
 from rlmodule_rnn.mends.advantages import EstimateAdvantages, Tensors
 from rlmodule_rnn.mends.extra_losses import AddsExtraLosses
+from rlmodule_rnn.mends.joining import JoinsEpisodes
 from rlmodule_rnn.mends.shared_layers import TakesTurns
+from rlmodule_rnn.mends.value_scales import NotesRewards, in_spreads
 from rlmodule_rnn.policies.learning import RunsPolicies
 
 
-class MendedPPOLearner(AddsExtraLosses, TakesTurns, RunsPolicies, PPOTorchLearner):
+class MendedPPOLearner(
+    AddsExtraLosses, NotesRewards, JoinsEpisodes, TakesTurns, RunsPolicies, PPOTorchLearner
+):
     #: False during a minibatch whose metrics the next one will overwrite.
     is_reported = True
 
@@ -49,6 +53,8 @@ class MendedPPOLearner(AddsExtraLosses, TakesTurns, RunsPolicies, PPOTorchLearne
     ) -> Tensor:
         if module_id in self.policies:
             return self.loss_of_policy(module_id, batch)
+        module = self.module[module_id].unwrapped()
+        config, batch, fwd_out = in_spreads(module, config, batch, fwd_out)
         clips_changes = config.use_critic and getattr(config, CLIPS_VALUE_CHANGES, False)
         if clips_changes:
             config = copy.copy(config)

@@ -9,6 +9,7 @@ from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
 
 from rlmodule_rnn.layers.heads import PolicyHead
+from rlmodule_rnn.layers.scales import ValueScale
 from rlmodule_rnn.modules.base import Batch
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.options import ActorCriticOptions
@@ -47,12 +48,15 @@ class RecurrentActorCritic(RecurrentModule):
         )
         is_shared = options.vf_share_layers and own
         self.vf = _InformedValue(options, own) if is_shared else options.head.build(1)
+        self.value_scale = ValueScale() if options.normalize_values else None
 
-    def _values(self, features: Tensor, batch: Batch) -> Tensor:
+    def values_from(self, features: Tensor, batch: Batch) -> Tensor:
         if isinstance(self.vf, _InformedValue):
-            values = self.inputs.values(batch, features.ndim - 1, with_critics=True)
-            return self.vf(features, values[self.actor.count :]).squeeze(-1).float()
-        return self.vf(features).squeeze(-1).float()
+            seen = self.inputs.values(batch, features.ndim - 1, with_critics=True)
+            outputs = self.vf(features, seen[self.actor.count :]).squeeze(-1).float()
+        else:
+            outputs = self.vf(features).squeeze(-1).float()
+        return self.value_scale(outputs) if self.value_scale else outputs
 
     @property
     def _value_trunk(self) -> str:
@@ -69,7 +73,7 @@ class RecurrentActorCritic(RecurrentModule):
             return self.with_extra_loss({Columns.ACTION_DIST_INPUTS: self._logits(batch)}, batch)
         features, states = self.run_trunks(batch, *dict.fromkeys(["actor", self._value_trunk]))
         # Here and not in `compute_values`, since DDP tracks only what this pass uses.
-        values = {Columns.EMBEDDINGS: self._values(features[-1], batch)}
+        values = {Columns.EMBEDDINGS: self.values_from(features[-1], batch)}
         return self.with_extra_loss(
             self.decision(batch, features[0], states) | values, batch, features[0]
         )
@@ -80,7 +84,7 @@ class RecurrentActorCritic(RecurrentModule):
         if self.inference_only:
             raise RuntimeError("This copy has no value head. Build it with `inference_only=False`.")
         (features,), _ = self.run_trunks(batch, self._value_trunk)
-        return self._values(features, batch)
+        return self.values_from(features, batch)
 
 
 def _is_cut_by_rllibs_offline_reader(batch: Batch) -> bool:

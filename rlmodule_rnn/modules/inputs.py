@@ -14,6 +14,7 @@ from rlmodule_rnn._util.eager import is_unobserved
 from rlmodule_rnn._util.finite import refuse_not_finite
 from rlmodule_rnn._util.spaces import leaf_names, leaves_by_path, place_name, value_at
 from rlmodule_rnn.layers.masks import choice_sizes, find_key, mask_like_keys
+from rlmodule_rnn.layers.scales import RewardScale
 from rlmodule_rnn.modules.history import HISTORY, HistoryLength
 from rlmodule_rnn.modules.key_uses import KeyUses
 from rlmodule_rnn.options import Options
@@ -23,6 +24,9 @@ NORMALIZED = "rlmodule_rnn_normalized"
 
 
 class Inputs:
+    #: With `normalize_values`, it rescales the previous reward.
+    reward_scale: RewardScale | None = None
+
     def __init__(
         self, obs_space: Any, action_space: spaces.Space, options: Options, given: Container[str]
     ) -> None:
@@ -74,6 +78,8 @@ class Inputs:
             refuse_not_finite(self._read_names[: len(read) + len(extra)], read + extra)
             if self.history_length.rewards:
                 refuse_not_finite(["reward"], earlier[-1:])
+        if self.reward_scale and self.history_length.rewards:
+            earlier[-1] = self.reward_scale(earlier[-1])
         return read + earlier + extra
 
 

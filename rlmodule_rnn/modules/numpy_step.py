@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from rlmodule_rnn._util.eager import has_hooks
 from rlmodule_rnn._util.nests import Nest, map_leaves, with_precision
-from rlmodule_rnn.cores import GRU, LSTM
+from rlmodule_rnn.cores import GRU, LRU, LSTM, lru
 from rlmodule_rnn.layers.encoders import Encoder, Numbers, OneHot
 from rlmodule_rnn.layers.heads import LOGIT_LIMIT, PolicyHead
 from rlmodule_rnn.layers.masks import ILLEGAL, ActionMask
@@ -126,12 +126,50 @@ _CELLS: dict[type, tuple[type, Callable[..., tuple[Array, ...]], str]] = {
 }
 
 
+def _lru_layer(layer: Any) -> Callable[[Array, Array], tuple[Array, Array]]:
+    from_input, read, (units, _, size, _) = (
+        _kernel(layer.from_input),
+        _kernel(layer.read),
+        layer.sizes,
+    )
+    normalise = _layer_norm(2 * units, 1e-5)
+    log_rate, phase = layer.log_rate.detach().numpy(), layer.phase.detach().numpy()
+
+    def step(x: Array, h: Array) -> tuple[Array, Array]:
+        x, radius = np.ascontiguousarray(from_input(x)), np.exp(-np.exp(log_rate))
+        turn = radius * np.exp(np.complex64(1j * lru.PHASE_UNIT) * phase)
+        new = np.ascontiguousarray(h).view(np.complex64)[..., 0] * turn
+        gain = np.sqrt(np.float32(1 + 1e-6) - radius * radius)
+        new.real += x[:, :units] * _sigmoid(x[:, units : 2 * units]) * gain
+        flat = new.view(np.float32)
+        y = read(normalise(flat)) * (np.tanh(x[:, -size:] * _HALF) + 1) + x[:, 2 * units : -size]
+        return np.maximum(y, y * np.float32(0.01)), flat.reshape(len(x), units, 2)
+
+    return step
+
+
+def _lru_kernel(core: LRU) -> StatefulKernel:
+    layers = list(map(_lru_layer, core.layers))
+
+    def step(x: Array, state: Mapping[str, Array]) -> tuple[Array, Any]:
+        after = []
+        for i, layer in enumerate(layers):
+            y, h = layer(x, state["h"][:, i])
+            x = x + y if i else y
+            after.append(h)
+        return x, {"h": np.stack(after, 1)}
+
+    return step
+
+
 def _core_kernel(trunk: Trunk) -> StatefulKernel:
     def in_torch(x: Array, state: Nest) -> tuple[Array, Any]:
         y, state = trunk.remember(torch.from_numpy(x[:, None]), _tensors(state), torch.float32)
         return y.numpy()[:, 0], _arrays(state)
 
     core = trunk.core
+    if _is_plain(core, LRU) and all(_is_plain(x, lru.Layer) for x in core.layers):
+        return _lru_kernel(core)
     if type(core) not in _CELLS or has_hooks(core):
         return in_torch
     (kind, cell, keys), rnn = _CELLS[type(core)], core.rnn

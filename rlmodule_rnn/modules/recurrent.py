@@ -15,14 +15,16 @@ from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn._util.spaces import leading_shape
 from rlmodule_rnn.layers.action_parts import ActionParts
 from rlmodule_rnn.layers.dependent import distribution_for, mask_for
+from rlmodule_rnn.layers.scales import RewardScale
 from rlmodule_rnn.layers.structured_heads import StructuredHead
 from rlmodule_rnn.modules.base import BaseModule, Batch, missing_state
+from rlmodule_rnn.modules.episode_rows import STARTS, EpisodeRows
 from rlmodule_rnn.modules.extra_loss import EXTRA_LOSS, ExtraLoss
 from rlmodule_rnn.modules.inputs import NORMALIZED, Inputs
 from rlmodule_rnn.modules.numpy_step import NumpyStep
 from rlmodule_rnn.modules.state import StateLayout
 from rlmodule_rnn.modules.trunk import Trunk
-from rlmodule_rnn.options import Options, as_drawn
+from rlmodule_rnn.options import IN_SHORT_ROWS, Options, as_drawn
 
 
 class RecurrentModule(BaseModule, InferenceOnlyAPI):
@@ -45,8 +47,11 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         given = as_drawn(self.model_config or {})
         self.options = self.options_class.of(given)
         # RLlib reads this one from here.
-        self.model_config = {**given, "max_seq_len": self.options.max_seq_len}
+        length = self.options.max_seq_len
+        self.model_config = given | ({"max_seq_len": length} if length else IN_SHORT_ROWS)
         self.inputs = Inputs(self.observation_space, self.action_space, self.options, given)
+        self.reward_scale = RewardScale() if self.options.normalize_values else None
+        self.inputs.reward_scale = self.reward_scale
         self.history_length = self.inputs.history_length
         depends_on = getattr(self.options, "depends_on", None)
         self.action_dist_cls = distribution_for(self.action_space, depends_on)
@@ -153,8 +158,32 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
     def run_trunks(self, batch: Batch, *names: str) -> tuple[list[Tensor], dict[str, Any]]:
         """Each one's features, and its new state, which is None where padding was skipped."""
         values, leading = self._inputs_of(batch, names)
+        if STARTS in batch:
+            return self._run_episodes(batch, names, values), dict.fromkeys(names)
         lengths = batch.get(Columns.SEQ_LENS) if len(leading) == 2 else None
         return self._run_trunks(batch, names, values, lengths)
+
+    def _run_episodes(
+        self, batch: Batch, names: Iterable[str], values: list[Tensor]
+    ) -> list[Tensor]:
+        rows, dtype = EpisodeRows(batch[STARTS], batch[Columns.SEQ_LENS]), self.acting_head.dtype
+        states = self.state_layout.unpack(batch[Columns.STATE_IN])
+        return [rows.through(getattr(self, name), values, states[name], dtype) for name in names]
+
+    def forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
+        """In a learner's batch it checks that the options were served."""
+        if Columns.ADVANTAGES in batch or Columns.ACTION_LOGP in batch:
+            lacks = {
+                "normalize_values": self.reward_scale and not self.has_own_learner,
+                "max_seq_len=None": self.state_layout
+                and not (self.options.max_seq_len or STARTS in batch),
+            }
+            if option := next(filter(lacks.get, lacks), None):
+                raise ValueError(
+                    f"`{option}` needs a learner that RLlib does not add. Call "
+                    "`rlmodule_rnn.configure(config)` last, with such a spec on the config."
+                )
+        return super().forward_train(batch, **kwargs)
 
     def _run_trunks(
         self, batch: Batch, names: Iterable[str], values: list[Tensor], lengths: Tensor | None

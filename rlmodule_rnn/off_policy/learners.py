@@ -22,6 +22,7 @@ from rlmodule_rnn._ray import running
 from rlmodule_rnn.mends.advantages import Tensors
 from rlmodule_rnn.mends.extra_losses import AddsExtraLosses
 from rlmodule_rnn.mends.shared_layers import TakesTurns
+from rlmodule_rnn.mends.value_scales import reward_scale_of
 from rlmodule_rnn.modules.base import BaseModule
 from rlmodule_rnn.modules.soft_actor_critic import LEGAL_COUNT
 from rlmodule_rnn.off_policy.ported_sac import TrainsPorts
@@ -68,6 +69,9 @@ class _OnRealSteps(AddsExtraLosses, TakesTurns):
                 steps = {key: x[counts] for key, x in steps.items()}
                 fwd_out = {key: x if key == ATOMS else x[counts] for key, x in fwd_out.items()}
             steps[Columns.ACTIONS] = steps[Columns.ACTIONS] - module.first_action
+            if scale := reward_scale_of(module):
+                scale.add(steps[Columns.REWARDS])
+                steps[Columns.REWARDS] = scale(steps[Columns.REWARDS])
             batch = steps
             self.before_loss(module_id, config, fwd_out)
         return super().compute_loss_for_module(

@@ -11,7 +11,7 @@ import rlmodule_rnn
 from migrate import cli, testing
 from migrate.codes import RULES
 from migrate.sandbox.settings import _KEYS
-from rlmodule_rnn import policies, ported, upgrade
+from rlmodule_rnn import parts, policies, ported, upgrade
 from tests.support.cli import ROOT
 from tests.support.docs import PAGES, blocks, commands
 
@@ -49,13 +49,13 @@ def test_command_and_its_flags_are_documented(command):
     assert f"migrate {command}" in COMMANDS[""].help
 
 
-@pytest.mark.parametrize("package", [rlmodule_rnn, policies, ported, upgrade, testing])
+@pytest.mark.parametrize("package", [rlmodule_rnn, parts, policies, ported, upgrade, testing])
 def test_public_names_are_documented(package):
     assert undocumented(package.__all__, EVERYTHING) == []
 
 
 def test_options_and_settings_are_documented():
-    for name in (name for name in rlmodule_rnn.__all__ if name.endswith("_spec")):
+    for name in (name for name in rlmodule_rnn.__all__ if name.startswith("recurrent_")):
         options = getattr(rlmodule_rnn, name)().module_class.options_class
         names = [field.name for field in dataclasses.fields(options)]
         assert undocumented(names, PAGES["docs/modules.md"]) == []

@@ -9,7 +9,8 @@ from tests.support.scripts import notebook
 
 REWRITES = [code for code, rule in RULES.items() if rule.level is Level.REWRITE]
 FINDINGS = [code for code in RULES if code[0] == "M" and code not in REWRITES]
-DIAGNOSES = [code for code in RULES if code[0] == "D"]
+#: The other two are not about a class. test_docs_troubleshooting.py and test_doctor.py have them.
+DIAGNOSES = [code for code in RULES if code[0] == "D" and code not in ("D201", "D203")]
 
 
 def lay_out(project, code, snippet):
@@ -60,7 +61,7 @@ def diagnosed(tmp_path_factory):
     mask = "Dict(action_mask=MultiBinary(3), x=Box(-1, 1, (4,)))"
     spaces = {"D110": "Box(0, 255, (4,), 'uint8')", "D112": mask, "D113": mask}
     settings, names, seen = ["[tool.migrate.classes]"], {}, {}
-    for code in (code for code in DIAGNOSES if code != "D201"):
+    for code in DIAGNOSES:
         for side in ("before", "after"):
             text = snippets.completed(getattr(RULES[code], side))
             space = spaces.get(code, "Box(-1, 1, (4,))")
@@ -76,9 +77,8 @@ def diagnosed(tmp_path_factory):
     return {key: found[name] for key, name in names.items()}
 
 
-@pytest.mark.parametrize("code", [code for code in DIAGNOSES if code != "D201"])
+@pytest.mark.parametrize("code", DIAGNOSES)
 def test_diagnosis(diagnosed, code):
-    """D201 is about a call and not a class; test_docs_troubleshooting.py runs its example."""
     assert code in diagnosed[code, "before"]["codes"]
     after = diagnosed[code, "after"]
     assert (after["status"], code in after["codes"]) == ("healthy", False), after

@@ -127,6 +127,9 @@ IN_LOCKSTEP = {
     "ported with views": lambda: one_agent(
         ported_spec("views.Stacker"), Dict(a=Discrete(2), b=BOX)
     ),
+    "whole episodes": lambda: one_agent(
+        spec(core="lru", max_seq_len=None, normalize_values=True, **HISTORY), MASKED
+    ),
     "APPO": lambda: one_agent(spec(), MASKED, algorithm="APPO"),
     "IMPALA": lambda: one_agent(spec(core="attention"), MASKED, algorithm="IMPALA"),
 }

@@ -130,6 +130,16 @@ def test_class_from_elsewhere_with_an_env(project):
     assert run("doctor", ".").status == 2
 
 
+@pytest.mark.parametrize(("length", "is_told"), [(9, True), (11, False), ("null", False)])
+def test_episodes_that_are_much_longer_than_sequences(project, length, is_told):
+    write(project, {"config.json": f'{{"hidden_size": 8, "max_seq_len": {length}}}'})
+    shutil.copy(ROOT / "examples/memory_tasks.py", project)
+    name = "rlmodule_rnn.modules.actor_critic:RecurrentActorCritic"
+    flags = "--env", "memory_tasks:LateEcho", "--model-config", "config.json"
+    result = run("doctor", ".", "--class", name, *flags)
+    assert (result.status, "D203" in result.out) == (0, is_told), result.out
+
+
 def test_modules_are_told_by_their_ancestry_and_not_by_their_names(project):
     source = """
     from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule

@@ -7,7 +7,7 @@ from custom_core import LeakyIntegrator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlmodule_rnn.cores import CORES
+from rlmodule_rnn.cores import CORES, lru
 from rlmodule_rnn.cores.mingru import _Scan
 
 ALL = {**CORES, "custom": lambda inputs, hidden, layers: LeakyIntegrator(inputs, hidden)}
@@ -82,3 +82,10 @@ def test_scan_gradient():
     keep, write = torch.rand(2, 5, 2, 3, dtype=torch.float64, requires_grad=True)
     first = torch.rand(2, 3, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(_Scan.apply, (keep, write, first))
+
+
+@pytest.mark.parametrize("steps", [2, 7, 9])
+def test_lru_gradient(steps):
+    shapes = (3,), (2, steps, 3), (2, 3)
+    given = [torch.randn(x, dtype=torch.complex128).div(2).requires_grad_() for x in shapes]
+    assert torch.autograd.gradcheck(lru._Scan.apply, given)

@@ -93,6 +93,25 @@ def test_cuts_anywhere(envs, lookback, as_numpy, requests):
     assert_samples_alike(config, requests)
 
 
+@settings(max_examples=8)
+@given(
+    envs=st.integers(1, 4),
+    as_numpy=st.booleans(),
+    requests=st.lists(
+        st.sampled_from([{}, {}, {}, {"num_timesteps": 5}, {"num_episodes": 2}]),
+        min_size=4,
+        max_size=7,
+    ),
+)
+def test_complete_episodes_go_on_between_calls(envs, as_numpy, requests):
+    def config():
+        return one_agent(spec(prev_action=True), MASKED).env_runners(
+            num_envs_per_env_runner=envs, episodes_to_numpy=as_numpy, batch_mode="complete_episodes"
+        )
+
+    assert_samples_alike(config, requests)
+
+
 class Unreliable(NoiseEnv):
     """Fails once, reports infos, and overwrites its actions."""
 
