@@ -6,7 +6,13 @@ Each finished run is kept in build/memory/, so an interrupted benchmark goes on 
 """
 
 # isort: split
+from runs import ROOT, print_table, results, summary
+
+# isort: split
+import argparse
 from typing import Any
+
+import numpy as np
 
 #: Task -> discount, and the best score among the 13 models of Morad et al. (2023), Table 3.
 TASKS = {
@@ -19,8 +25,8 @@ TASKS = {
     "MineSweeperEasy": (0.9, 0.693),
     "NoisyPositionOnlyCartPoleHard": (0.97, 0.404),
 }
-CONTENDERS = ("lru", "rllib")
-STEPS = 1_000_000
+CONTENDERS = {"lru": "Ours", "rllib": "RLlib's LSTM"}
+STEPS = 500_000
 #: The paper's score is its best iteration, which has this many steps. Shorter ones are luckier.
 WINDOW = 65_536
 SPEC = {
@@ -41,6 +47,7 @@ TRAINING = {
     "use_kl_loss": False,
     "clip_param": 0.2,
     "vf_loss_coeff": 0.25,
+    "entropy_coeff": [[0, 0.03], [STEPS * 4 // 5, 0.0]],
     "lr": [[0, 3e-3], [STEPS, 1e-4]],
 }
 
@@ -50,22 +57,37 @@ def make_config(task: str, contender: str) -> Any:
     import popgym  # noqa: F401
     from popgym.wrappers import Antialias, PreviousAction
     from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.rllib.core.rl_module import RLModuleSpec
     from ray.tune import register_env
 
     from rlmodule_rnn import configure, recurrent_spec
 
     def make_env(_: object) -> gymnasium.Env:
         env = Antialias(PreviousAction(gymnasium.make(f"popgym-{task}-v0").unwrapped))
+        if contender == "rllib":  # Its module needs a flat Box.
+            env = gymnasium.wrappers.FlattenObservation(env)
+            env = gymnasium.wrappers.DtypeObservation(env, np.float32)
         return env
 
     register_env(task, make_env)
     config = (
         PPOConfig()
         .environment(task)
-        .env_runners(num_env_runners=0, num_envs_per_env_runner=32)
+        .env_runners(num_env_runners=0, num_envs_per_env_runner=32, batch_mode="complete_episodes")
         .training(gamma=TASKS[task][0], **TRAINING)
     )
-    return configure(config.rl_module(rl_module_spec=recurrent_spec(**SPEC)))
+    spec = recurrent_spec(**SPEC)
+    if contender == "rllib":
+        game = make_env(None).unwrapped
+        longest = getattr(game, "max_episode_length", None) or game.episode_length
+        shared = {
+            key: SPEC[key] for key in ("vf_share_layers", "head_fcnet_hiddens", "fcnet_activation")
+        }
+        widths = {"fcnet_hiddens": [SPEC["hidden_size"]], "lstm_cell_size": SPEC["hidden_size"]}
+        spec = RLModuleSpec(
+            model_config={"use_lstm": True, "max_seq_len": longest + 1, **shared, **widths}
+        )
+    return configure(config.rl_module(rl_module_spec=spec))
 
 
 def episodes(task: str, contender: str, seed: int) -> list[tuple[int, float]]:
@@ -76,8 +98,69 @@ def episodes(task: str, contender: str, seed: int) -> list[tuple[int, float]]:
         played.extend((len(x), round(float(x.get_return()), 5)) for x in samples)
 
     config = make_config(task, contender).callbacks(on_sample_end=note).debugging(seed=seed)
-    algo, steps = config.build_algo(), 0
-    while steps < STEPS:
-        steps = algo.train()["num_env_steps_sampled_lifetime"]
+    algo = config.build_algo()
+    while sum(length for length, _ in played) < STEPS:
+        algo.train()
     algo.stop()
     return played
+
+
+def curve(played: list[tuple[int, float]], window: int) -> np.ndarray:
+    """The mean return in each `window` steps, counted back from the end of the budget."""
+    lengths, returns = np.transpose(played)
+    places = (STEPS - lengths.cumsum()) // window
+    return np.array([returns[places == i].mean() for i in reversed(range(STEPS // window))])
+
+
+def draw(
+    played: dict[tuple, Any], tasks: list[str], contenders: list[str], seeds: list[int]
+) -> None:
+    from matplotlib.figure import Figure
+
+    figure, window = Figure(figsize=(13, 6), layout="constrained"), 20_000
+    for axes, task in zip(figure.subplots(2, 4).flat, tasks, strict=False):
+        for contender in contenders:
+            runs = np.array([curve(played[task, contender, seed], window) for seed in seeds])
+            steps = (STEPS - window * np.arange(runs.shape[1])[::-1]) / 1000
+            (line,) = axes.plot(steps, runs.mean(0), label=CONTENDERS[contender])
+            axes.fill_between(steps, runs.min(0), runs.max(0), color=line.get_color(), alpha=0.15)
+        axes.axhline(
+            TASKS[task][1],
+            color="black",
+            linestyle="--",
+            label="The paper's best, after 15 million",
+        )
+        axes.set(title=task, xlabel="thousand env steps", ylabel="episode return")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    is_whole = len(played) >= 3 * len(TASKS) * len(CONTENDERS)
+    figure.savefig(path := ROOT / ("docs" if is_whole else "build") / "memory.png", dpi=90)
+    print(f"The curves are in {path}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--only", choices=CONTENDERS)
+    arguments = parser.parse_args()
+    tasks, seeds = arguments.tasks, arguments.seeds
+    if unknown := set(tasks) - TASKS.keys():
+        parser.error(f"There is no task {min(unknown)}. Choose from {', '.join(TASKS)}.")
+    contenders = [arguments.only] if arguments.only else list(CONTENDERS)
+    runs = [(task, name, seed) for name in contenders for seed in seeds for task in tasks]
+    played = results("memory", episodes, runs, arguments.jobs)
+
+    def cell(task: str, name: str) -> str:
+        return summary([curve(played[task, name, seed], WINDOW).max() for seed in seeds], 3)
+
+    rows = [
+        [t, f"{TASKS[t][0]:g}", *(cell(t, x) for x in contenders), f"{TASKS[t][1]:.3f}"]
+        for t in tasks
+    ]
+    print_table(["Task", "Discount", *map(CONTENDERS.get, contenders), "The paper's best"], rows)
+    draw(played, tasks, contenders, seeds)
+
+
+if __name__ == "__main__":
+    main()

@@ -30,6 +30,7 @@ from memory_tasks import CueAndMask, LateEcho, PointBack, blind_pendulum, mean_r
 from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.marwil import MARWILConfig
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.tune import register_env
 
@@ -69,6 +70,10 @@ ROWS = [
 
 
 def online(row: Row, options: dict) -> object:
+    if row.algorithm == "PPO":
+        config = PPOConfig().training(train_batch_size=ITERATION, minibatch_size=125, num_epochs=4)
+        config.training(lr=3e-3).env_runners(num_envs_per_env_runner=ENVS)
+        return config.rl_module(rl_module_spec=recurrent_spec(**options))
     if row.algorithm == "DQN":
         config, spec = DQNConfig(), recurrent_q_spec(**options)
         config.training(lr=3e-3, epsilon=[[0, 1.0], [3000, 0.05]], target_network_update_freq=200)
@@ -101,7 +106,7 @@ def final_return(row: Row, core: str, seed: int) -> float:
     options = {"core": core, "hidden_size": 32, "max_seq_len": 12, **row.options}
     register_env("task", lambda _: TransformReward(row.env(), lambda r: r * row.reward_scale))
     with tempfile.TemporaryDirectory() as folder:
-        is_online = row.algorithm in ("DQN", "SAC")
+        is_online = row.algorithm not in ("BC", "MARWIL")
         config = online(row, options) if is_online else offline(row, options, folder, seed)
         config.environment("task", disable_env_checking=True).env_runners(num_env_runners=0)
         algo = configure(config.training(**row.training).debugging(seed=seed)).build_algo()

@@ -55,6 +55,7 @@ class WindowAttention(nn.Module):
         window: int = 16,
         num_heads: int = 4,
         memory_size: int = 32,
+        positions: bool = False,
     ) -> None:
         super().__init__()
         if min(window, num_heads, memory_size) < 1:
@@ -63,6 +64,7 @@ class WindowAttention(nn.Module):
         self.embed = (
             nn.Identity() if input_size == hidden_size else nn.Linear(input_size, hidden_size)
         )
+        self.positions = nn.Embedding(window + 1, hidden_size) if positions else None
         self.blocks = nn.ModuleList(
             _Block(hidden_size, window, num_heads, memory_size) for _ in range(num_layers)
         )
@@ -79,6 +81,8 @@ class WindowAttention(nn.Module):
         visible = (distance >= 0) & (distance <= self.window) & happened
         distance = distance.clamp(0, self.window)
         x, memories = self.embed(x), []
+        if self.positions:
+            x = x + self.positions((filled.long() + times[self.window :]).clamp(max=self.window))
         for i, block in enumerate(self.blocks):
             x, memory = block(x, state["memory"][:, i], distance, visible)
             memories.append(memory)

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+#: The steps that a block's convolution reaches.
+_TAPS = 4
+
 
 class _Scan(torch.autograd.Function):
     """`h[t] = keep[t] * h[t - 1] + write[t]`, with time first.
@@ -53,18 +56,61 @@ class _Layer(nn.Module):
         return nn.functional.gelu(self.mix(torch.cat([states, x], dim=-1))), states[:, -1]
 
 
-class MinGRU(nn.Module):
-    def __init__(self, input_size: int, hidden_size: int, num_layers: int = 1) -> None:
+class _Block(nn.Module):
+    """The paper's: a short convolution over time, the recurrence and an MLP, each with a skip."""
+
+    def __init__(self, size: int) -> None:
         super().__init__()
-        self.hidden_size = hidden_size
+        self.before_memory, self.before_mlp = nn.LayerNorm(size), nn.LayerNorm(size)
+        # Each channel starts as the input of one of the steps in its reach.
+        self.taps = nn.Parameter(torch.eye(_TAPS)[:, torch.arange(size) % _TAPS])
+        self.memory = _Layer(size, size)
+        self.mlp = nn.Sequential(nn.Linear(size, size), nn.GELU(), nn.Linear(size, size))
+        with torch.no_grad():
+            # Memories from one step to a few hundred.
+            self.memory.gate_and_candidate.bias[:size] = torch.linspace(-6, 2, size)
+
+    def forward(self, x: Tensor, h: Tensor, recent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        steps, normed = x.shape[1], self.before_memory(x)
+        seen = torch.cat([recent.to(normed.dtype), normed], 1)
+        mixed = torch.stack([tap * seen[:, i : i + steps] for i, tap in enumerate(self.taps)]).sum(
+            0
+        )
+        y, h = self.memory(mixed, h)
+        x = x + y
+        return x + self.mlp(self.before_mlp(x)), h, seen[:, steps:]
+
+
+class MinGRU(nn.Module):
+    """With `blocks`, each layer is a block as published (Feng et al., 2024)."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, blocks: bool = False
+    ) -> None:
+        super().__init__()
+        self.hidden_size, self.has_blocks = hidden_size, blocks
+        if blocks:
+            is_narrow = input_size != hidden_size
+            self.embed = nn.Linear(input_size, hidden_size) if is_narrow else nn.Identity()
         sizes = [input_size] + [hidden_size] * (num_layers - 1)
-        self.layers = nn.ModuleList(_Layer(size, hidden_size) for size in sizes)
+        self.layers = nn.ModuleList(
+            _Block(hidden_size) if blocks else _Layer(size, hidden_size) for size in sizes
+        )
 
     def initial_state(self) -> dict[str, Tensor]:
-        return {"h": torch.zeros(len(self.layers), self.hidden_size)}
+        count, size = len(self.layers), self.hidden_size
+        recent = {"recent": torch.zeros(count, _TAPS - 1, size)} if self.has_blocks else {}
+        return {"h": torch.zeros(count, size), **recent}
 
     def forward(self, x: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         last = []
+        if self.has_blocks:
+            x = self.embed(x)
+            for i, block in enumerate(self.layers):
+                x, *own = block(x, state["h"][:, i], state["recent"][:, i])
+                last.append(own)
+            h, recent = (torch.stack(parts, dim=1) for parts in zip(*last, strict=True))
+            return x, {"h": h, "recent": recent}
         for i, layer in enumerate(self.layers):
             x, h = layer(x, state["h"][:, i])
             last.append(h)

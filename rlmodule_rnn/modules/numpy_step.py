@@ -200,6 +200,11 @@ def _leaf_kernel(part: nn.Module) -> Kernel:
     if _is_plain(part, OneHot) and part.space.shape == ():
         values = np.arange(part.size) + np.asarray(part.space.start)
         return lambda x: (x[:, None] == values).astype(np.float32)
+    if _is_plain(part, OneHot) and len(part.space.shape) == 1:
+        space = part.space
+        owners = np.repeat(np.arange(len(space.nvec)), space.nvec)
+        values = np.concatenate(list(map(np.arange, space.start, space.start + space.nvec)))
+        return lambda x: (x[:, owners] == values).astype(np.float32)
     return _in_torch(part, torch.float32)
 
 
