@@ -16,7 +16,7 @@ import numpy as np
 #: Example -> iterations, and the arguments of its `make_config` with the option and without.
 TASKS = {
     "knights": (40, True, False),
-    "minigrid_memory": (100, "gru", "none"),
+    "minigrid_memory": (100, "lru", "none"),
     "mappo": (60, True, False),
     "connect_four": (40, "main", "random"),
 }

@@ -5,7 +5,6 @@ Usage: python benchmarks/memory.py [--jobs N] [--seeds 1 2 3] [--only lru] [TASK
 Each finished run is kept in build/memory/, so an interrupted benchmark goes on from there.
 """
 
-# isort: split
 from runs import ROOT, print_table, results, summary
 
 # isort: split
@@ -26,7 +25,7 @@ TASKS = {
     "NoisyPositionOnlyCartPoleHard": (0.97, 0.404),
 }
 CONTENDERS = {"lru": "Ours", "rllib": "RLlib's LSTM"}
-STEPS = 500_000
+STEPS = 400_000
 #: The paper's score is its best iteration, which has this many steps. Shorter ones are luckier.
 WINDOW = 65_536
 SPEC = {
@@ -47,7 +46,7 @@ TRAINING = {
     "use_kl_loss": False,
     "clip_param": 0.2,
     "vf_loss_coeff": 0.25,
-    "entropy_coeff": [[0, 0.03], [STEPS * 4 // 5, 0.0]],
+    "entropy_coeff": [[0, 0.1], [STEPS * 4 // 5, 0.0]],
     "lr": [[0, 3e-3], [STEPS, 1e-4]],
 }
 
