@@ -220,7 +220,7 @@ def _plan(
 
     data_files = list(state.data_files.values())
     is_old = bool(ports.ported) or any(file.shows_old_stack for file in data_files)
-    version = old_version(state.analysis, stated, paths)
+    version = old_version(project, [s.path for s in state.analysis.scripts], stated, paths)
     scripts = rewrite_scripts(
         state.analysis, enabled, is_old, [f.text for f in data_files], stated, version
     )

@@ -36,15 +36,17 @@ def recurrent_spec(**options: object) -> RLModuleSpec:
     """A policy and a critic with memory and action masks, for PPO, APPO, IMPALA, BC and MARWIL.
 
     Args:
-        core: "gru" (default), "lstm", "mingru", "attention", "none", or a class of your own.
+        core: "gru" (default), "lstm", "lru", "mingru", "attention", "none", or your own class.
         core_options: Further keywords for the core, such as attention's `window`.
         hidden_size: The width of the core. 256 by default.
         num_layers: The depth of the core. 1 by default.
-        max_seq_len: How many steps gradients flow back. 20 by default.
+        max_seq_len: How many steps gradients flow back. 20 by default. None means whole episodes,
+            under PPO, APPO and IMPALA, and needs `configure`.
         mask_key: The observation's entry that holds the mask. "action_mask" by default, and
             then used if it is there. None turns masking off.
         prev_action, prev_reward: Feed them to the core. They need `configure`.
         normalize_observations: Scale Box observations by running statistics. Needs `configure`.
+        normalize_values: Learn the same whatever the scale of the rewards. Needs `configure`.
         fcnet_hiddens, fcnet_activation: The dense layers before the core.
         head_fcnet_hiddens: The dense layers after it.
         conv_filters: `[channels, kernel, stride]` of each layer for images.

@@ -15,6 +15,7 @@ import tree
 from gymnasium import Env, Space
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
+from migrate.sandbox.acting import greedy_or_sampled
 from migrate.sandbox.checkpoints import read_checkpoint
 from migrate.sandbox.child.envs import RecordingEnv, is_multi_agent, make_env, spaces_of_env
 from migrate.sandbox.child.errors import (
@@ -108,7 +109,7 @@ def _act_once(
         with warnings.catch_warnings():
             warnings.filterwarnings("error", ".* gave NaN")
             try:
-                action = Agent.from_checkpoint(folder).act(obs)
+                action = greedy_or_sampled(Agent.from_checkpoint(folder), obs)
             except UserWarning:
                 action = np.nan
         if any(np.isnan(part).any() for part in tree.flatten(action)):

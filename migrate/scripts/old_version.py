@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
 
 from migrate.codes.errors import MigrateError
-from migrate.configs.analysis import Analysis
 from migrate.files.store import folders_under
 from migrate.source.gym import is_of_gyms_time
+from migrate.source.index import Project
 
 #: The first Ray whose default was the new stack.
 _NEW_BY_DEFAULT = Version("2.40")
@@ -44,9 +44,14 @@ def stated_version(asked: str | None, pinned: Version | None) -> OldVersion | No
     return OldVersion(".".join(asked.split(".")[:2]), "--from")
 
 
-def old_version(analysis: Analysis, stated: OldVersion | None, paths: Sequence[Path]) -> OldVersion:
-    """By an earlier run, the user, a checkpoint, or the last Ray that had what the code uses."""
-    text = "\n".join(source.text for source in analysis.scripts)
+def old_version(
+    original: Project, scripts: Iterable[Path], stated: OldVersion | None, paths: Sequence[Path]
+) -> OldVersion:
+    """By an earlier run, the user, a checkpoint, or the last Ray that had what the code uses.
+
+    The code is read as the user wrote it, since porting a model removes old imports.
+    """
+    text = "\n".join(original[path].text for path in scripts)
     if earlier := re.search(r"""written_for=["']([\d.]+)""", text):
         if stated and stated.evidence == "--from" and stated.number != earlier[1]:
             raise MigrateError(
@@ -56,7 +61,7 @@ def old_version(analysis: Analysis, stated: OldVersion | None, paths: Sequence[P
         return OldVersion(earlier[1], "`written_for` in your code")
     if stated:
         return stated
-    by_code = _by_names(analysis, text)
+    by_code = _by_names(original, text)
     # Code moves on from its checkpoints, so one counts only if the code fits its version.
     oldest, newest = _RANGES[by_code]
     fitting = [v for v in _of_checkpoints(paths) if Version(oldest) <= v <= Version(newest)]
@@ -75,10 +80,10 @@ _RANGES = {
 }
 
 
-def _by_names(analysis: Analysis, text: str) -> str:
+def _by_names(project: Project, text: str) -> str:
     if "ray.rllib.agents" in text or re.search(r"checkpoint-(\d|\{|%|[\"'])", text):
         return "1.13"
-    if is_of_gyms_time(analysis.models.project):
+    if is_of_gyms_time(project):
         return "2.2"
     if re.search(r"""\.(env_runners|api_stack)\(|["']env_runners\b|_old_api_stack""", text):
         return "2.39"

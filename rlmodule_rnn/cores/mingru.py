@@ -73,10 +73,8 @@ class _Block(nn.Module):
     def forward(self, x: Tensor, h: Tensor, recent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         steps, normed = x.shape[1], self.before_memory(x)
         seen = torch.cat([recent.to(normed.dtype), normed], 1)
-        mixed = torch.stack([tap * seen[:, i : i + steps] for i, tap in enumerate(self.taps)]).sum(
-            0
-        )
-        y, h = self.memory(mixed, h)
+        weighted = [tap * seen[:, i : i + steps] for i, tap in enumerate(self.taps)]
+        y, h = self.memory(torch.stack(weighted).sum(0), h)
         x = x + y
         return x + self.mlp(self.before_mlp(x)), h, seen[:, steps:]
 

@@ -17,6 +17,7 @@ from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModule
 
 from migrate.sandbox import real_run
+from migrate.sandbox.acting import greedy_or_sampled
 from migrate.sandbox.child import serialization
 from migrate.sandbox.child.errors import CannotCheck
 from migrate.sandbox.child.job import Job
@@ -150,7 +151,7 @@ def _play_loaded(algorithm: Algorithm, folder: str, played: dict[str, Any]) -> I
             actions = []
             for agent in agents:
                 seed_everything(step)
-                actions.append(tree.flatten(agent.act(obs)))
+                actions.append(tree.flatten(greedy_or_sampled(agent, obs)))
             if not all(map(np.allclose, *actions)):
                 raise CannotCheck(f"{name!r} takes another action at step {step} once it is loaded")
             obs, *_ = env.step(None)

@@ -5,6 +5,7 @@ import importlib
 import sys
 from unittest import mock
 
+import numpy as np
 import pytest
 from gymnasium import spaces
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -12,6 +13,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from migrate.checkpoint.job import _in_short
 from migrate.sandbox.child.job import Job
 from migrate.sandbox.child.loader import Loader
+from rlmodule_rnn import Agent
 from rlmodule_rnn.ported import BuiltInModel
 from rlmodule_rnn.ported.filter import filtered_space
 from tests.support import old_checkpoints
@@ -42,7 +44,21 @@ if __name__ == "__main__":
     main()
 """
 FAILS = """
-from rlmodule_rnn.ported import BuiltInModel
+from rlmodule_rnn.ported import BuiltInModel, TorchMultiCategorical
+
+
+class Sampled(TorchMultiCategorical):
+    def __init__(self, inputs, model):
+        super().__init__(inputs, model, [2, 3])
+
+    def deterministic_sample(self):
+        raise NotImplementedError
+
+
+class NeverGreedy(BuiltInModel):
+    def setup(self):
+        self.model_config["custom_action_dist"] = Sampled
+        super().setup()
 
 
 class Fails(BuiltInModel):
@@ -113,6 +129,16 @@ def test_a_module_that_cannot_act_is_not_converted(project, name, cause):
     assert "fails at its first step" in result.err
     assert cause in result.err
     assert [path.name for path in project.iterdir()] == ["fails.py"]
+
+
+def test_a_module_without_a_greedy_action_is_converted(project):
+    write(project, {"sampled.py": FAILS})
+    old = old_checkpoints.old("2.9.3", "filter")
+    assert migrate("checkpoint", old, "new", "--module", "sampled:NeverGreedy").status == 0
+    with mock.patch.object(sys, "path", [str(project), *sys.path]):
+        agent = Agent.from_checkpoint(project / "new")
+    with pytest.raises(NotImplementedError):
+        agent.act({"far": np.float32([950, 950]), "kind": 1})
 
 
 def test_large_spaces_are_cut_short():

@@ -73,6 +73,8 @@ def test_every_core_and_ports_over_100_steps(zoo, tmp_path):
     torch.manual_seed(0)
     options = {"num_layers": 2, "prev_action": True, "prev_reward": True}
     agents = {core: Agent(built(MASKED, ACTIONS, core=core, **options)) for core in CORES}
+    for core, option in (("mingru", "blocks"), ("attention", "positions")):
+        agents[option] = Agent(built(core=core, core_options={option: True}))
     agents["stacker"] = Agent(ported_spec("views.Stacker", BOX, THREE).build())
     for case in ("use_lstm", "use_attention", "filter"):
         agents[case] = Agent.from_checkpoint(converted("2.9.3", case))

@@ -1,5 +1,7 @@
 """What every core must do, the user's own included."""
 
+from functools import partial
+
 import pytest
 import torch
 import tree
@@ -10,7 +12,11 @@ from hypothesis import strategies as st
 from rlmodule_rnn.cores import CORES, lru
 from rlmodule_rnn.cores.mingru import _Scan
 
-ALL = {**CORES, "custom": lambda inputs, hidden, layers: LeakyIntegrator(inputs, hidden)}
+OURS = CORES | {
+    "mingru with blocks": partial(CORES["mingru"], blocks=True),
+    "attention with positions": partial(CORES["attention"], window=5, positions=True),
+}
+ALL = {**OURS, "custom": lambda inputs, hidden, layers: LeakyIntegrator(inputs, hidden)}
 
 
 def start(core, rows):
@@ -47,10 +53,10 @@ def test_time_and_rows(name, rows, steps, layers, data):
     torch.testing.assert_close(core(disturbed, state)[0][0, :real], whole[0][0, :real])
 
 
-@pytest.mark.parametrize("name", CORES)
+@pytest.mark.parametrize("name", OURS)
 def test_the_librarys_cores_start_from_float_zeros(name):
     """A module's initial state relies on it."""
-    for x in tree.flatten(CORES[name](5, 6, 2).initial_state()):
+    for x in tree.flatten(OURS[name](5, 6, 2).initial_state()):
         torch.testing.assert_close(x, torch.zeros(x.shape), rtol=0, atol=0)
 
 
@@ -76,6 +82,15 @@ def test_attention_sees_exactly_its_window_and_keeps_little():
         return sum(x.numel() for x in CORES[name](256, 256, 1).initial_state().values())
 
     assert (floats("attention"), floats("lstm")) == (513, 512)
+
+
+@pytest.mark.parametrize("positions", [False, True])
+def test_only_with_positions_does_attention_tell_equal_steps_apart(positions):
+    core = CORES["attention"](5, 6, 1, window=3, positions=positions)
+    y, _ = core(torch.ones(1, 9, 5), start(core, 1))
+    moves = y[0].diff(dim=0).abs().amax(-1) > 1e-5
+    # Steps past the window share one position, and after another window see no other.
+    assert moves.tolist() == [positions] * 6 + [False] * 2
 
 
 def test_scan_gradient():

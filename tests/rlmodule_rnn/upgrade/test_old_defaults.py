@@ -10,7 +10,7 @@ from ray.rllib.algorithms.sac import SACConfig
 from ray.tune.search.variant_generator import generate_variants
 
 from rlmodule_rnn.upgrade import old_config, upgrade_config
-from tests.support.cli import migrate, run, write
+from tests.support.cli import MODEL, migrate, run, write
 from tests.support.old_stack import Pair, new, own_policies
 from tests.support.scripts import HEADER, configs_of, migrated
 
@@ -162,6 +162,12 @@ def test_version_is_given_or_inferred(project, files, flags, number, evidence):
     assert (found["number"], evidence in found["evidence"]) == (number, True)
     (config,) = configs_of()
     assert config.rollout_fragment_length == ("auto" if number in ("2", "2.9") else 200)
+
+
+def test_version_is_read_before_a_model_of_the_same_file_is_ported(project):
+    script = 'ppo.PPOTrainer(config={"model": {"custom_model": Net}}, env="CartPole-v1")\n'
+    write(project, {"train.py": f"from ray.rllib.agents import ppo\n{MODEL}\n\n{script}"})
+    assert migrate(".").json["written_for"]["number"] == "1.13"
 
 
 def test_version_that_cannot_be_used(project):
