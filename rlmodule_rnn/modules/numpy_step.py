@@ -12,6 +12,7 @@ from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 import torch
+from gymnasium.spaces import MultiDiscrete
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule
 from torch import Tensor, nn
@@ -200,10 +201,14 @@ def _leaf_kernel(part: nn.Module) -> Kernel:
     if _is_plain(part, OneHot) and part.space.shape == ():
         values = np.arange(part.size) + np.asarray(part.space.start)
         return lambda x: (x[:, None] == values).astype(np.float32)
-    if _is_plain(part, OneHot) and len(part.space.shape) == 1:
-        space = part.space
-        owners = np.repeat(np.arange(len(space.nvec)), space.nvec)
-        values = np.concatenate(list(map(np.arange, space.start, space.start + space.nvec)))
+    if (
+        _is_plain(part, OneHot)
+        and isinstance(part.space, MultiDiscrete)
+        and part.space.nvec.ndim == 1
+    ):
+        sizes, starts = part.space.nvec.tolist(), part.space.start.tolist()
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        values = np.concatenate([np.arange(n) + x for n, x in zip(sizes, starts, strict=True)])
         return lambda x: (x[:, owners] == values).astype(np.float32)
     return _in_torch(part, torch.float32)
 
