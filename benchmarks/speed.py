@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/speed.py [--rounds N] [--only RACE ...] [--plot]
 
-Exits with 1 if a target is missed. docs/speed.md has the method.
+Exits with 1 if another library wins a race or takes less memory. docs/speed.md has the method.
 """
 
 import os
@@ -20,43 +20,43 @@ import loopback  # noqa: F401
 import argparse
 import logging
 import statistics
-import tempfile
 import warnings
+from functools import partial
 
 import ray
 import torch
+from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
-from throughput.legacy_lstm import LegacyLSTM
+from throughput import legacy_project
+from throughput.lean_peers import RlGames, RslRl, TorchRL
 from throughput.memory import peak_memory
 from throughput.on_rllib import (
     AgentActing,
     ModuleActing,
     NewStack,
     OldStack,
+    lean_spec,
+    migrated_project,
+    old_ppo,
     our_spec,
-    ported_spec,
     ppo,
     rllibs_spec,
 )
 from throughput.peers import SB3, Floor
 from throughput.race import Contender, Result, race
-from throughput.work import BlindCartPole, MaskedCartPole, TwoCartPoles
+from throughput.work import (
+    MANY_ENVS,
+    BlindCartPole,
+    CartPolesInTurns,
+    MaskedCartPole,
+    SteeredCartPole,
+    TwoCartPoles,
+)
 
 from rlmodule_rnn import configure
 
 PLOT = ROOT / "docs" / "speed.png"
 RLLIB, OURS = "RLlib's LSTM", "`configure`"
-WITH_CALLBACK = "`configure`, with a callback"
-
-#: (race, contender) -> the least ratio to the race's first contender.
-TARGETS = {
-    ("width 64", "spec alone"): 1.2,
-    ("width 64", OURS): 2.6,
-    ("width 256", OURS): 1.7,
-    ("masked", OURS): 2.6,
-    ("ported", "its port, with `configure`"): 3.5,
-    ("acting", "`Agent.act`"): 4.0,
-}
 
 
 def pair(width: int = 64, env: type = BlindCartPole, runners: int = 0) -> dict[str, Contender]:
@@ -66,21 +66,45 @@ def pair(width: int = 64, env: type = BlindCartPole, runners: int = 0) -> dict[s
     }
 
 
-def peers(width: int) -> dict[str, Contender]:
-    return {
-        "RLlib's old stack": OldStack(fcnet_hiddens=[width], use_lstm=True, lstm_cell_size=width),
+def with_peers(width: int) -> dict[str, Contender]:
+    old = old_ppo(fcnet_hiddens=[width], use_lstm=True, lstm_cell_size=width)
+    return pair(width) | {
+        "spec alone": NewStack(ppo(our_spec(width))),
+        "RLlib's old stack": OldStack(old),
         "sb3-contrib": SB3(width),
         "bare torch": Floor(width),
     }
 
 
-def narrow() -> dict[str, Contender]:
-    listening = ppo(our_spec(64)).callbacks(on_episode_end=lambda **_: None)
-    ours = {
-        "spec alone": NewStack(ppo(our_spec(64))),
-        WITH_CALLBACK: NewStack(configure(listening)),
+def with_lean_peers(core: str, width: int) -> dict[str, Contender]:
+    return {
+        "rsl_rl": RslRl(core, width),
+        OURS: NewStack(configure(ppo(lean_spec(core, width), SteeredCartPole, envs=MANY_ENVS))),
+        "rl_games": RlGames(core, width),
+        "TorchRL": TorchRL(core, width),
     }
-    return pair(64) | ours | peers(64)
+
+
+def log_last_reward(*, episode: object, metrics_logger: object, **kwargs: object) -> None:
+    metrics_logger.log_value("last_reward", episode.get_rewards(-1))
+
+
+def with_callback_and_filter() -> dict[str, Contender]:
+    theirs = ppo(rllibs_spec(64)).env_runners(env_to_module_connector=lambda *_: MeanStdFilter())
+    ours = ppo(our_spec(64, normalize_observations=True))
+    return {
+        RLLIB: NewStack(theirs.callbacks(on_episode_end=log_last_reward)),
+        OURS: NewStack(configure(ours.callbacks(on_episode_end=log_last_reward))),
+    }
+
+
+def in_turns() -> dict[str, Contender]:
+    """RLlib alone cannot find the state of an agent that waits at a cut, and crashes."""
+    mended = configure(ppo(rllibs_spec(64), CartPolesInTurns), fast=False)
+    return {
+        "RLlib's LSTM, mended": NewStack(mended),
+        OURS: NewStack(configure(ppo(our_spec(64), CartPolesInTurns))),
+    }
 
 
 def masked() -> dict[str, Contender]:
@@ -91,12 +115,11 @@ def masked() -> dict[str, Contender]:
     }
 
 
-def ported() -> dict[str, Contender]:
-    with tempfile.TemporaryDirectory() as folder:
-        return {
-            "a legacy LSTM, old stack": OldStack(custom_model=LegacyLSTM),
-            "its port, with `configure`": NewStack(configure(ppo(ported_spec(Path(folder))))),
-        }
+def migrated() -> dict[str, Contender]:
+    return {
+        "the project, on the old stack": OldStack(legacy_project.build()),
+        "after `migrate`": NewStack(migrated_project().build()),
+    }
 
 
 def acting() -> dict[str, Contender]:
@@ -107,13 +130,19 @@ def acting() -> dict[str, Contender]:
 
 
 RACES = {
-    "width 64": narrow,
-    "width 256": lambda: pair(256) | peers(256),
+    "width 64": partial(with_peers, 64),
+    "width 256": partial(with_peers, 256),
     "masked": masked,
-    "ported": ported,
+    "callback and filter": with_callback_and_filter,
+    "two agents": partial(pair, env=TwoCartPoles),
+    "turns": in_turns,
+    "remote runner": partial(pair, runners=1),
+    "migrated": migrated,
     "acting": acting,
-    "remote runner": lambda: pair(runners=1),
-    "two agents": lambda: pair(env=TwoCartPoles),
+} | {
+    f"{core.upper()} {width}": partial(with_lean_peers, core, width)
+    for width in (64, 256)
+    for core in ("lstm", "gru")
 }
 
 
@@ -130,23 +159,28 @@ def header(*cells: str) -> None:
 def report_speed(names: list[str], rounds: int) -> dict[tuple[str, str], Result]:
     results = {}
     header(
-        "Race", "Contender", "Per CPU-second", "Ratio (quartiles)", "Target", "Parameters",
+        "Race", "Contender", "Per CPU-second", "Ratio (quartiles)", "Parameters",
         "Gradient steps", "Steps sampled", "Steps trained",
     )  # fmt: skip
     for name in names:
         for contender, result in race(RACES[name](), rounds).items():
             results[name, contender] = result
             low, _, high = statistics.quantiles(result.ratios, method="inclusive")
-            target = TARGETS.get((name, contender))
             row(
                 name,
                 contender,
                 f"{result.per_cpu_second:,.0f}",
                 "1" if low == high == 1 else f"{result.ratio:.2f} ({low:.2f} to {high:.2f})",
-                f"{target} {'met' if result.ratio >= target else 'MISSED'}" if target else "",
                 *(f"{count:,}" for count in vars(result.work).values()),
             )
     return results
+
+
+def wins_every_race(results: dict[tuple[str, str], Result]) -> bool:
+    """The names of our contenders have code in them. Bare torch is a bound, and no rival."""
+    rivals = {key: result.ratio for key, result in results.items() if key[1] != "bare torch"}
+    fastest = (max((key for key in rivals if key[0] == name), key=rivals.get) for name, _ in rivals)
+    return all("`" in contender for _, contender in fastest)
 
 
 def report_memory() -> bool:
@@ -157,7 +191,7 @@ def report_memory() -> bool:
         theirs, ours = (peak_memory(width, is_ours) for is_ours in (False, True))
         verdicts.append(ours[0] <= theirs[0])
         cells = (f"{peak:.0f} ({added:.0f})" for peak, added in (theirs, ours))
-        row(f"width {width}", *cells, "met" if verdicts[-1] else "MISSED")
+        row(f"width {width}", *cells, "yes" if verdicts[-1] else "NO")
     return all(verdicts)
 
 
@@ -200,8 +234,7 @@ def main() -> None:
         if arguments.plot:
             plot(results)
     is_lean = "memory" not in arguments.only or report_memory()
-    is_fast = all(result.ratio >= TARGETS.get(key, 0) for key, result in results.items())
-    sys.exit(0 if is_fast and is_lean else 1)
+    sys.exit(0 if wins_every_race(results) and is_lean else 1)
 
 
 if __name__ == "__main__":

@@ -4,19 +4,22 @@ import importlib.util
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import torch
+from ray.rllib.algorithms import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rlmodule_rnn import Agent, recurrent_spec
-from throughput import work
-from throughput.race import Contender
+from throughput import legacy_project, work
+from throughput.race import Contender, count_parameters
 from throughput.work import BlindCartPole, TwoCartPoles
 
 
@@ -31,51 +34,57 @@ def rllibs_spec(width: int, module_class: type | None = None) -> RLModuleSpec:
     return RLModuleSpec(module_class, model_config=model)
 
 
-def our_spec(width: int) -> RLModuleSpec:
-    return recurrent_spec(
-        core="lstm", hidden_size=width, max_seq_len=work.MAX_SEQ_LEN, vf_share_layers=True
-    )
+def our_spec(width: int, **options: object) -> RLModuleSpec:
+    shape = {"hidden_size": width, "max_seq_len": work.MAX_SEQ_LEN, "vf_share_layers": True}
+    return recurrent_spec(core="lstm", **shape, **options)
 
 
-def ported_spec(folder: Path) -> RLModuleSpec:
-    """What `migrate` makes of a copy of the legacy class."""
-    path = shutil.copy(Path(__file__).with_name("legacy_lstm.py"), folder / "ported_lstm.py")
-    subprocess.run([sys.executable, "-m", "migrate", path], check=True, capture_output=True)
-    found = importlib.util.spec_from_file_location("ported_lstm", path)
-    module = sys.modules["ported_lstm"] = importlib.util.module_from_spec(found)
-    found.loader.exec_module(module)
-    return RLModuleSpec(module.LegacyLSTM, model_config={"max_seq_len": work.MAX_SEQ_LEN})
+def lean_spec(core: str, width: int) -> RLModuleSpec:
+    """The network of the lean peers."""
+    layers = {"fcnet_hiddens": [], "head_fcnet_hiddens": [width], "free_log_std": True}
+    return recurrent_spec(core=core, hidden_size=width, max_seq_len=work.MAX_SEQ_LEN, **layers)
 
 
-def ppo(spec: RLModuleSpec | None, env: type = BlindCartPole, runners: int = 0) -> PPOConfig:
+def migrated_project() -> ModuleType:
+    """What `migrate` makes of a copy of the legacy project."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = shutil.copy(legacy_project.__file__, Path(folder, "migrated.py"))
+        subprocess.run([sys.executable, "-m", "migrate", path], check=True, capture_output=True)
+        found = importlib.util.spec_from_file_location("migrated", path)
+        module = sys.modules["migrated"] = importlib.util.module_from_spec(found)
+        found.loader.exec_module(module)
+    return module
+
+
+def ppo(
+    spec: RLModuleSpec | None, env: type = BlindCartPole, runners: int = 0, envs: int = work.ENVS
+) -> PPOConfig:
     config = (
         PPOConfig()
         .environment(env)
-        .env_runners(num_env_runners=runners, num_envs_per_env_runner=work.ENVS)
+        .env_runners(num_env_runners=runners, num_envs_per_env_runner=envs)
         .training(train_batch_size=work.BATCH, minibatch_size=work.MINIBATCH)
         .training(lr=work.LEARNING_RATE, num_epochs=work.EPOCHS, lambda_=0.95)
         .training(use_kl_loss=False, kl_coeff=0.0)
         .debugging(seed=0, log_level="ERROR", log_sys_usage=False)
     )
-    if env is TwoCartPoles:
+    if issubclass(env, TwoCartPoles):
         spec = MultiRLModuleSpec(rl_module_specs={"shared": spec})
         config.multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+    if env is TwoCartPoles:
         config.training(train_batch_size=work.BATCH // 2)
     return config.rl_module(rl_module_spec=spec) if spec else config
 
 
-def _count(module: torch.nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters())
-
-
 class NewStack(Contender):
-    def __init__(self, config: PPOConfig) -> None:
-        self.algo, self.amount = config.build_algo(), config.train_batch_size
+    def __init__(self, given: PPOConfig | Algorithm) -> None:
+        self.algo = given if isinstance(given, Algorithm) else given.build_algo()
+        self.amount = self.algo.config.train_batch_size
         self.iterate, self.stop = self.algo.train, self.algo.stop
         (result,) = self.algo.learner_group.foreach_learner(lambda learner: learner)
         learner = result.get()
         (name,) = learner.module.keys()
-        self.parameters = _count(learner.module[name])
+        self.parameters = count_parameters(learner.module[name])
         self.count_trained(
             learner, "compute_losses", lambda *, batch, **_: batch[name]["loss_mask"].sum()
         )
@@ -117,15 +126,18 @@ class NewStack(Contender):
         return sum(remote) + BlindCartPole.steps_taken
 
 
+def old_ppo(**model: object) -> Algorithm:
+    model |= {"max_seq_len": work.MAX_SEQ_LEN, "vf_share_layers": True}
+    return ppo(None).api_stack(False, False).training(model=model).build_algo()
+
+
 class OldStack(Contender):
     amount = work.BATCH
 
-    def __init__(self, **model: object) -> None:
-        model |= {"max_seq_len": work.MAX_SEQ_LEN, "vf_share_layers": True}
-        algo = ppo(None).api_stack(False, False).training(model=model).build_algo()
+    def __init__(self, algo: Algorithm) -> None:
         self.iterate, self.stop = algo.train, algo.stop
         policy = algo.get_policy()
-        self.parameters = _count(policy.model)
+        self.parameters = count_parameters(policy.model)
         self.count_trained(policy, "loss", lambda model, dist, batch: batch["seq_lens"].sum())
 
 
@@ -136,7 +148,9 @@ class _Acting(Contender):
 
     def __init__(self, config: PPOConfig) -> None:
         algo = config.build_algo()
-        (count,) = algo.learner_group.foreach_learner(lambda x: _count(x.module["default_policy"]))
+        (count,) = algo.learner_group.foreach_learner(
+            lambda x: count_parameters(x.module["default_policy"])
+        )
         self.module, self.parameters = algo.get_module(), count.get()
         self.observations = np.random.default_rng(0).normal(size=(self.amount, 2)).astype("f")
         algo.stop()

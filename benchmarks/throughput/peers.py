@@ -8,7 +8,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import Tensor, nn
 
-from throughput.race import Contender
+from throughput.race import Contender, count_parameters
 from throughput.work import (
     BATCH,
     ENVS,
@@ -55,7 +55,7 @@ class SB3(Contender):
             policy_kwargs=policy,
         )
         self.model.set_logger(Logger(None, []))
-        self.parameters = sum(p.numel() for p in self.model.policy.parameters())
+        self.parameters = count_parameters(self.model.policy)
         self.count_trained(self.model.rollout_buffer, "_get_samples", lambda rows, *_: len(rows))
 
     def iterate(self) -> None:

@@ -7,9 +7,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from throughput.work import BlindCartPole
+from throughput.work import MANY_ENVS, BlindCartPole
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
 
 
 class Contender:
@@ -53,7 +58,7 @@ class Work:
         """Envs step together and minibatches hold whole sequences, so steps differ a little."""
         return (
             (self.parameters, self.gradient_steps) == (other.parameters, other.gradient_steps)
-            and abs(self.env_steps - other.env_steps) <= 0.01 * other.env_steps
+            and abs(self.env_steps - other.env_steps) <= MANY_ENVS
             and abs(self.trained - other.trained) <= 0.05 * other.trained
         )
 

@@ -7,6 +7,8 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 ENVS, BATCH, MINIBATCH, EPOCHS, MAX_SEQ_LEN = 16, 4096, 512, 4, 32
+#: Beside the lean peers, whose rollouts are one sequence long.
+MANY_ENVS = BATCH // MAX_SEQ_LEN
 GRADIENT_STEPS = EPOCHS * BATCH // MINIBATCH
 #: So small that episodes, and with them the padding, stay equally long for everybody.
 LEARNING_RATE = 1e-7
@@ -32,6 +34,15 @@ class BlindCartPole(gymnasium.Env):
         self.t += 1
         BlindCartPole.steps_taken += 1
         return obs[::2].copy(), reward, fell or self.t >= 200, False, {}
+
+
+class SteeredCartPole(BlindCartPole):
+    """The sign of a continuous action says which way to push."""
+
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def step(self, action: np.ndarray) -> tuple:
+        return super().step(int(action[0] > 0))
 
 
 class MaskedCartPole(BlindCartPole):
@@ -77,3 +88,18 @@ class TwoCartPoles(MultiAgentEnv):
             obs[agent], rewards[agent], fell, _, _ = self.poles[agent].step(action)
             over |= fell
         return obs, rewards, {"__all__": over}, {"__all__": False}, {}
+
+
+class CartPolesInTurns(TwoCartPoles):
+    """Two agents take turns, each on its own pole, until one falls."""
+
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple:
+        self.seen = super().reset(seed=seed)[0]
+        return {"left": self.seen["left"]}, {}
+
+    def step(self, actions: dict) -> tuple:
+        ((agent, action),) = actions.items()
+        self.seen[agent], reward, fell, _, _ = self.poles[agent].step(action)
+        shown = self.agents if fell else [other for other in self.agents if other != agent]
+        obs = {one: self.seen[one] for one in shown}
+        return obs, {agent: reward}, {"__all__": fell}, {"__all__": False}, {}

@@ -28,3 +28,27 @@ def keep_last_observations(episode: MultiAgentEpisode) -> None:
     """For a connector to call at each step. No hook runs between a cut and the next step."""
     if type(episode) in (MultiAgentEpisode, _AboutToBeCut):
         episode.__class__ = MultiAgentEpisode if episode.is_done else _AboutToBeCut
+
+
+class _Quick(_AboutToBeCut):
+    """For the fast path. Each connector asks every running episode who has stepped."""
+
+    __slots__ = ()
+
+    def get_agents_that_stepped(self) -> set[Any]:
+        times, skipped = self.env_t_to_agent_t, self.SKIP_ENV_TS_TAG
+        return {agent for agent in self.agent_episodes if times[agent].data[-1] != skipped}
+
+    def validate(self) -> None:
+        """It compares the lengths of all buffers, which is done again before it is returned."""
+
+
+def answer_quickly(episode: MultiAgentEpisode) -> None:
+    if type(episode) in (MultiAgentEpisode, _AboutToBeCut):
+        episode.__class__ = _Quick
+
+
+def as_rllibs(episode: MultiAgentEpisode) -> None:
+    if type(episode) is _Quick:
+        episode.__class__ = MultiAgentEpisode
+        episode.validate()

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import ray
@@ -32,7 +33,9 @@ _OVERRIDDEN = {
     "env.single_agent_env_runner.SingleAgentEnvRunner": (
         "_sample _make_on_episode_callback _new_episode _increase_sampled_metrics"
     ),
-    "env.multi_agent_env_runner.MultiAgentEnvRunner": "_sample _make_on_episode_callback",
+    "env.multi_agent_env_runner.MultiAgentEnvRunner": (
+        "_sample _make_on_episode_callback _increase_sampled_metrics"
+    ),
     "env.env_runner.EnvRunner": "_try_env_step _reset_envs_and_episodes _log_env_steps",
     "core.learner.learner.Learner": "_make_batch_if_necessary _create_iterator_if_necessary",
     "core.learner.torch.torch_learner.TorchLearner": "_compute_off_policyness",
@@ -90,6 +93,18 @@ def _alias(name: str) -> Any:
     return property(attrgetter(name), lambda self, value: setattr(self, name, value))
 
 
+class _Sums:
+    """In place of a metrics logger that is given only counts."""
+
+    def __init__(self) -> None:
+        self.totals: Counter[Any] = Counter()
+        self.options: dict[Any, dict[str, Any]] = {}
+
+    def log_value(self, key: object, value: int, **options: object) -> None:
+        self.totals[key] += value
+        self.options[key] = options
+
+
 class RunnerHooks:
     """Goes before an env runner among the bases, to open up its sampling loop.
 
@@ -105,6 +120,7 @@ class RunnerHooks:
     episodes, next_inputs = _alias("_ongoing_episodes"), _alias("_cached_to_module")
     callback_objects, weights_version = _alias("_callbacks"), _alias("_weights_seq_no")
     step_envs, begin_episode = _alias("_try_env_step"), _alias("_new_episode")
+    call_back = _alias("_make_on_episode_callback")
 
     def reset_if_needed(self: Any, explore: bool, force: bool) -> None:
         if force or self._needs_initial_reset:
@@ -135,6 +151,19 @@ class RunnerHooks:
             del self._log_env_steps
             for metric, steps in sums.items():
                 self._log_env_steps(metric=metric, num_steps=steps)
+
+    @contextmanager
+    def summing_agent_steps(self: Any) -> Iterator[None]:
+        """With many agents RLlib logs ten counts at every step, which takes a fifth of its time."""
+        sums = _Sums()
+        count = type(self)._increase_sampled_metrics
+        self._increase_sampled_metrics = partial(count, SimpleNamespace(metrics=sums))
+        try:
+            yield
+        finally:
+            del self._increase_sampled_metrics
+            for key, total in sums.totals.items():
+                self.metrics.log_value(key, total, **sums.options[key])
 
     def _try_env_step(self: Any, *args: object, **kwargs: object) -> Any:
         self.before_env_step()

@@ -23,14 +23,18 @@ def is_unobserved() -> bool:
     )
 
 
-def layers_run_plainly() -> bool:
+def is_unhooked() -> bool:
     """Whether a layer without hooks of its own would do its arithmetic and no more."""
     return is_unobserved() and not (
-        torch.is_grad_enabled()
-        or torch.is_autocast_enabled("cpu")
+        torch.is_autocast_enabled("cpu")
         or _layers._global_forward_hooks
         or _layers._global_forward_pre_hooks
     )
+
+
+def layers_run_plainly() -> bool:
+    """The same, and no gradient is wanted."""
+    return not torch.is_grad_enabled() and is_unhooked()
 
 
 def is_plain_array(x: Tensor) -> bool:
@@ -39,6 +43,10 @@ def is_plain_array(x: Tensor) -> bool:
 
 def has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks) or "forward" in vars(layer)
+
+
+def has_backward_hooks(layer: nn.Module) -> bool:
+    return bool(layer._backward_hooks or layer._backward_pre_hooks)
 
 
 class Derived(Generic[T]):

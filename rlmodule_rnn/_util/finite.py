@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from rlmodule_rnn._util.eager import is_plain_array
 from rlmodule_rnn._util.nests import Array
 
 
@@ -17,6 +18,8 @@ def _is_finite(x: Array) -> bool:
         return bool(np.isfinite(x).all())
     if not x.is_floating_point() or x.is_meta:
         return True
+    if is_plain_array(x):
+        return bool(np.isfinite(x.numpy()).all())
     # The sum is the quickest test, but may overflow.
     return math.isfinite(x.detach().sum()) or bool(x.isfinite().all())
 

@@ -39,6 +39,15 @@ class Moments:
     def standardise(self, x: np.ndarray) -> np.ndarray:
         return (x - self.mean) / self.scale
 
+    def standardise_in_turn(self, rows: np.ndarray) -> np.ndarray:
+        """Each row by these moments with the rows up to it, as if they came one at a time."""
+        gaps = rows - (self.mean if self.count else rows[0])
+        counts = (self.count + np.arange(1.0, len(rows) + 1)).reshape(-1, *[1] * (rows.ndim - 1))
+        sums = gaps.cumsum(0)
+        shifts = sums / counts
+        spreads = np.maximum(self.spread + (gaps * gaps).cumsum(0) - sums * shifts, 0)
+        return (gaps - shifts) / (np.sqrt(spreads / np.maximum(counts - 1, 1)) + _EPSILON)
+
 
 def statistics_name(module_id: str | None, leaf: int | None = None) -> str:
     """`module_id` is None where there is one agent, and `leaf` for the flat observation."""
@@ -73,20 +82,24 @@ class RunningFilter:
         self._parts: dict[str, dict[str, Moments]] = {}
         self.totals: dict[str, Moments] = {}
 
-    def standardise(self, name: str, value: ArrayLike, explore: bool | None = None) -> np.ndarray:
-        """Count `value` in, and rescale it.
+    def standardise(self, name: str, rows: ArrayLike, explore: bool | None = None) -> np.ndarray:
+        """Count each of the rows in, and rescale it.
 
         Greedy rollouts leave alone what exploring ones have gathered, so that an evaluation
         measures the policy that would be deployed.
         """
-        x = np.asarray(value, np.float64)
+        x = np.asarray(rows, np.float64)
         parts, is_greedy = self._parts.setdefault(name, {}), explore is False
         counts = not is_greedy or all(runner.endswith(_GREEDY) for runner in parts)
-        if counts and _FROZEN not in parts:
-            one, runner = Moments(1, x), self._runner + _GREEDY * is_greedy
-            parts[runner] = parts.get(runner, Moments()) + one
-            self.totals[name] = self.totals.get(name, Moments()) + one
-        return self.totals[name].standardise(x)
+        if not counts or _FROZEN in parts:
+            return self.totals[name].standardise(x)
+        runner, mean = self._runner + _GREEDY * is_greedy, x.sum(0) / len(x)
+        before, new = (
+            self.totals.get(name, Moments()),
+            Moments(len(x), mean, ((x - mean) ** 2).sum(0)),
+        )
+        parts[runner], self.totals[name] = parts.get(runner, Moments()) + new, before + new
+        return before.standardise_in_turn(x)
 
     def get_state(self, components: object = None, **kwargs: object) -> dict[str, Any]:
         parts = {name: {r: vars(m) for r, m in own.items()} for name, own in self._parts.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 
 from rlmodule_rnn._ray import Episodes
 from rlmodule_rnn._util.finite import refuse_not_finite
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import leaf_values, nest_values
 from rlmodule_rnn._util.statistics import RunningFilter, statistics_name
 from rlmodule_rnn.connectors.history import module_of
@@ -30,19 +32,34 @@ class NormalizeObservations(RunningFilter, ConnectorV2):
     def __call__(
         self, *, rl_module: RLModule, batch: dict[str, Any], episodes: Episodes, **kwargs: Any
     ) -> Any:
+        by_module = defaultdict(list)
         for episode in self.single_agent_episode_iterator(episodes if rl_module else []):
-            module = module_of(rl_module, episode)
-            if not is_normalized(module):
-                continue
+            if is_normalized(module_of(rl_module, episode)):
+                by_module[episode.module_id].append(episode)
+                self.add_batch_item(batch, NORMALIZED, np.True_, episode)
+        for name, own in by_module.items():
+            module = module_of(rl_module, own[0])
             space = module.observation_space
-            leaves = leaf_values(space, episode.get_observations(-1))
-            scalable, names = module.inputs.scalable, module.inputs.names
-            refuse_not_finite((names[i] for i in scalable), (leaves[i] for i in scalable))
-            for i in scalable:
-                name = statistics_name(episode.module_id, i)
-                scaled = self.standardise(name, leaves[i], kwargs.get("explore"))
-                leaves[i] = np.asarray(scaled.clip(-CLIP, CLIP), np.float32)
-            # In the episode, so that the learner sees what the policy saw.
-            episode.set_observations(new_data=nest_values(space, leaves), at_indices=-1)
-            self.add_batch_item(batch, NORMALIZED, np.True_, episode)
+            rows = [leaf_values(space, episode.get_observations(-1)) for episode in own]
+            columns = self._scaled(
+                module, name, list(zip(*rows, strict=True)), kwargs.get("explore")
+            )
+            for episode, *leaves in zip(own, *columns, strict=True):
+                # In the episode, so that the learner sees what the policy saw.
+                episode.set_observations(new_data=nest_values(space, leaves), at_indices=-1)
         return batch
+
+    def of_all_envs(self, module: RLModule, obs: Nest, explore: bool) -> Any:
+        """The same for a single agent's observations, which have a row for each env."""
+        space = module.observation_space
+        return nest_values(space, self._scaled(module, None, leaf_values(space, obs), explore))
+
+    def _scaled(
+        self, module: RLModule, name: str | None, columns: list[Any], explore: bool | None
+    ) -> list[Any]:
+        scalable, names = module.inputs.scalable, module.inputs.names
+        refuse_not_finite((names[i] for i in scalable), (columns[i] for i in scalable))
+        for i in scalable:
+            scaled = self.standardise(statistics_name(name, i), columns[i], explore)
+            columns[i] = scaled.clip(-CLIP, CLIP).astype(np.float32)
+        return columns

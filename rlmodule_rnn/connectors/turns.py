@@ -12,7 +12,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.columns import Columns
 
 from rlmodule_rnn import _ray
-from rlmodule_rnn._ray import Episodes
+from rlmodule_rnn._ray import Episodes, buffers
 from rlmodule_rnn._ray.cuts import keep_last_observations
 
 _STATES = "rlmodule_rnn_states"
@@ -33,10 +33,8 @@ class NoteStates(ConnectorV2):
                     notes = episode.custom_data.setdefault(_STATES, {})
                     # This chunk's first state, and the one that would start the next chunk.
                     kept = {t: s for t, s in notes.get(agent, {}).items() if t == own.t_started}
-                    notes[agent] = {
-                        **kept,
-                        own.t: own.get_extra_model_outputs(Columns.STATE_OUT, -1),
-                    }
+                    latest = buffers.latest(own.extra_model_outputs[Columns.STATE_OUT])
+                    notes[agent] = kept | {own.t: latest}
         return batch
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rlmodule_rnn.cores.end_to_end import end_to_end
+from rlmodule_rnn.cores.packed import Packing, runs_plainly
 from rlmodule_rnn.cores.weights import start_orthogonal
 
 # Its sigmoid is exactly zero, whatever the other inputs add.
@@ -17,7 +19,7 @@ _ONE_LAYER: dict[str, Any] = {
     "dropout": 0.0,
     "train": True,
     "bidirectional": False,
-    "batch_first": True,
+    "batch_first": False,
 }
 
 
@@ -36,14 +38,20 @@ class LSTM(nn.Module):
         y, (h, c) = self.rnn(x, layers_first)
         return y, {"h": h.transpose(0, 1), "c": c.transpose(0, 1)}
 
-    def run_with_wipes(self, x: Tensor, state: dict[str, Tensor], wipes: Tensor) -> Tensor:
-        """The outputs, where each step that `wipes[B, T]` marks leaves a state of zeros.
+    @property
+    def can_run_packed(self) -> bool:
+        return runs_plainly(self.rnn, nn.LSTM)
 
-        The mark is one more input, whose weight shuts every gate.
-        """
-        marks, shut = wipes[..., None].to(x.dtype), x.new_full((4 * self.rnn.hidden_size, 1), _SHUT)
+    def run_packed(
+        self, x: Tensor, state: dict[str, Tensor], packing: Packing
+    ) -> tuple[Tensor, None]:
+        """It gives no new state. A wipe is one more input, whose weight shuts every gate."""
+        both = torch.stack([state["h"], state["c"]])
+        rows = end_to_end(packing, (~both.detach().numpy().any((0, 2, 3))).tolist())
+        starts, shut = both[:, rows.leaders], x.new_full((4 * self.rnn.hidden_size, 1), _SHUT)
+        x = x.index_select(0, rows.sources.flatten()).unflatten(0, rows.sources.shape)
         for i, (from_input, *others) in enumerate(self.rnn.all_weights):
             weights = [torch.cat([from_input, shut], dim=1), *others]
-            start = [state[key][None, :, i].contiguous() for key in ("h", "c")]
-            x = torch.lstm(torch.cat([x, marks], dim=-1), start, weights, **_ONE_LAYER)[0]
-        return x
+            start = [own[None, :, i].contiguous() for own in starts]
+            x = torch.lstm(torch.cat([x, rows.wipes], dim=-1), start, weights, **_ONE_LAYER)[0]
+        return x.flatten(0, 1).index_select(0, rows.slots), None

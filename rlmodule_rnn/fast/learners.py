@@ -22,12 +22,14 @@ from rlmodule_rnn.fast.train_batch import AddBootstrapSteps, BuildTrainBatch
 from rlmodule_rnn.mends.impala import MendedAPPOLearner, MendedIMPALALearner
 from rlmodule_rnn.mends.ppo import MendedPPOLearner
 from rlmodule_rnn.mends.value_scales import in_spreads
+from rlmodule_rnn.modules.recurrent import RecurrentModule
 
 _FUSED = (AddBootstrapSteps, BuildTrainBatch)
 
 
 class _FastBatches(hooks.LearnerHooks):
     config: Any
+    module: Any
 
     def __init__(self, **kwargs: object) -> None:
         super().__init__(**kwargs)
@@ -40,6 +42,9 @@ class _FastBatches(hooks.LearnerHooks):
         self.is_fast = not reason
 
     def pipeline_to_run(self, pipeline: ConnectorPipelineV2) -> Any:
+        for _, module in self.module.items():
+            if isinstance(module.unwrapped(), RecurrentModule):
+                module.unwrapped().has_stock_loss = True
         return fused(pipeline, _FUSED, self.config.is_multi_agent, self._notices)
 
 

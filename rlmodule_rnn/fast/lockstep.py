@@ -1,4 +1,4 @@
-"""Steps a single agent's envs on arrays, where nothing reads an episode before it is returned."""
+"""Steps a single agent's envs on arrays, where no connector needs the episodes while they run."""
 
 from __future__ import annotations
 
@@ -18,15 +18,20 @@ from ray.rllib.utils.metrics import (
 )
 
 from rlmodule_rnn._util.nests import map_leaves, put_rows
+from rlmodule_rnn.connectors.filters import NormalizeObservations, is_normalized
 from rlmodule_rnn.connectors.history import AddHistoryInRollouts, next_windows
 from rlmodule_rnn.connectors.mask_check import CheckMasks
 from rlmodule_rnn.connectors.rewards import ClipRewards
+from rlmodule_rnn.fast.recorders import Recorder
 from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
-from rlmodule_rnn.fast.rollout_buffer import VectorStep, into_episodes
+from rlmodule_rnn.fast.rollout_buffer import VectorStep
 from rlmodule_rnn.modules.history import HISTORY
+from rlmodule_rnn.modules.inputs import NORMALIZED
+from rlmodule_rnn.ported.filter import OldMeanStdFilter
 
+_FILTERS = (OldMeanStdFilter, NormalizeObservations)
 #: The loop does their work itself. The mask check has run by the time that the envs are reset.
-_KNOWN = (ClipRewards, CheckMasks, AddHistoryInRollouts, GatherInputs, ScatterOutputs)
+_KNOWN = (ClipRewards, CheckMasks, *_FILTERS, AddHistoryInRollouts, GatherInputs, ScatterOutputs)
 
 
 def reader_of_episodes(connectors: Sequence[Any]) -> str | None:
@@ -41,6 +46,10 @@ class Lockstep:
         by_type = {type(connector): connector for connector in connectors}
         self.gather, self.scatter = by_type[GatherInputs], by_type[ScatterOutputs]
         self.clipper = by_type.get(ClipRewards)
+        self.filters = [connector for connector in connectors if type(connector) in _FILTERS]
+        self.is_normalized = NormalizeObservations in by_type and is_normalized(runner.module)
+        if not self.is_normalized:
+            self.filters = [x for x in self.filters if type(x) is OldMeanStdFilter]
         self.has_history = AddHistoryInRollouts in by_type and bool(runner.module.history_length)
         self.runner, self.module, self.explore = runner, runner.module, explore
         timer = runner.metrics.log_time
@@ -48,23 +57,25 @@ class Lockstep:
         self.inputs_timer = timer((ENV_TO_MODULE_CONNECTOR, CONNECTOR_PIPELINE_TIMER))
         self.outputs_timer = timer((MODULE_TO_ENV_CONNECTOR, CONNECTOR_PIPELINE_TIMER))
 
-    def sample(self, wanted: int, force_reset: bool, as_numpy: bool, is_whole: bool) -> list[Any]:
+    def sample(
+        self, wanted: int, force_reset: bool, is_whole: bool, recorder: Recorder
+    ) -> list[Any]:
         """`wanted` counts steps, or with `is_whole` episodes, and then none is cut."""
         runner, ended = self.runner, list[Any]()
         while True:
             runner.reset_if_needed(self.explore, force_reset)
             goal = (math.inf, wanted - len(ended)) if is_whole else (wanted, math.inf)
             with runner.counting_at_the_end():
-                steps, taken = self._run(*goal)
-            just_ended, running = into_episodes(runner, steps, as_numpy, cuts=not is_whole)
+                taken = self._run(*goal, recorder)
+            just_ended, running = recorder.episodes(cuts=not is_whole)
             ended += just_ended
             if (len(ended) if is_whole else taken) >= wanted:
                 runner.count_sample(taken, ended, running)
                 return ended + running
             force_reset = True  # An env failed and was made anew, which loses running episodes.
 
-    def _run(self, wanted: float, endings: float) -> tuple[list[VectorStep], int]:
-        runner, steps, taken = self.runner, [], 0
+    def _run(self, wanted: float, endings: float, recorder: Recorder) -> int:
+        runner, taken = self.runner, 0
         inputs = runner.next_inputs
         # An env whose episode has ended spends its next step on a reset.
         resetting = [i for i, episode in enumerate(runner.episodes) if not episode.is_reset]
@@ -76,26 +87,27 @@ class Lockstep:
                 break
             # Copies, since a vector env may write each step into the same arrays.
             new_obs = map_leaves(np.array, result[0])
+            for one in self.filters:
+                new_obs = one.of_all_envs(self.module, new_obs, self.explore)
             rewards, terminateds, truncateds = map(np.array, result[1:4])
             rewards = rewards if self.clipper is None else self.clipper.clip(rewards)
             now = time.perf_counter()
-            steps.append(
-                VectorStep(outputs, new_obs, rewards, terminateds, truncateds, result[4], now)
-            )
+            step = VectorStep(outputs, new_obs, rewards, terminateds, truncateds, result[4], now)
             taken += runner.num_envs - len(resetting)
             with self.inputs_timer:
-                inputs, obs = self._inputs_after(steps[-1], obs, resetting), new_obs
-            (over,) = np.logical_or(terminateds, truncateds).nonzero()
-            resetting = [i for i in over.tolist() if i not in resetting]
+                inputs, obs = self._inputs_after(step, obs, resetting), new_obs
+            resetting = recorder.add(step, resetting)
             endings -= len(resetting)
         runner.next_inputs = inputs
-        return steps, taken
+        return taken
 
     def _inputs_after(
         self, step: VectorStep, obs_before: Any, restarted: list[int]
     ) -> dict[str, Any]:
         # Copies again, since a module may change its inputs in place.
         columns = {Columns.OBS: map_leaves(np.array, step.obs)}
+        if self.is_normalized:
+            columns[NORMALIZED] = np.ones(len(step.rewards), bool)
         if self.has_history:
             past = obs_before, step.outputs[Columns.ACTIONS], step.rewards
             windows = step.outputs[HISTORY]

@@ -6,20 +6,22 @@ Algorithm checkpoints name these classes by their module path.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils.typing import EpisodeType
 
-from rlmodule_rnn._ray import buffers, hooks
+from rlmodule_rnn._ray import buffers, cuts, hooks
 from rlmodule_rnn._util.nests import stack
 from rlmodule_rnn.fast.fusing import Notices, fused
 from rlmodule_rnn.fast.lockstep import Lockstep, reader_of_episodes
+from rlmodule_rnn.fast.recorders import AtEachStep, AtTheEnd
 from rlmodule_rnn.fast.rollout import GatherInputs, ScatterOutputs
 from rlmodule_rnn.mends.runners import MendedEnvRunner, MendedMultiAgentEnvRunner
-from rlmodule_rnn.modules.base import BaseModule
+from rlmodule_rnn.modules.base import BaseModule, eval_mode
+from rlmodule_rnn.ported.filter import OldMeanStdFilter
 
 _EVENTS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
 
@@ -63,7 +65,7 @@ class _FastRunner(hooks.RunnerHooks):
         try:
             episodes = self._in_lockstep(request, converts)
             if episodes is None:
-                episodes = sample()
+                episodes = self._in_rllibs_loop(sample)
         finally:
             (self.env_to_module, self.module_to_env), self.episodes_to_numpy = pipelines, converts
             self.unheard_events, self.watches_endings = frozenset(), False
@@ -75,6 +77,10 @@ class _FastRunner(hooks.RunnerHooks):
     def _in_lockstep(self, request: dict[str, Any], as_numpy: bool) -> list[Any] | None:
         """None where RLlib's loop must run."""
         return None
+
+    def _in_rllibs_loop(self, sample: Callable[[], list[Any]]) -> list[Any]:
+        with self.counting_at_the_end():
+            return sample()
 
     def _has_listener(self, event: str) -> bool:
         silent = getattr(RLlibCallback, event)
@@ -100,17 +106,35 @@ class FastEnvRunner(_FastRunner, MendedEnvRunner):
         if not wanted or request.get("random_actions") or not isinstance(self.module, BaseModule):
             return None
         connectors = [*self.env_to_module.connectors, *self.module_to_env.connectors]
-        heard = [event for event in _EVENTS if event not in self.unheard_events]
-        reader = f"a callback's {heard[0]}" if heard else reader_of_episodes(connectors)
+        heard, reader = set(_EVENTS) - self.unheard_events, reader_of_episodes(connectors)
+        if self.module.history_length.obs and heard & {"on_episode_start", "on_episode_step"}:
+            reader = "a callback, which may edit the earlier observations that the model reads,"
         if reader or not {GatherInputs, ScatterOutputs} <= set(map(type, connectors)):
             reason = f"{reader or 'a pipeline'} needs the episodes while they run"
             self._notices.gives_way("the sampling loop", reason)
             return None
         lockstep = Lockstep(self, connectors, request["explore"])
+        space = next((c.space_of_episodes for c in connectors if type(c) is OldMeanStdFilter), None)
+        recorder = AtEachStep(self, space) if heard else AtTheEnd(self, space, as_numpy)
         with self.going_on() if is_whole else nullcontext():
             force_reset = is_whole or request.get("force_reset", False)
-            return lockstep.sample(wanted, force_reset, as_numpy, is_whole)
+            return lockstep.sample(wanted, force_reset, is_whole, recorder)
 
 
 class FastMultiAgentEnvRunner(_FastRunner, MendedMultiAgentEnvRunner):
-    pass
+    """RLlib's loop, whose episodes keep track of turns, without what it repeats at every step."""
+
+    def _in_rllibs_loop(self, sample: Callable[[], list[Any]]) -> list[Any]:
+        with self.summing_agent_steps(), ExitStack() as modes:
+            for module in self.module.values() if self.module else ():
+                if isinstance(module, BaseModule):
+                    modes.enter_context(eval_mode(module))
+            episodes = super()._in_rllibs_loop(sample)
+        for episode in episodes:
+            cuts.as_rllibs(episode)
+        return episodes
+
+    def before_env_step(self) -> None:
+        super().before_env_step()
+        for episode in self.episodes:
+            cuts.answer_quickly(episode)

@@ -8,9 +8,11 @@ import torch
 from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
 
+from rlmodule_rnn.cores.packed import Packing
 from rlmodule_rnn.layers.heads import PolicyHead
 from rlmodule_rnn.layers.scales import ValueScale
 from rlmodule_rnn.modules.base import Batch
+from rlmodule_rnn.modules.packed_batches import packed
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 from rlmodule_rnn.options import ActorCriticOptions
 
@@ -71,7 +73,16 @@ class RecurrentActorCritic(RecurrentModule):
         if Columns.NEXT_OBS in batch and Columns.VALUE_TARGETS not in batch:
             # BC has no use for values.
             return self.with_extra_loss({Columns.ACTION_DIST_INPUTS: self._logits(batch)}, batch)
-        features, states = self.run_trunks(batch, *dict.fromkeys(["actor", self._value_trunk]))
+        names = list(dict.fromkeys(["actor", self._value_trunk]))
+        if not self.options.extra_loss and (packing := self._packing_for_heads(batch, names)):
+            steps = packed(batch, packing)
+            features, states = self._run_packed(steps, names)
+            outputs = self.decision(steps, features[0], states)
+            return outputs | {
+                Columns.ACTION_DIST_INPUTS: packing.unpack(outputs[Columns.ACTION_DIST_INPUTS]),
+                Columns.EMBEDDINGS: packing.unpack(self.values_from(features[-1], steps)),
+            }
+        features, states = self.run_trunks(batch, *names)
         # Here and not in `compute_values`, since DDP tracks only what this pass uses.
         values = {Columns.EMBEDDINGS: self.values_from(features[-1], batch)}
         return self.with_extra_loss(
@@ -83,8 +94,16 @@ class RecurrentActorCritic(RecurrentModule):
             return embeddings
         if self.inference_only:
             raise RuntimeError("This copy has no value head. Build it with `inference_only=False`.")
+        if packing := self._packing_for_heads(batch, [self._value_trunk]):
+            steps = packed(batch, packing)
+            (features,), _ = self._run_packed(steps, [self._value_trunk])
+            return packing.unpack(self.values_from(features, steps))
         (features,), _ = self.run_trunks(batch, self._value_trunk)
         return self.values_from(features, batch)
+
+    def _packing_for_heads(self, batch: Batch, names: list[str]) -> Packing | None:
+        """The methods of a subclass expect a time axis."""
+        return self.packing_of(batch, names) if type(self) is RecurrentActorCritic else None
 
 
 def _is_cut_by_rllibs_offline_reader(batch: Batch) -> bool:

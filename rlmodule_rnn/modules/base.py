@@ -86,6 +86,8 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
     first_action = 0
     #: Set by the learners that `configure` gives DQN and SAC.
     has_own_learner = False
+    #: Set by the fast learners, whose losses read no more than the logits and the values.
+    has_stock_loss = False
     # In a tuple, so that torch keeps it out of `state_dict` and `parameters`.
     _target_network: tuple[BaseModule, ...] = ()
 
@@ -111,7 +113,7 @@ class BaseModule(TorchRLModule, ValueFunctionAPI, QNetAPI, TargetNetworkAPI):
     def _in_eval_mode(
         self, forward: Callable[..., Any], batch: Batch, kwargs: dict[str, Any]
     ) -> Any:
-        if not self.inference_only:
+        if self.training and not self.inference_only:
             with eval_mode(self):
                 return forward(batch, **kwargs)
         # A copy that never trains need not visit each layer twice at every step.

@@ -13,6 +13,7 @@ from torch import Tensor
 from rlmodule_rnn._util.eager import Derived, is_plain_array, layers_run_plainly
 from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn._util.spaces import leading_shape
+from rlmodule_rnn.cores.packed import Packing
 from rlmodule_rnn.layers.action_parts import ActionParts
 from rlmodule_rnn.layers.dependent import distribution_for, mask_for
 from rlmodule_rnn.layers.scales import RewardScale
@@ -22,6 +23,7 @@ from rlmodule_rnn.modules.episode_rows import STARTS, EpisodeRows
 from rlmodule_rnn.modules.extra_loss import EXTRA_LOSS, ExtraLoss
 from rlmodule_rnn.modules.inputs import NORMALIZED, Inputs
 from rlmodule_rnn.modules.numpy_step import NumpyStep
+from rlmodule_rnn.modules.packed_batches import PACKING, packed, packing_for
 from rlmodule_rnn.modules.state import StateLayout
 from rlmodule_rnn.modules.trunk import Trunk
 from rlmodule_rnn.options import IN_SHORT_ROWS, Options, as_drawn
@@ -156,12 +158,31 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         return self.inputs.values(batch, len(leading), with_critics), leading
 
     def run_trunks(self, batch: Batch, *names: str) -> tuple[list[Tensor], dict[str, Any]]:
-        """Each one's features, and its new state, which is None where padding was skipped."""
-        values, leading = self._inputs_of(batch, names)
+        """Each one's features, and its new state, which may be None where padding was skipped."""
+        if packing := self.packing_of(batch, names):
+            features, states = self._run_packed(packed(batch, packing), names)
+            return list(map(packing.unpack, features)), states
+        values, _ = self._inputs_of(batch, names)
         if STARTS in batch:
             return self._run_episodes(batch, names, values), dict.fromkeys(names)
-        lengths = batch.get(Columns.SEQ_LENS) if len(leading) == 2 else None
-        return self._run_trunks(batch, names, values, lengths)
+        return self._run_trunks(batch, names, values)
+
+    def packing_of(self, batch: Batch, names: Iterable[str]) -> Packing | None:
+        if not (self.state_layout and Columns.STATE_IN in batch):
+            return None
+        shape = leading_shape(self.inputs.space, batch[Columns.OBS])
+        return packing_for(self, [getattr(self, name) for name in names], batch, shape)
+
+    def _run_packed(
+        self, batch: Batch, names: Collection[str]
+    ) -> tuple[list[Tensor], dict[str, Any]]:
+        values, _ = self._inputs_of(batch, names)
+        states, features = self.state_layout.unpack(batch[Columns.STATE_IN]), []
+        for name in names:
+            trunk = getattr(self, name)
+            y, states[name] = trunk.run_packed(values[: trunk.count], states[name], batch[PACKING])
+            features.append(y)
+        return features, {name: states[name] for name in names}
 
     def _run_episodes(
         self, batch: Batch, names: Iterable[str], values: list[Tensor]
@@ -186,14 +207,13 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         return super().forward_train(batch, **kwargs)
 
     def _run_trunks(
-        self, batch: Batch, names: Iterable[str], values: list[Tensor], lengths: Tensor | None
+        self, batch: Batch, names: Iterable[str], values: list[Tensor]
     ) -> tuple[list[Tensor], dict[str, Any]]:
         states = self.state_layout.unpack(batch[Columns.STATE_IN]) if self.state_layout else {}
         features, new_states, dtype = [], {}, self.acting_head.dtype
         for name in names:
             trunk = getattr(self, name)
-            own = values[: trunk.count]
-            y, new_states[name] = trunk.over_sequences(own, states.get(name, {}), dtype, lengths)
+            y, new_states[name] = trunk(values[: trunk.count], states.get(name, {}), dtype)
             features.append(y)
         return features, new_states
 
@@ -230,7 +250,7 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         if is_stock and layers_run_plainly() and leading[1:] in ((), (1,)):
             if all(map(is_plain_array, values)) and (step := self._numpy_step.of(self)):
                 return step(batch, values, has_time=len(leading) == 2)
-        features, states = self._run_trunks(batch, trunks, values, lengths=None)
+        features, states = self._run_trunks(batch, trunks, values)
         return self.decision(batch, features[0], states)
 
     def check_rollout_batch(self, batch: Batch) -> None:

@@ -11,15 +11,12 @@ import tree
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlmodule_rnn._util.eager import has_hooks, is_plain_array, is_unobserved
 from rlmodule_rnn._util.nests import map_leaves, with_precision
-from rlmodule_rnn.cores import CORES, LSTM, CoreState
+from rlmodule_rnn.cores import CORES, GRU, LSTM, CoreState
+from rlmodule_rnn.cores.packed import Packing
 from rlmodule_rnn.layers.encoders import OwnPart
-from rlmodule_rnn.modules.packing import plan_packing
 from rlmodule_rnn.options import Options
 
-#: Below this, packing costs as much as the padding does.
-_PACKS_FROM_WIDTH = 128
 _OWN_CORES = frozenset(CORES.values())
 
 
@@ -61,33 +58,16 @@ class Trunk(nn.Module):
         y, state = self.remember(x if has_time else x[:, None], state, dtype)
         return y if has_time else y[:, 0], state
 
-    def over_sequences(
-        self, values: Sequence[Tensor], state: CoreState, dtype: torch.dtype, lengths: Tensor | None
+    @property
+    def can_run_packed(self) -> bool:
+        return type(self.core) in (LSTM, GRU) and self.core.can_run_packed
+
+    def run_packed(
+        self, values: Sequence[Tensor], state: CoreState, packing: Packing
     ) -> tuple[Tensor, Any]:
-        """The same as a call, on the first `lengths` steps of each row, if those are given.
-
-        Where it skips the padding, there is no state after that, and it returns None.
-        """
-        if not (isinstance(lengths, Tensor) and dtype is torch.float32 and self._can_pack(state)):
-            return self(values, state, dtype)
-        is_fresh = ~(state["h"].flatten(1).any(1) | state["c"].flatten(1).any(1))
-        packing = plan_packing(lengths.long().tolist(), is_fresh.tolist(), values[0].shape[1])
-        if packing is None:
-            return self(values, state, dtype)
-        x = self.encoder([packing.pack(value) for value in values], dtype)
-        start = {key: part[packing.leaders].to(dtype) for key, part in state.items()}
-        return packing.unpack(self.core.run_with_wipes(x, start, packing.wipes)), None
-
-    def _can_pack(self, state: CoreState) -> bool:
-        # A GPU does padding for free, and a hook expects the batch's own shape.
-        return (
-            type(self.core) is LSTM
-            and self.width >= _PACKS_FROM_WIDTH
-            and type(self.core.rnn) is nn.LSTM
-            and is_unobserved()
-            and all(map(is_plain_array, state.values()))
-            and not any(map(has_hooks, self.modules()))
-        )
+        """The same as a call, on packed steps. The new state is None if the core gives none."""
+        x = self.encoder(values, torch.float32)
+        return self.core.run_packed(x, with_precision(state, torch.float32), packing)
 
     def remember(self, x: Tensor, state: CoreState, dtype: torch.dtype) -> tuple[Tensor, Any]:
         """The core's part, on encoded steps `[B, T, F]`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 
 from rlmodule_rnn._ray import Episodes
 from rlmodule_rnn._util.finite import refuse_not_finite
+from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import children, leaf_names, leaf_values
 from rlmodule_rnn._util.statistics import RunningFilter, statistics_name
 from rlmodule_rnn.layers.masks import mask_like_keys
@@ -63,20 +65,35 @@ class OldMeanStdFilter(RunningFilter, ConnectorV2):
         )
 
     def __call__(self, *, batch: dict[str, Any], episodes: Episodes, **kwargs: Any) -> Any:
+        by_module = defaultdict(list)
         for episode in self.single_agent_episode_iterator(episodes):
             owner = episode.agent_id if episode.agent_id in self._spaces else episode.module_id
-            preprocessor, obs = self._preprocessors[owner], episode.get_observations(-1)
-            flat = preprocessor.transform(obs)
-            if not np.isfinite(flat).all():
-                space = self._spaces[owner]
-                parts = map(tree.flatten, leaf_values(space, obs))
-                refuse_not_finite(
-                    leaf_names(space), (np.hstack([*map(np.ravel, x), 0]) for x in parts)
-                )
-            scaled = self.standardise(
-                statistics_name(episode.module_id), flat, kwargs.get("explore")
-            )
-            # Back to its own type, which for integer observations truncates, as it did.
-            episode.set_observations(new_data=np.asarray(scaled).astype(flat.dtype), at_indices=-1)
-            episode.observation_space = preprocessor.observation_space
+            flat = self._flat(owner, episode.get_observations(-1))
+            by_module[episode.module_id].append((episode, flat))
+            episode.observation_space = self._preprocessors[owner].observation_space
+        for name, own in by_module.items():
+            rows = self._scaled(name, np.array([flat for _, flat in own]), kwargs.get("explore"))
+            for (episode, _), row in zip(own, rows, strict=True):
+                episode.set_observations(new_data=np.asarray(row), at_indices=-1)
         return batch
+
+    @property
+    def space_of_episodes(self) -> spaces.Space:
+        """Where there is one agent."""
+        return self._preprocessors[None].observation_space
+
+    def of_all_envs(self, module: object, obs: Nest, explore: bool) -> np.ndarray:
+        """What a call does for a single agent, on observations with a row for each env."""
+        return self._scaled(None, self._flat(None, obs), explore)
+
+    def _flat(self, owner: object, obs: Nest) -> np.ndarray:
+        flat = self._preprocessors[owner].transform(obs)
+        if not np.isfinite(flat).all():
+            space = self._spaces[owner]
+            parts = map(tree.flatten, leaf_values(space, obs))
+            refuse_not_finite(leaf_names(space), (np.hstack([*map(np.ravel, x), 0]) for x in parts))
+        return flat
+
+    def _scaled(self, name: str | None, rows: np.ndarray, explore: bool | None) -> np.ndarray:
+        # Back to its own type, which for integer observations truncates, as it did.
+        return self.standardise(statistics_name(name), rows, explore).astype(rows.dtype)

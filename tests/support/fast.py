@@ -86,6 +86,9 @@ class Diary(RLlibCallback):
         entry = event, env_index, len(episode), episode.get_return(), len(prev_episode_chunks)
         episode.custom_data.setdefault("diary", []).append(entry)
 
+    def on_episode_created(self, *, episode, env_index, **kwargs):
+        episode.custom_data["env"] = env_index
+
     def on_episode_start(self, **kwargs):
         self.note("start", **kwargs)
 
@@ -130,14 +133,26 @@ IN_LOCKSTEP = {
     "whole episodes": lambda: one_agent(
         spec(core="lru", max_seq_len=None, normalize_values=True, **HISTORY), MASKED
     ),
+    "filter": lambda: one_agent(spec(normalize_observations=True), NESTED, NESTED_ACTIONS),
+    "old filter": lambda: one_agent(
+        ported_spec("views.Stacker"), Dict(a=Discrete(2), b=BOX)
+    ).env_runners(observation_filter="MeanStdFilter"),
+    "callbacks and filter": lambda: one_agent(
+        spec(normalize_observations=True, **HISTORY), NESTED, NESTED_ACTIONS
+    ).callbacks(Diary),
+    "callbacks and whole episodes": lambda: (
+        one_agent(spec(max_seq_len=None), MASKED).callbacks(Diary).environment(clip_rewards=0.5)
+    ),
+    "short episodes": lambda: one_agent(spec(max_seq_len=24, **HISTORY), MASKED),
     "APPO": lambda: one_agent(spec(), MASKED, algorithm="APPO"),
     "IMPALA": lambda: one_agent(spec(core="attention"), MASKED, algorithm="IMPALA"),
 }
 IN_RLLIBS_LOOP = {
     "user's parts": lambda: with_users_parts(one_agent(spec(**HISTORY), MASKED)),
-    "filter": lambda: one_agent(spec(normalize_observations=True), NESTED, NESTED_ACTIONS),
     "together": lambda: many_agents("together", spec(), spaces=(NESTED, NESTED_ACTIONS)),
-    "turns": lambda: many_agents("random", spec(**HISTORY), spec(core="none")),
+    "turns": lambda: many_agents(
+        "random", spec(normalize_observations=True, **HISTORY), spec(core="none")
+    ),
     "late, with user's parts": lambda: with_users_parts(
         many_agents("late", spec(), spec(core="gru"))
     ),
@@ -172,7 +187,7 @@ def contents(episode):
     """All that an episode holds but its ID and its clock."""
     if hasattr(episode, "agent_episodes"):
         agents = {agent: contents(own) for agent, own in episode.agent_episodes.items()}
-        return agents, episode.env_t, episode.is_done, episode.custom_data
+        return agents, type(episode).__name__, episode.env_t, episode.is_done, episode.custom_data
     named = {
         name: getattr(episode, name) for name in ("observations", "actions", "rewards", "infos")
     }
@@ -181,7 +196,7 @@ def contents(episode):
         for k, v in (named | episode.extra_model_outputs).items()
     }
     flags = episode.t, episode.t_started, episode.is_terminated, episode.is_truncated
-    return copy.deepcopy((buffers, flags, episode.custom_data))
+    return copy.deepcopy((buffers, flags, str(episode.observation_space), episode.custom_data))
 
 
 def reported(metrics):

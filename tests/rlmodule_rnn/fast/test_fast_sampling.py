@@ -7,6 +7,7 @@ import pytest
 import tree
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import AddStatesFromEpisodesToBatch
 from ray.rllib.env.env_runner import NUM_ENV_STEP_FAILURES_LIFETIME
@@ -15,6 +16,7 @@ from tests.support.fast import (
     IN_LOCKSTEP,
     MASKED,
     SET_UPS,
+    Diary,
     assert_same,
     contents,
     needs_fast_path,
@@ -69,11 +71,18 @@ def test_rays_counter_gets_every_env_step():
     assert (len(ours), sum(ours)) == (2, sum(rllibs))
 
 
+class Interrupts(RLlibCallback):
+    def on_episode_step(self, *, episode, **kwargs):
+        episode.set_rewards(new_data=episode.get_rewards(-1) + 1, at_indices=-1)
+        episode.is_truncated |= episode.t == 3
+
+
 @settings(max_examples=12)
 @given(
     envs=st.integers(1, 4),
     lookback=st.integers(1, 5),
     as_numpy=st.booleans(),
+    listener=st.sampled_from([RLlibCallback, Diary, Interrupts]),
     requests=st.lists(
         st.fixed_dictionaries(
             {"num_timesteps": st.integers(1, 14), "force_reset": st.sampled_from([0, 0, 0, 1])}
@@ -82,12 +91,16 @@ def test_rays_counter_gets_every_env_step():
         max_size=8,
     ),
 )
-def test_cuts_anywhere(envs, lookback, as_numpy, requests):
+def test_cuts_anywhere(envs, lookback, as_numpy, listener, requests):
     def config():
-        return one_agent(spec(prev_action=True), MASKED).env_runners(
-            num_envs_per_env_runner=envs,
-            episode_lookback_horizon=lookback,
-            episodes_to_numpy=as_numpy,
+        return (
+            one_agent(spec(prev_action=True), MASKED)
+            .callbacks(listener)
+            .env_runners(
+                num_envs_per_env_runner=envs,
+                episode_lookback_horizon=lookback,
+                episodes_to_numpy=as_numpy,
+            )
         )
 
     assert_samples_alike(config, requests)
@@ -97,16 +110,23 @@ def test_cuts_anywhere(envs, lookback, as_numpy, requests):
 @given(
     envs=st.integers(1, 4),
     as_numpy=st.booleans(),
+    listener=st.sampled_from([RLlibCallback, Diary, Interrupts]),
     requests=st.lists(
         st.sampled_from([{}, {}, {}, {"num_timesteps": 5}, {"num_episodes": 2}]),
         min_size=4,
         max_size=7,
     ),
 )
-def test_complete_episodes_go_on_between_calls(envs, as_numpy, requests):
+def test_complete_episodes_go_on_between_calls(envs, as_numpy, listener, requests):
     def config():
-        return one_agent(spec(prev_action=True), MASKED).env_runners(
-            num_envs_per_env_runner=envs, episodes_to_numpy=as_numpy, batch_mode="complete_episodes"
+        return (
+            one_agent(spec(prev_action=True), MASKED)
+            .callbacks(listener)
+            .env_runners(
+                num_envs_per_env_runner=envs,
+                episodes_to_numpy=as_numpy,
+                batch_mode="complete_episodes",
+            )
         )
 
     assert_samples_alike(config, requests)
@@ -125,10 +145,12 @@ class Unreliable(NoiseEnv):
         return *result, {"left": self.left}
 
 
-def test_an_env_that_fails_is_made_anew():
+@pytest.mark.parametrize("listener", [RLlibCallback, Diary])
+def test_an_env_that_fails_is_made_anew(listener):
     def config():
         Unreliable.calls = []
         config = one_agent(spec(), action_space=MASKED["x"]).environment(Unreliable)
+        config.callbacks(listener)
         return config.fault_tolerance(restart_failed_sub_environments=True)
 
     samples, metrics, _ = assert_samples_alike(config, [{}, {}])
@@ -169,7 +191,6 @@ def adding(column):
         (lambda c: c.env_runners(module_to_env_connector=lambda *_: FirstAction()), None, "come between them"),
         (adding("unnamed"), None, "'unnamed' without naming episodes"),
         (adding("pair"), None, "'pair' does not have one item"),
-        (lambda c: c.callbacks(on_episode_end=lambda episode, **_: episode.custom_data.update(a=1)), None, "on_episode_end needs"),
         (lambda c: c, lambda r: r._env_to_module.insert_after(AddStatesFromEpisodesToBatch, Idle()), "come between them"),
     ],
 )  # fmt: skip

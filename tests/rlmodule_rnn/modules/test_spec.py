@@ -121,14 +121,14 @@ def test_statistics_of_several_runners_merge_to_those_of_all_data(data):
     for half in (slice(0, 3), slice(3, None)):
         for runner, values in zip(runners, data, strict=True):
             for value in values[half]:
-                runner.standardise("x", value)
+                runner.standardise("x", [value])
         merged = central.merge_states([runner.get_state() for runner in runners] * 2)
         for runner in runners:
             runner.set_state(merged)
     everything = np.array([*(v for values in data for v in values), 200.0, 300.0])
-    runners[0].standardise("x", 200.0)
+    runners[0].standardise("x", [200.0])
     expected = (300 - everything.mean()) / everything.std(ddof=1)
-    assert runners[0].standardise("x", 300.0) == pytest.approx(expected, rel=1e-5)
+    assert runners[0].standardise("x", [300.0])[0] == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(
