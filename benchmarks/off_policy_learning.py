@@ -38,7 +38,7 @@ from rlmodule_rnn import Agent, configure, recurrent_q_spec, recurrent_sac_spec,
 
 #: Env steps between two updates, and in an iteration.
 ENVS, ITERATION = 8, 1000
-PAST = {"prev_action": True}
+PENDULUM = {"prev_action": True, "normalize_values": True}
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ ROWS = [
     Row("DQN", "late echo", LateEcho, 8, {"burn_in_len": 4, "gamma": 0.5}),
     Row("SAC", "cue and mask", cue, 3),
     Row("SAC", "point back", lambda: PointBack({"length": 6}), 4),
-    Row("SAC", "blind pendulum", blind_pendulum, 30, {"tau": 0.02}, PAST, reward_scale=0.1),
+    Row("SAC", "blind pendulum", blind_pendulum, 30, {"tau": 0.02}, PENDULUM),
     Row("BC", "late echo", LateEcho, 2),
     Row("MARWIL", "cue and mask", cue, 4, {"moving_average_sqd_adv_norm_start": 0.1}),
 ]

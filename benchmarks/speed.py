@@ -98,15 +98,6 @@ def with_callback_and_filter() -> dict[str, Contender]:
     }
 
 
-def in_turns() -> dict[str, Contender]:
-    """RLlib alone cannot find the state of an agent that waits at a cut, and crashes."""
-    mended = configure(ppo(rllibs_spec(64), CartPolesInTurns), fast=False)
-    return {
-        "RLlib's LSTM, mended": NewStack(mended),
-        OURS: NewStack(configure(ppo(our_spec(64), CartPolesInTurns))),
-    }
-
-
 def masked() -> dict[str, Contender]:
     example = rllibs_spec(64, ActionMaskingTorchRLModule)
     return {
@@ -135,7 +126,7 @@ RACES = {
     "masked": masked,
     "callback and filter": with_callback_and_filter,
     "two agents": partial(pair, env=TwoCartPoles),
-    "turns": in_turns,
+    "turns": partial(pair, env=CartPolesInTurns),
     "remote runner": partial(pair, runners=1),
     "migrated": migrated,
     "acting": acting,

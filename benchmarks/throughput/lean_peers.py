@@ -109,6 +109,7 @@ class RlGames(Contender):
             "name": "race",
             "train_dir": self.folder.name,
             "device": "cpu",
+            "torch_threads": 1,
             "env_name": "poles",
             "env_info": spaces | {"action_space": SteeredCartPole.action_space},
             "reward_shaper": {},

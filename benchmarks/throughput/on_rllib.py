@@ -20,7 +20,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from rlmodule_rnn import Agent, recurrent_spec
 from throughput import legacy_project, work
 from throughput.race import Contender, count_parameters
-from throughput.work import BlindCartPole, TwoCartPoles
+from throughput.work import BlindCartPole, CartPolesInTurns, TwoCartPoles
 
 
 def rllibs_spec(width: int, module_class: type | None = None) -> RLModuleSpec:
@@ -71,6 +71,9 @@ def ppo(
     if issubclass(env, TwoCartPoles):
         spec = MultiRLModuleSpec(rl_module_specs={"shared": spec})
         config.multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+    if env is CartPolesInTurns:
+        # With less, RLlib alone cannot find the state of an agent that waits at a cut.
+        config.env_runners(episode_lookback_horizon=3)
     if env is TwoCartPoles:
         config.training(train_batch_size=work.BATCH // 2)
     return config.rl_module(rl_module_spec=spec) if spec else config

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -89,6 +90,8 @@ def race(contenders: dict[str, Contender], rounds: int) -> dict[str, Result]:
     names, work = list(contenders), {}
     for name, contender in contenders.items():
         contender.iterate()
+        if torch.get_num_threads() != 1:
+            raise SystemExit(f"{name} has changed the number of threads.")
         work[name] = audit(contender)
         if not work[name].equals(work[names[0]]):
             raise SystemExit(f"{name} does {work[name]}, but {names[0]} does {work[names[0]]}.")

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from migrate.codes import Finding
@@ -55,6 +55,10 @@ class Project:
         self._sources: dict[Path, Source | None] = {}
         self._modules: dict[tuple[Path, str], Path | None] = {}
         self._mentions = Mentions()
+        self._module_file = cache(module_file)
+        self._symbols: dict[tuple[object, ...], Symbol] = {}
+        #: Within one look-up, the files whose star imports are being searched, or were in vain.
+        self._dead_ends: set[tuple[Source, tuple[str, ...]]] = set()
 
     def with_contents(self, contents: Mapping[Path, bytes]) -> Project:
         """The same project, as if these files had been written."""
@@ -62,6 +66,7 @@ class Project:
         changed._sources = {p: s for p, s in self._sources.items() if p not in contents}
         changed.problems = {p: f for p, f in self.problems.items() if p not in contents}
         changed._modules, changed._mentions = self._modules, self._mentions
+        changed._module_file = self._module_file
         return changed
 
     def source(self, path: Path) -> Source | None:
@@ -134,7 +139,10 @@ class Project:
     def resolve(
         self, source: Source, scope: Scope, parts: tuple[str, ...], line: int | None = None
     ) -> Symbol:
-        return self._resolve(source, scope, parts, line, frozenset())
+        if (key := (scope, parts, line)) not in self._symbols:
+            self._dead_ends.clear()
+            self._symbols[key] = self._resolve(source, scope, parts, line, frozenset())
+        return self._symbols[key]
 
     def resolve_reference(
         self, source: Source, use: Reference, length: int | None = None
@@ -143,6 +151,7 @@ class Project:
         return self.resolve(source, use.scope, use.parts[:length], use.line)
 
     def resolve_binding(self, source: Source, binding: Binding) -> Symbol:
+        self._dead_ends.clear()
         return self._follow(source, binding, (), frozenset())
 
     def _resolve(
@@ -157,11 +166,16 @@ class Project:
         if bindings:
             options = [self._follow(source, binding, parts[1:], seen) for binding in bindings]
             return max(options, key=_preference)
+        # Or files that import each other with stars would be searched once for each way to them.
+        if (source, parts) in self._dead_ends:
+            return Symbol()
+        self._dead_ends.add((source, parts))
         for star in reversed(source.scope.bindings.get("*", [])):
             if star not in seen:
                 found = self._follow(source, star, parts, seen)
                 exported = found.external.startswith("ray.") and installed.exists(found.external)
                 if found.binding or found.module or exported or len(found.via) > 1:
+                    self._dead_ends.remove((source, parts))
                     return found
         return Symbol()
 
@@ -203,13 +217,13 @@ class Project:
         if module is None:
             return Symbol(external=".".join((name, *rest)))
         for i, part in enumerate(rest):
-            file = module_file(module)
+            file = self._module_file(module)
             if file and (inner := self.source(file)):
                 found = self._resolve(inner, inner.scope, rest[i:], None, seen)
                 if found.binding or found.module or found.external:
                     return found
             module = module / part
-            if not _is_module(module):
+            if not self._is_module(module):
                 return Symbol()
         return Symbol(module=module)
 
@@ -220,13 +234,16 @@ class Project:
             if level > len(importer.parents):
                 return None
             module = importer.parents[level - 1].joinpath(*parts)
-            return module if _is_module(module) else None
+            return module if self._is_module(module) else None
         if parts[0] in _NEVER_LOCAL:
             return None
         key = (importer.parent, name)
         if key not in self._modules:
             self._modules[key] = self._search(importer, parts)
         return self._modules[key]
+
+    def _is_module(self, module: Path) -> bool:
+        return self._module_file(module) is not None or os.path.isdir(module)
 
     def _search(self, importer: Path, parts: list[str]) -> Path | None:
         # Any folder above the file may be on sys.path; a package is the less likely.
@@ -260,7 +277,7 @@ class Project:
                 modules += [module, module / binding.imported] if module else []
             elif module := self.find_module(source.path, binding.imported):
                 modules.append(module)
-        files = {module_file(module) for module in modules}
+        files = set(map(self._module_file, modules))
         files |= {folder / "__init__.py" for module in modules for folder in module.parents}
         return {path for path in files if path and os.path.isfile(path)}
 
@@ -270,10 +287,6 @@ def module_file(module: Path) -> Path | None:
         if os.path.isfile(file):
             return Path(os.path.realpath(file))
     return None
-
-
-def _is_module(module: Path) -> bool:
-    return os.path.isdir(module) or module_file(module) is not None
 
 
 def _framework_of(binding: Binding) -> str | None:
