@@ -44,6 +44,7 @@ from throughput.on_rllib import (
 )
 from throughput.peers import SB3, Floor
 from throughput.race import Contender, Result, race
+from throughput.scaling import times_of_a_step
 from throughput.work import (
     MANY_ENVS,
     BlindCartPole,
@@ -186,6 +187,12 @@ def report_memory() -> bool:
     return all(verdicts)
 
 
+def report_scaling() -> None:
+    header("Envs of a runner", "Batch", "Remote runners", "Microseconds for a step")
+    for found in times_of_a_step():
+        row(*(f"{number:,.0f}" for number in found))
+
+
 def plot(results: dict[tuple[str, str], Result]) -> None:
     from matplotlib.figure import Figure
 
@@ -209,7 +216,8 @@ def plot(results: dict[tuple[str, str], Result]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only", nargs="+", choices=[*RACES, "memory"], default=[*RACES, "memory"])
+    parts = [*RACES, "scaling", "memory"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--plot", action="store_true", help="redraw docs/speed.png")
     arguments = parser.parse_args()
     if arguments.rounds < 2:
@@ -217,13 +225,14 @@ def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
-    results = {}
-    if races := [name for name in arguments.only if name in RACES]:
-        ray.init(num_cpus=4, include_dashboard=False, log_to_driver=False)
-        results = report_speed(races, arguments.rounds)
-        ray.shutdown()
-        if arguments.plot:
-            plot(results)
+    ray.init(num_cpus=4, include_dashboard=False, log_to_driver=False)
+    races = [name for name in arguments.only if name in RACES]
+    results = report_speed(races, arguments.rounds) if races else {}
+    if "scaling" in arguments.only:
+        report_scaling()
+    ray.shutdown()
+    if arguments.plot and results:
+        plot(results)
     is_lean = "memory" not in arguments.only or report_memory()
     sys.exit(0 if wins_every_race(results) and is_lean else 1)
 

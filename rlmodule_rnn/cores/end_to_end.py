@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
+import bisect
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,6 @@ import torch
 from torch import Tensor
 
 from rlmodule_rnn.cores.packed import Packing
-
-#: Each new shape costs a kernel's compilation, so widths are rounded up to this.
-_WIDTH_STEP = 2
 
 
 class Rows(NamedTuple):
@@ -29,21 +26,24 @@ class Rows(NamedTuple):
 def end_to_end(packing: Packing, is_fresh: list[bool]) -> Rows:
     """Only a fresh sequence, whose state is zero, can follow another."""
     lengths, count = packing.lengths.tolist(), len(is_fresh)
-    needed = -(-(packing.count + count // 2) // max(lengths))
-    rows = min(max(count - sum(is_fresh), needed), count)
-    order = sorted(range(count), key=lambda i: (is_fresh[i], -lengths[i]))
-    places = {i: (row, 0) for row, i in enumerate(order[:rows])}
-    filled = sorted((lengths[i], row) for row, i in enumerate(order[:rows]))
-    for i in order[rows:]:
-        end, row = filled[0]
-        places[i] = row, end + 1
-        heapq.heapreplace(filled, (end + 1 + lengths[i], row))
-    width = -(-max(filled)[0] // _WIDTH_STEP) * _WIDTH_STEP
+    width, leaders, places = max(lengths), list[int](), np.zeros((count, 2), np.int64)
+    #: The free slots of each row, and its number. A sequence takes the tightest that it fits.
+    room: list[tuple[int, int]] = []
+    for i in sorted(range(count), key=lambda i: (is_fresh[i], -lengths[i])):
+        place = bisect.bisect(room, (lengths[i] + 1, -1)) if is_fresh[i] else len(room)
+        if place < len(room):
+            free, row = room.pop(place)
+            start = width - free + 1
+        else:
+            row, start = len(leaders), 0
+            leaders.append(i)
+        places[i] = row, start
+        bisect.insort(room, (width - start - lengths[i], row))
 
-    row_of, start_of = np.array([places[i] for i in range(count)]).T
+    (row_of, start_of), rows = places.T, len(leaders)
     firsts = start_of * rows + row_of
     slots = firsts[packing.rows] + packing.times * rows
     sources, wipes = np.zeros(rows * width, np.int64), np.zeros(rows * width, np.float32)
     sources[slots], wipes[firsts[start_of > 0] - rows] = np.arange(packing.count), 1
-    arrays = np.array(order[:rows]), sources.reshape(-1, rows), wipes.reshape(-1, rows, 1), slots
+    arrays = np.array(leaders), sources.reshape(-1, rows), wipes.reshape(-1, rows, 1), slots
     return Rows(*map(torch.from_numpy, arrays))

@@ -19,7 +19,7 @@ from rlmodule_rnn.modules.trunk import Trunk
 #: In a batch whose steps are packed, and so have one leading axis: their `Packing`.
 PACKING = "rlmodule_rnn_packing"
 #: With more real steps than this, an LSTM is as fast with the padding.
-_FULL_ENOUGH = 0.8
+_FULL_ENOUGH = 0.75
 #: A packed LSTM gives no `state_out`, which a loss of the user's gets from one narrower than this.
 _WIDE = 128
 
