@@ -5,13 +5,16 @@ from unittest import mock
 import numpy as np
 import pytest
 import tree
+from gymnasium.spaces import Box, MultiDiscrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import AddStatesFromEpisodesToBatch
+from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.env.env_runner import NUM_ENV_STEP_FAILURES_LIFETIME
 
+from rlmodule_rnn.ported import BuiltInModel
 from tests.support.fast import (
     IN_LOCKSTEP,
     MASKED,
@@ -25,7 +28,7 @@ from tests.support.fast import (
     runner_for,
     spec,
 )
-from tests.support.rl import NoiseEnv
+from tests.support.rl import THREE, NoiseEnv
 
 pytestmark = [needs_fast_path, pytest.mark.usefixtures("zoo")]
 
@@ -57,6 +60,18 @@ def test_same_episodes_metrics_and_state(name, caplog):
     notices = [r.message for r in caplog.records if r.name == "rlmodule_rnn"]
     assert [notice for notice in notices if "the sampling loop" not in notice] == []
     assert not (notices and name in IN_LOCKSTEP)
+
+
+@pytest.mark.parametrize(
+    "space", [THREE, MultiDiscrete([[2, 3]]), Box(0, 9, (3, 2)), Box(0, 255, (3, 3, 3), np.uint8)]
+)
+def test_the_old_filter_on_all_envs_at_once(space, caplog):
+    def config():
+        built_in = RLModuleSpec(BuiltInModel, model_config={"conv_filters": [[2, 3, 1]]})
+        return one_agent(built_in, space).env_runners(observation_filter="MeanStdFilter")
+
+    assert_samples_alike(config, [{}, {}])
+    assert "fast path" not in caplog.text
 
 
 def test_rays_counter_gets_every_env_step():
