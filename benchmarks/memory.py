@@ -1,6 +1,6 @@
 """Eight POPGym tasks with the paper's wrappers and score: one recipe, beside RLlib's own LSTM.
 
-Usage: python benchmarks/memory.py [--jobs N] [--seeds 1 2 3] [--only lru] [TASK ...]
+Usage: python benchmarks/memory.py [--jobs N] [--seeds 1 2 3] [--steps N] [--only lru] [TASK ...]
 
 Each finished run is kept in build/memory/, so an interrupted benchmark goes on from there.
 """
@@ -46,12 +46,10 @@ TRAINING = {
     "use_kl_loss": False,
     "clip_param": 0.2,
     "vf_loss_coeff": 0.25,
-    "entropy_coeff": [[0, 0.1], [STEPS * 4 // 5, 0.0]],
-    "lr": [[0, 3e-3], [STEPS, 1e-4]],
 }
 
 
-def make_config(task: str, contender: str) -> Any:
+def make_config(task: str, contender: str, steps: int) -> Any:
     import gymnasium
     import popgym  # noqa: F401
     from popgym.wrappers import Antialias, PreviousAction
@@ -74,6 +72,7 @@ def make_config(task: str, contender: str) -> Any:
         .environment(task)
         .env_runners(num_env_runners=0, num_envs_per_env_runner=32, batch_mode="complete_episodes")
         .training(gamma=TASKS[task][0], **TRAINING)
+        .training(lr=[[0, 3e-3], [steps, 1e-4]], entropy_coeff=[[0, 0.1], [steps * 4 // 5, 0.0]])
     )
     spec = recurrent_spec(**SPEC)
     if contender == "rllib":
@@ -89,40 +88,41 @@ def make_config(task: str, contender: str) -> Any:
     return configure(config.rl_module(rl_module_spec=spec))
 
 
-def episodes(task: str, contender: str, seed: int) -> list[tuple[int, float]]:
+def episodes(task: str, contender: str, seed: int, steps: int) -> list[tuple[int, float]]:
     """The length and the return of each episode that ended within the budget, in their order."""
     played: list[tuple[int, float]] = []
 
     def note(*, samples: list[Any], **kwargs: object) -> None:
         played.extend((len(x), round(float(x.get_return()), 5)) for x in samples)
 
-    config = make_config(task, contender).callbacks(on_sample_end=note).debugging(seed=seed)
+    config = make_config(task, contender, steps).callbacks(on_sample_end=note).debugging(seed=seed)
     algo = config.build_algo()
-    while sum(length for length, _ in played) < STEPS:
+    while sum(length for length, _ in played) < steps:
         algo.train()
     algo.stop()
     return played
 
 
-def curve(played: list[tuple[int, float]], window: int) -> np.ndarray:
+def curve(played: list[tuple[int, float]], window: int, steps: int) -> np.ndarray:
     """The mean return in each `window` steps, counted back from the end of the budget."""
     lengths, returns = np.transpose(played)
-    places = (STEPS - lengths.cumsum()) // window
-    return np.array([returns[places == i].mean() for i in reversed(range(STEPS // window))])
+    places = (steps - lengths.cumsum()) // window
+    return np.array([returns[places == i].mean() for i in reversed(range(steps // window))])
 
 
 def draw(
-    played: dict[tuple, Any], tasks: list[str], contenders: list[str], seeds: list[int]
+    played: dict[tuple, Any], tasks: list[str], contenders: list[str], seeds: list[int], steps: int
 ) -> None:
     from matplotlib.figure import Figure
 
     figure, window = Figure(figsize=(13, 6), layout="constrained"), 20_000
     for axes, task in zip(figure.subplots(2, 4).flat, tasks, strict=False):
         for contender in contenders:
-            runs = np.array([curve(played[task, contender, seed], window) for seed in seeds])
-            steps = (STEPS - window * np.arange(runs.shape[1])[::-1]) / 1000
-            (line,) = axes.plot(steps, runs.mean(0), label=CONTENDERS[contender])
-            axes.fill_between(steps, runs.min(0), runs.max(0), color=line.get_color(), alpha=0.15)
+            own = (played[task, contender, seed, steps] for seed in seeds)
+            runs = np.array([curve(one, window, steps) for one in own])
+            times = (steps - window * np.arange(runs.shape[1])[::-1]) / 1000
+            (line,) = axes.plot(times, runs.mean(0), label=CONTENDERS[contender])
+            axes.fill_between(times, runs.min(0), runs.max(0), color=line.get_color(), alpha=0.15)
         axes.axhline(
             TASKS[task][1],
             color="black",
@@ -131,7 +131,7 @@ def draw(
         )
         axes.set(title=task, xlabel="thousand env steps", ylabel="episode return")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    is_whole = len(played) >= 3 * len(TASKS) * len(CONTENDERS)
+    is_whole = steps == STEPS and len(played) >= 3 * len(TASKS) * len(CONTENDERS)
     figure.savefig(path := ROOT / ("docs" if is_whole else "build") / "memory.png", dpi=90)
     print(f"The curves are in {path}.")
 
@@ -141,24 +141,28 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--only", choices=CONTENDERS)
     arguments = parser.parse_args()
-    tasks, seeds = arguments.tasks, arguments.seeds
+    tasks, seeds, steps = arguments.tasks, arguments.seeds, arguments.steps
+    if steps < WINDOW:
+        parser.error(f"--steps must be at least {WINDOW}, the steps that a score is taken over.")
     if unknown := set(tasks) - TASKS.keys():
         parser.error(f"There is no task {min(unknown)}. Choose from {', '.join(TASKS)}.")
     contenders = [arguments.only] if arguments.only else list(CONTENDERS)
-    runs = [(task, name, seed) for name in contenders for seed in seeds for task in tasks]
+    runs = [(task, name, seed, steps) for name in contenders for seed in seeds for task in tasks]
     played = results("memory", episodes, runs, arguments.jobs)
 
     def cell(task: str, name: str) -> str:
-        return summary([curve(played[task, name, seed], WINDOW).max() for seed in seeds], 3)
+        own = (played[task, name, seed, steps] for seed in seeds)
+        return summary([curve(one, WINDOW, steps).max() for one in own], 3)
 
     rows = [
         [t, f"{TASKS[t][0]:g}", *(cell(t, x) for x in contenders), f"{TASKS[t][1]:.3f}"]
         for t in tasks
     ]
     print_table(["Task", "Discount", *map(CONTENDERS.get, contenders), "The paper's best"], rows)
-    draw(played, tasks, contenders, seeds)
+    draw(played, tasks, contenders, seeds, steps)
 
 
 if __name__ == "__main__":
