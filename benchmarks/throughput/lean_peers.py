@@ -109,7 +109,6 @@ class RlGames(Contender):
             "name": "race",
             "train_dir": self.folder.name,
             "device": "cpu",
-            "torch_threads": 1,
             "env_name": "poles",
             "env_info": spaces | {"action_space": SteeredCartPole.action_space},
             "reward_shaper": {},
@@ -138,6 +137,7 @@ class RlGames(Contender):
             agent = runner.algo_factory.create(
                 "a2c_continuous", base_name="race", params=runner.params
             )
+        torch.set_num_threads(1)  # Its runner has raised that.
         agent.vec_env = _Poles()
         agent.init_tensors()
         agent.obs = agent.env_reset()
