@@ -14,7 +14,9 @@ OLDEST ?= .venv-oldest
 demo: $(READY)
 	@$(BIN)/python examples/demo.py
 
+# Tests start many processes, each of which would compile the source where bytecode is not written.
 test: $(READY)
+	$(BIN)/python -m compileall -q migrate rlmodule_rnn
 	$(BIN)/python $(PYTEST)
 
 test-oldest: install-oldest

@@ -47,7 +47,7 @@ class LSTM(nn.Module):
     ) -> tuple[Tensor, None]:
         """It gives no new state. A wipe is one more input, whose weight shuts every gate."""
         both = torch.stack([state["h"], state["c"]])
-        rows = end_to_end(packing, (~both.detach().numpy().any((0, 2, 3))).tolist())
+        rows = end_to_end(packing, (both.detach() == 0).all((0, 2, 3)).tolist())
         starts, shut = both[:, rows.leaders], x.new_full((4 * self.rnn.hidden_size, 1), _SHUT)
         x = x.index_select(0, rows.sources.flatten()).unflatten(0, rows.sources.shape)
         for i, (from_input, *others) in enumerate(self.rnn.all_weights):

@@ -64,9 +64,9 @@ class Lockstep:
         runner, ended = self.runner, list[Any]()
         while True:
             runner.reset_if_needed(self.explore, force_reset)
-            goal = (math.inf, wanted - len(ended)) if is_whole else (wanted, math.inf)
+            steps, endings = (math.inf, wanted - len(ended)) if is_whole else (wanted, math.inf)
             with runner.counting_at_the_end():
-                taken = self._run(*goal, recorder)
+                taken = self._run(steps, endings, recorder)
             just_ended, running = recorder.episodes(cuts=not is_whole)
             ended += just_ended
             if (len(ended) if is_whole else taken) >= wanted:

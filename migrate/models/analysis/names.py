@@ -17,7 +17,8 @@ RLMODULE_NAMES = frozenset(
     fold_time forward_exploration forward_form forward_inference forward_target forward_train
     from_checkpoint get_checkpointable_components get_ctor_args_and_kwargs
     get_exploration_action_dist_cls get_inference_action_dist_cls get_metadata get_state
-    get_target_network_pairs get_train_action_dist_cls has_own_learner history_length inference_only
+    get_target_network_pairs get_train_action_dist_cls has_own_learner has_stock_loss
+    history_length inference_only
     initial_state_list input_specs_exploration input_specs_inference input_specs_train is_stateful
     learner_only learns_q_values make_target_networks obs_from observation_space
     output_specs_exploration output_specs_inference output_specs_train restore_from_path

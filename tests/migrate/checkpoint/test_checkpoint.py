@@ -314,7 +314,7 @@ def test_format_1_opens_and_a_later_one_is_refused(tmp_path, monkeypatch):
     assert_plays_as_recorded(tmp_path, expected("2.9.3", "two_policies"), monkeypatch)
     edit(tmp_path / "left/converted.json", '"format": 1', '"format": 2')
     with pytest.raises(ValueError, match="newer rlmodule-rnn"):
-        Agent.from_checkpoint(tmp_path)
+        Agent.from_checkpoint(tmp_path, policy="left")
     (tmp_path / "right/converted.npz").unlink()
     with pytest.raises(ValueError, match="incomplete or damaged"):
         Agent.from_checkpoint(tmp_path / "right")

@@ -96,7 +96,8 @@ def test_diagnosis(report, name):
 
 
 def test_every_code_has_a_case():
-    tested = {code for expected, _ in EXPECTED.values() for code in expected} | {"D201", "D202"}
+    tested = {code for expected, _ in EXPECTED.values() for code in expected}
+    tested |= {"D201", "D202", "D203"}
     assert {code for code in RULES if code[0] == "D"} <= tested
 
 

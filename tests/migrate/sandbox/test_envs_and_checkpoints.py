@@ -119,7 +119,7 @@ def test_the_doctor_examines_an_rlmodule_without_the_old_stack(project):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("Fails", "'missing_layer' (fails.py:7)"), ("Nan", "its outputs are NaN")]
+    ("name", "cause"), [("Fails", "'missing_layer' (fails.py:21)"), ("Nan", "its outputs are NaN")]
 )
 def test_a_module_that_cannot_act_is_not_converted(project, name, cause):
     write(project, {"fails.py": FAILS})

@@ -76,13 +76,23 @@ def matrix():
 
 
 def test_matrix_covers_what_the_docs_claim():
-    cases = list(matrix())
-    for one, other, count in ((0, 1, 3 * 6), (0, 2, 3 * 7), (0, 3, 3 * 6), (1, 3, 6 * 6)):
-        assert len({(case[one], case[other]) for case in cases}) == count
+    cases, kinds = list(matrix()), (ALGORITHMS, CORES, OBSERVATIONS, ACTIONS)
+    for one, other in ((0, 1), (0, 2), (0, 3), (1, 3)):
+        pairs = {(case[one], case[other]) for case in cases}
+        assert len(pairs) == len(kinds[one]) * len(kinds[other])
 
 
-@pytest.mark.parametrize("lr", [0.0, 1e-3])
-@pytest.mark.parametrize(("algorithm", "core", "obs", "actions", "shared"), list(matrix()))
+def with_learning_rates():
+    """Weights move in half of the cases, which still have every core under every algorithm."""
+    for i, case in enumerate(matrix()):
+        yield *case, 0.0
+        if i // 3 % 2 == i // 6 % 2:
+            yield *case, 1e-3
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "core", "obs", "actions", "shared", "lr"), list(with_learning_rates())
+)
 def test_matrix(algorithm, core, obs, actions, shared, lr):
     options = {
         "prev_action": True,

@@ -28,7 +28,6 @@ from tests.support.rl import BOX, THREE, batch_for, built, small_config
         ({"core": "ltsm"}, "Did you mean 'lstm'"),
         ({"core": nn.Linear}, "initial_state"),
         ({"hidden_size": 0}, "positive integer"),
-        ({"hidden_size": {"grid_search": [4, 8]}}, "needs Tune"),
         ({"core": LeakyIntegrator, "num_layers": 2}, "no parameter `num_layers`"),
         ({"num_layers": True}, "positive integer"),
         ({"prev_action": "no"}, "True or False"),
@@ -41,6 +40,11 @@ from tests.support.rl import BOX, THREE, batch_for, built, small_config
 def test_bad_option_is_refused_at_once(options, words):
     with pytest.raises(ValueError, match=words):
         recurrent_spec(**options)
+
+
+def test_a_search_space_outside_tune_is_refused_when_it_is_built():
+    with pytest.raises(ValueError, match="needs Tune"):
+        built(hidden_size={"grid_search": [4, 8]})
 
 
 @pytest.mark.parametrize(
