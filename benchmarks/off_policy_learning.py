@@ -38,7 +38,8 @@ from rlmodule_rnn import Agent, configure, recurrent_q_spec, recurrent_sac_spec,
 
 #: Env steps between two updates, and in an iteration.
 ENVS, ITERATION = 8, 1000
-PENDULUM = {"prev_action": True, "normalize_values": True}
+PAST = {"prev_action": True}
+PENDULUM = PAST | {"normalize_values": True}
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ ROWS = [
     Row("SAC", "cue and mask", cue, 3),
     Row("SAC", "point back", lambda: PointBack({"length": 6}), 4),
     Row("SAC", "blind pendulum", blind_pendulum, 30, {"tau": 0.02}, PENDULUM),
+    Row("SAC", "blind pendulum / 10", blind_pendulum, 30, {"tau": 0.02}, PAST, reward_scale=0.1),
     Row("BC", "late echo", LateEcho, 2),
     Row("MARWIL", "cue and mask", cue, 4, {"moving_average_sqd_adv_norm_start": 0.1}),
 ]
