@@ -1,4 +1,4 @@
-"""A GRU layer on packed sequences, two to four times as fast on a CPU as torch's own.
+"""A GRU layer on packed sequences, usually about twice as fast on a CPU as torch's own.
 
 Only what depends on the previous step is in the loops, and there NumPy does the small operations.
 All states are in one array: the initial ones, then the one after each step.
