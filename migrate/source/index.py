@@ -249,11 +249,11 @@ class Project:
         # Any folder above the file may be on sys.path; a package is the less likely.
         roots = sorted(importer.parents, key=lambda root: (root / "__init__.py").exists())
         candidates = [root.joinpath(*parts) for root in roots]
-        files = [module for module in candidates if module_file(module)]
+        files = [module for module in candidates if self._module_file(module)]
         if parts[0] in sys.stdlib_module_names:
-            return next((m for m in files if module_file(m) in self.files), None)
+            return next((m for m in files if self._module_file(m) in self.files), None)
         if files:
-            return max(files, key=lambda module: module_file(module) in self.files)
+            return max(files, key=lambda module: self._module_file(module) in self.files)
         # A `src` layout, or a script that edits sys.path.
         inside = [
             m for m in self._by_name.get(parts[-1], []) if m.parts[-len(parts) :] == tuple(parts)

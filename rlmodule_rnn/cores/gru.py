@@ -22,7 +22,7 @@ class GRU(nn.Module):
 
     def forward(self, x: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         rows, steps = x.shape[:2]
-        if self.can_run_packed and steps > 1 and len(state["h"]) == rows > 0:
+        if steps > 1 and self.can_run_packed and len(state["h"]) == rows > 0:
             packing = Packing(np.full(rows, steps), steps)
             y, state = self.run_packed(packing.pack(x), state, packing)
             return packing.unpack(y), state

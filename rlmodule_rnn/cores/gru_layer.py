@@ -75,9 +75,8 @@ class GRULayer(torch.autograd.Function):
         torch.mul(by_candidate, reset, out=parts[2])
         totals = torch.cat([torch.zeros_like(start), gradient])
         by_gate, total, kept = slopes.numpy().reshape(len(x), 3, -1), totals.numpy(), update.numpy()
-        for (now, before, after), own in [*zip(ctx.steps, slopes.split(ctx.sizes), strict=True)][
-            ::-1
-        ]:
+        steps = list(zip(ctx.steps, slopes.split(ctx.sizes), strict=True))
+        for (now, before, after), own in reversed(steps):
             by_gate[now] *= total[after, None]
             total[before] += total[after] * kept[now]
             totals[before].addmm_(own, w_h)

@@ -46,10 +46,9 @@ class Lockstep:
         by_type = {type(connector): connector for connector in connectors}
         self.gather, self.scatter = by_type[GatherInputs], by_type[ScatterOutputs]
         self.clipper = by_type.get(ClipRewards)
-        self.filters = [connector for connector in connectors if type(connector) in _FILTERS]
         self.is_normalized = NormalizeObservations in by_type and is_normalized(runner.module)
-        if not self.is_normalized:
-            self.filters = [x for x in self.filters if type(x) is OldMeanStdFilter]
+        in_use = _FILTERS if self.is_normalized else (OldMeanStdFilter,)
+        self.filters = [connector for connector in connectors if type(connector) in in_use]
         self.has_history = AddHistoryInRollouts in by_type and bool(runner.module.history_length)
         self.runner, self.module, self.explore = runner, runner.module, explore
         timer = runner.metrics.log_time

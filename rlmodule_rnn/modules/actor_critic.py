@@ -76,7 +76,7 @@ class RecurrentActorCritic(RecurrentModule):
         names = list(dict.fromkeys(["actor", self._value_trunk]))
         if not self.options.extra_loss and (packing := self._packing_for_heads(batch, names)):
             steps = packed(batch, packing)
-            features, states = self._run_packed(steps, names)
+            features, states = self._run_packed(steps, names, packing)
             outputs = self.decision(steps, features[0], states)
             return outputs | {
                 Columns.ACTION_DIST_INPUTS: packing.unpack(outputs[Columns.ACTION_DIST_INPUTS]),
@@ -96,7 +96,7 @@ class RecurrentActorCritic(RecurrentModule):
             raise RuntimeError("This copy has no value head. Build it with `inference_only=False`.")
         if packing := self._packing_for_heads(batch, [self._value_trunk]):
             steps = packed(batch, packing)
-            (features,), _ = self._run_packed(steps, [self._value_trunk])
+            (features,), _ = self._run_packed(steps, [self._value_trunk], packing)
             return packing.unpack(self.values_from(features, steps))
         (features,), _ = self.run_trunks(batch, self._value_trunk)
         return self.values_from(features, batch)

@@ -16,8 +16,6 @@ from rlmodule_rnn.modules.episode_rows import STARTS
 from rlmodule_rnn.modules.history import HISTORY
 from rlmodule_rnn.modules.trunk import Trunk
 
-#: In a batch whose steps are packed, and so have one leading axis: their `Packing`.
-PACKING = "rlmodule_rnn_packing"
 #: With more real steps than this, an LSTM is as fast with the padding.
 _FULL_ENOUGH = 0.75
 #: A packed LSTM gives no `state_out`, which a loss of the user's gets from one narrower than this.
@@ -51,7 +49,4 @@ def packing_for(
 def packed(batch: Batch, packing: Packing) -> dict[str, Any]:
     """What trunks, heads and masks read of it."""
     steps = {key: batch[key] for key in (Columns.OBS, HISTORY) if key in batch}
-    return map_leaves(packing.pack, steps) | {
-        Columns.STATE_IN: batch[Columns.STATE_IN],
-        PACKING: packing,
-    }
+    return map_leaves(packing.pack, steps) | {Columns.STATE_IN: batch[Columns.STATE_IN]}

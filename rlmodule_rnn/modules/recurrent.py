@@ -23,7 +23,7 @@ from rlmodule_rnn.modules.episode_rows import STARTS, EpisodeRows
 from rlmodule_rnn.modules.extra_loss import EXTRA_LOSS, ExtraLoss
 from rlmodule_rnn.modules.inputs import NORMALIZED, Inputs
 from rlmodule_rnn.modules.numpy_step import NumpyStep
-from rlmodule_rnn.modules.packed_batches import PACKING, packed, packing_for
+from rlmodule_rnn.modules.packed_batches import packed, packing_for
 from rlmodule_rnn.modules.state import StateLayout
 from rlmodule_rnn.modules.trunk import Trunk
 from rlmodule_rnn.options import IN_SHORT_ROWS, Options, as_drawn
@@ -160,7 +160,7 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
     def run_trunks(self, batch: Batch, *names: str) -> tuple[list[Tensor], dict[str, Any]]:
         """Each one's features, and its new state, which may be None where padding was skipped."""
         if packing := self.packing_of(batch, names):
-            features, states = self._run_packed(packed(batch, packing), names)
+            features, states = self._run_packed(packed(batch, packing), names, packing)
             return list(map(packing.unpack, features)), states
         values, _ = self._inputs_of(batch, names)
         if STARTS in batch:
@@ -174,13 +174,13 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         return packing_for(self, [getattr(self, name) for name in names], batch, shape)
 
     def _run_packed(
-        self, batch: Batch, names: Collection[str]
+        self, batch: Batch, names: Collection[str], packing: Packing
     ) -> tuple[list[Tensor], dict[str, Any]]:
         values, _ = self._inputs_of(batch, names)
         states, features = self.state_layout.unpack(batch[Columns.STATE_IN]), []
         for name in names:
             trunk = getattr(self, name)
-            y, states[name] = trunk.run_packed(values[: trunk.count], states[name], batch[PACKING])
+            y, states[name] = trunk.run_packed(values[: trunk.count], states[name], packing)
             features.append(y)
         return features, {name: states[name] for name in names}
 

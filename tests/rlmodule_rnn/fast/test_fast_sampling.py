@@ -92,6 +92,16 @@ class Interrupts(RLlibCallback):
         episode.is_truncated |= episode.t == 3
 
 
+def assert_cut_alike(envs, as_numpy, listener, requests, **sampling):
+    def config():
+        base = one_agent(spec(prev_action=True), MASKED).callbacks(listener)
+        return base.env_runners(
+            num_envs_per_env_runner=envs, episodes_to_numpy=as_numpy, **sampling
+        )
+
+    assert_samples_alike(config, requests)
+
+
 @settings(max_examples=12)
 @given(
     envs=st.integers(1, 4),
@@ -107,18 +117,7 @@ class Interrupts(RLlibCallback):
     ),
 )
 def test_cuts_anywhere(envs, lookback, as_numpy, listener, requests):
-    def config():
-        return (
-            one_agent(spec(prev_action=True), MASKED)
-            .callbacks(listener)
-            .env_runners(
-                num_envs_per_env_runner=envs,
-                episode_lookback_horizon=lookback,
-                episodes_to_numpy=as_numpy,
-            )
-        )
-
-    assert_samples_alike(config, requests)
+    assert_cut_alike(envs, as_numpy, listener, requests, episode_lookback_horizon=lookback)
 
 
 @settings(max_examples=8)
@@ -133,18 +132,7 @@ def test_cuts_anywhere(envs, lookback, as_numpy, listener, requests):
     ),
 )
 def test_complete_episodes_go_on_between_calls(envs, as_numpy, listener, requests):
-    def config():
-        return (
-            one_agent(spec(prev_action=True), MASKED)
-            .callbacks(listener)
-            .env_runners(
-                num_envs_per_env_runner=envs,
-                episodes_to_numpy=as_numpy,
-                batch_mode="complete_episodes",
-            )
-        )
-
-    assert_samples_alike(config, requests)
+    assert_cut_alike(envs, as_numpy, listener, requests, batch_mode="complete_episodes")
 
 
 class Unreliable(NoiseEnv):
