@@ -83,6 +83,7 @@ class NewStack(Contender):
     def __init__(self, given: PPOConfig | Algorithm) -> None:
         self.algo = given if isinstance(given, Algorithm) else given.build_algo()
         self.amount = self.algo.config.train_batch_size
+        self.envs_at_once = self.algo.config.num_envs_per_env_runner
         self.iterate, self.stop = self.algo.train, self.algo.stop
         (result,) = self.algo.learner_group.foreach_learner(lambda learner: learner)
         learner = result.get()

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from throughput.work import MANY_ENVS, BlindCartPole
+from throughput.work import ENVS, BlindCartPole
 
 
 def count_parameters(module: nn.Module) -> int:
@@ -22,6 +22,8 @@ class Contender:
     #: What one `iterate` counts as, in env steps or calls.
     amount: int
     parameters: int
+    #: How many envs step together.
+    envs_at_once = ENVS
     #: The steps, without padding, that have gone into a loss.
     trained = 0
 
@@ -55,11 +57,11 @@ class Work:
     env_steps: int
     trained: int
 
-    def equals(self, other: "Work") -> bool:
+    def equals(self, other: "Work", envs: int) -> bool:
         """Envs step together and minibatches hold whole sequences, so steps differ a little."""
         return (
             (self.parameters, self.gradient_steps) == (other.parameters, other.gradient_steps)
-            and abs(self.env_steps - other.env_steps) <= MANY_ENVS
+            and abs(self.env_steps - other.env_steps) <= max(0.01 * other.env_steps, envs)
             and abs(self.trained - other.trained) <= 0.05 * other.trained
         )
 
@@ -93,7 +95,7 @@ def race(contenders: dict[str, Contender], rounds: int) -> dict[str, Result]:
         if torch.get_num_threads() != 1:
             raise SystemExit(f"{name} has changed the number of threads.")
         work[name] = audit(contender)
-        if not work[name].equals(work[names[0]]):
+        if not work[name].equals(work[names[0]], contender.envs_at_once):
             raise SystemExit(f"{name} does {work[name]}, but {names[0]} does {work[names[0]]}.")
     gc.collect()
     gc.freeze()  # Or a full collection would charge one contender for the heaps of all.
