@@ -15,11 +15,12 @@ from rlmodule_rnn._util.nests import Array
 
 def _is_finite(x: Array) -> bool:
     if not isinstance(x, Tensor):
-        return bool(np.isfinite(x).all())
+        finite = np.isfinite(x)
+        return np.count_nonzero(finite) == finite.size  # On one step, `all` takes thrice as long.
     if not x.is_floating_point() or x.is_meta:
         return True
     if is_plain_array(x):
-        return bool(np.isfinite(x.numpy()).all())
+        return _is_finite(x.numpy())
     # The sum is the quickest test, but may overflow.
     return math.isfinite(x.detach().sum()) or bool(x.isfinite().all())
 

@@ -15,6 +15,8 @@ from torch import Tensor
 
 from rlmodule_rnn.cores.packed import Packing
 
+#: BLAS makes a product with fewer columns sooner as its transpose.
+_FEW_COLUMNS = 16
 #: Each multiplies its first argument by the slope at which the function gave its second.
 _sigmoid_slope, _tanh_slope = torch.ops.aten.sigmoid_backward, torch.ops.aten.tanh_backward
 
@@ -39,10 +41,11 @@ class GRULayer(torch.autograd.Function):
         x, w_x, w_h, b_x, b_h, start = inputs
         size, from_h, sizes = start.shape[1], w_h.t(), packing.sizes.tolist()
         ctx.sizes, (ctx.steps, ctx.previous) = sizes, _places(packing)
-        gates = torch.addmm(b_x, x, w_x.t())
+        bias = b_x.clone()
+        bias[: 2 * size] += b_h[: 2 * size]
+        gates = torch.addmm(bias, x, w_x.t())
         candidates = gates[:, 2 * size :].clone()
-        gates[:, 2 * size :] = 0
-        gates += b_h  # The last third will be the state's share of the candidate.
+        gates[:, 2 * size :] = b_h[2 * size :]  # It will be the state's share of the candidate.
         states = start.new_empty(len(start) + len(x), size)
         states[: len(start)] = start
         reset, update, share = np.split(gates.numpy(), 3, 1)
@@ -83,7 +86,9 @@ class GRULayer(torch.autograd.Function):
         of_w_h, of_b_h = slopes.t() @ earlier, slopes.sum(0)
         torch.mul(by_candidate, totals[len(start) :], out=parts[2])
         of_x = slopes @ w_x if ctx.needs_input_grad[1] else None
-        return None, of_x, slopes.t() @ x, of_w_h, slopes.sum(0), of_b_h, totals[: len(start)]
+        of_b_x = torch.cat([of_b_h[: 2 * start.shape[1]], parts[2].sum(0)])
+        of_w_x = (x.t() @ slopes).t() if x.shape[1] < _FEW_COLUMNS else slopes.t() @ x
+        return None, of_x, of_w_x, of_w_h, of_b_x, of_b_h, totals[: len(start)]
 
 
 def _differentiable_gradients(

@@ -106,6 +106,11 @@ class PolicyHead(Head):
         order = self.is_log_std.int().argsort(stable=True).argsort()
         self.register_buffer("order", order, persistent=False)
 
+    @property
+    def limits(self) -> Tensor:
+        """How large each output may be."""
+        return torch.where(self.is_log_std, _LOG_STD_LIMIT, LOGIT_LIMIT).float()
+
     def forward(self, features: Tensor) -> Tensor:
         outputs = self.layers(features).float()
         if self.log_std is not None:

@@ -21,7 +21,7 @@ from rlmodule_rnn._util.eager import has_hooks
 from rlmodule_rnn._util.nests import Nest, map_leaves, with_precision
 from rlmodule_rnn.cores import GRU, LRU, LSTM, lru
 from rlmodule_rnn.layers.encoders import Encoder, Numbers, OneHot
-from rlmodule_rnn.layers.heads import LOGIT_LIMIT, PolicyHead
+from rlmodule_rnn.layers.heads import PolicyHead
 from rlmodule_rnn.layers.masks import ILLEGAL, ActionMask
 from rlmodule_rnn.layers.structured_heads import StructuredHead
 from rlmodule_rnn.modules.trunk import Trunk
@@ -34,10 +34,10 @@ StatefulKernel = Callable[[Any, Any], tuple[Array, Any]]
 
 #: Above this many multiplications NumPy's BLAS starts threads, which would compete with torch's.
 _SMALL_PRODUCT = 1 << 18
+#: With more, torch's quicker sigmoid makes up for its slower start.
+_FEW_GATES = 4096
 # Arrays, since NumPy takes as long to convert a float as to multiply by it.
-_ZERO, _HALF, _LOWEST, _HIGHEST, _ILLEGAL = (
-    np.array(x, np.float32) for x in (0, 0.5, -LOGIT_LIMIT, LOGIT_LIMIT, ILLEGAL)
-)
+_ZERO, _HALF, _ILLEGAL = (np.array(x, np.float32) for x in (0, 0.5, ILLEGAL))
 
 
 def _is_plain(layer: nn.Module, kind: type[Layer]) -> TypeGuard[Layer]:
@@ -99,6 +99,8 @@ def _kernel(layer: nn.Module) -> Kernel:
 
 
 def _sigmoid(x: Array) -> Array:
+    if x.size > _FEW_GATES:
+        return torch.from_numpy(x).sigmoid().numpy()
     # In this form it cannot overflow.
     y = np.tanh(x * _HALF)
     y *= _HALF
@@ -235,10 +237,18 @@ def _trunk_kernel(trunk: Trunk) -> StatefulKernel:
 
 
 def _head_kernel(head: nn.Module) -> Kernel:
-    if not _is_plain(head, PolicyHead) or head.has_log_std:
+    if not _is_plain(head, PolicyHead):
         return _in_torch(head)
-    layers = _kernel(head.layers)
-    return lambda features: np.minimum(np.maximum(layers(features), _LOWEST), _HIGHEST)
+    layers, order, limits = _kernel(head.layers), head.order.numpy(), head.limits.numpy()
+    lowest, free = -limits, None if head.log_std is None else head.log_std.detach().numpy()[None]
+
+    def outputs(features: Array) -> Array:
+        y = layers(features)
+        if free is not None:
+            y = np.concatenate([y, free.repeat(len(y), 0)], 1)[:, order]
+        return np.minimum(np.maximum(y, lowest), limits)
+
+    return outputs
 
 
 def _mask_kernel(layer: ActionMask) -> Callable[[Array, Any], Array]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any, ClassVar
 
 from gymnasium import spaces
@@ -177,12 +178,7 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         self, batch: Batch, names: Collection[str], packing: Packing
     ) -> tuple[list[Tensor], dict[str, Any]]:
         values, _ = self._inputs_of(batch, names)
-        states, features = self.state_layout.unpack(batch[Columns.STATE_IN]), []
-        for name in names:
-            trunk = getattr(self, name)
-            y, states[name] = trunk.run_packed(values[: trunk.count], states[name], packing)
-            features.append(y)
-        return features, {name: states[name] for name in names}
+        return self._each_trunk(batch, names, values, partial(Trunk.run_packed, packing=packing))
 
     def _run_episodes(
         self, batch: Batch, names: Iterable[str], values: list[Tensor]
@@ -209,11 +205,17 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
     def _run_trunks(
         self, batch: Batch, names: Iterable[str], values: list[Tensor]
     ) -> tuple[list[Tensor], dict[str, Any]]:
+        dtype = self.acting_head.dtype
+        return self._each_trunk(batch, names, values, lambda trunk, *given: trunk(*given, dtype))
+
+    def _each_trunk(
+        self, batch: Batch, names: Iterable[str], values: list[Tensor], run: Callable[..., Any]
+    ) -> tuple[list[Tensor], dict[str, Any]]:
         states = self.state_layout.unpack(batch[Columns.STATE_IN]) if self.state_layout else {}
-        features, new_states, dtype = [], {}, self.acting_head.dtype
+        features, new_states = [], {}
         for name in names:
             trunk = getattr(self, name)
-            y, new_states[name] = trunk(values[: trunk.count], states.get(name, {}), dtype)
+            y, new_states[name] = run(trunk, values[: trunk.count], states.get(name, {}))
             features.append(y)
         return features, new_states
 

@@ -64,6 +64,18 @@ def test_step(spaces, core, activation, size, layers, shared):
     assert all(x.is_contiguous() for x in tree.flatten(module.forward_inference(batch)))
 
 
+@pytest.mark.parametrize("free_log_std", [False, True])
+def test_spreads_keep_their_places_and_limits(free_log_std):
+    actions = Tuple([Box(-1, 1, (2,)), THREE, Box(-1, 1, (1,))])
+    module = built(BOX, actions, core="gru", free_log_std=free_log_std)
+    with torch.no_grad():
+        spreads = module.pi.log_std if free_log_std else module.pi.layers[-1].bias
+        spreads += torch.linspace(-90, 70, len(spreads))
+    in_numpy, in_torch = both_ways(module, batch_for(module, 3, 1))
+    torch.testing.assert_close(in_numpy, in_torch)
+    assert (in_numpy["action_dist_inputs"].abs() == 20).any()
+
+
 def test_the_step_calls_no_layer_of_torch(monkeypatch):
     module = built(MASKED, core="lstm")
     monkeypatch.delattr(torch.nn.Module, "__call__")

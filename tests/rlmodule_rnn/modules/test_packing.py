@@ -84,6 +84,28 @@ def test_a_loss_of_the_users_still_gets_the_new_state(core):
     torch.testing.assert_close(short["memory"][0], whole["memory"][0])
 
 
+@pytest.mark.parametrize(
+    ("options", "lengths", "has_stock_loss", "packs"),
+    [
+        ({"core": "lstm"}, [8, 1, 1], True, True),
+        ({"core": "lstm"}, [8, 1, 1], False, False),
+        ({"core": "lstm", "hidden_size": 128}, [8, 1, 1], False, True),
+        ({"core": "lstm"}, [8, 8, 7], True, False),
+        ({"core": "gru"}, [8, 8, 7], False, True),
+        ({"core": "gru"}, [8, 1, 0], True, False),
+        ({"core": "gru"}, [9, 1, 1], True, False),
+        ({"core": "gru"}, [8, 1], True, False),
+        ({"core": "mingru"}, [8, 1, 1], True, False),
+    ],
+)
+def test_it_packs_only_where_that_is_safe_and_pays(options, lengths, has_stock_loss, packs):
+    module = built(**options)
+    module.has_stock_loss = has_stock_loss
+    with counting_packed_runs() as runs:
+        module.forward_train(batch_for(module, 3, 8) | {"seq_lens": torch.tensor(lengths)})
+    assert runs.called == packs
+
+
 @pytest.mark.usefixtures("local_ray")
 @pytest.mark.parametrize("algorithm", ["PPO", "IMPALA"])
 def test_training_agrees_with_rollouts(algorithm):
