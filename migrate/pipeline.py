@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from migrate.configs.runs import algorithms_of, find_runs
 from migrate.edit.line_map import line_map
 from migrate.edit.tidy import Tidier
 from migrate.edit.todos import is_accepted_in, with_todos
-from migrate.files.discover import Discovered, discover, enclosing_package
+from migrate.files.discover import Discovered, discover, enclosing_package, is_among
 from migrate.files.store import Change
 from migrate.files.text import decode
 from migrate.models.analysis.models import Models
@@ -32,7 +32,7 @@ from migrate.scripts.entry_points import training_scripts
 from migrate.scripts.old_version import OldVersion, old_version, stated_version
 from migrate.scripts.rewrite import rewrite_scripts
 from migrate.source.collect import grouped
-from migrate.source.concrete import why_not_rewritable
+from migrate.source.concrete import why_not_rewritable, with_a_deep_stack
 from migrate.source.file import Source, read_source
 from migrate.source.index import Project
 from migrate.source.reach import imported_sources
@@ -186,11 +186,16 @@ def plan_migration(
     enabled: Callable[[str], bool] = lambda code: True,
     progress: Progress = lambda items, label: items,
     from_version: str | None = None,
+    left_out: Collection[Path] = (),
 ) -> Migration:
-    found = discover(paths, exclude)
+    """What is excluded may still be read for its definitions, but not what is `left_out`."""
+    found = discover(paths, exclude, left_out)
+    neighbours = [path for path in _neighbours(paths) if not is_among(path, left_out)]
     while True:
         try:
-            return _plan(found, paths, enabled, progress, from_version)
+            return with_a_deep_stack(
+                partial(_plan, found, paths, neighbours, enabled, progress, from_version)
+            )
         except FaultyOutput as error:
             found.findings += error.findings
 
@@ -198,6 +203,7 @@ def plan_migration(
 def _plan(
     found: Discovered,
     paths: Sequence[Path],
+    neighbours: Sequence[Path],
     enabled: Callable[[str], bool],
     progress: Progress,
     from_version: str | None,
@@ -208,7 +214,7 @@ def _plan(
     left = [finding.path for finding in found.findings if finding.code == codes.FILE_LEFT]
     project = Project(
         [path for path in found.code if path not in left],
-        dict.fromkeys([*left, *_neighbours(paths)]),
+        dict.fromkeys([*left, *neighbours]),
     )
     for path in progress(list(project.files), "Reading"):
         project.source(path)

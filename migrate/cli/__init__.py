@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import difflib
 import gc
+import io
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -40,6 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The process ends soon. Searching its syntax trees for garbage would add a third to it.
         gc.disable()
         atexit.register(gc.freeze)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A code page lacks most characters.
     app = other_app if given[:1] and given[0] in _COMMANDS else port_app
     if app is port_app and given and not Path(given[0]).exists():
         for meant in difflib.get_close_matches(given[0], _COMMANDS, n=1, cutoff=0.75):

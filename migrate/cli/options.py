@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
@@ -62,9 +62,18 @@ def checked_python(program: str | None) -> str | None:
     if program and not shutil.which(program):
         raise MigrateError(
             f"--legacy-python {program} is not a program. Give the `python` of the "
-            "environment that has your old Ray, such as old-env/bin/python."
+            "environment that has your old Ray, such as old-env/bin/python, or "
+            "old-env\\Scripts\\python.exe on Windows."
         )
     return program
+
+
+def warn_of_idle_patterns(paths: Sequence[Path], exclude: Sequence[str] | None) -> None:
+    from migrate.files.discover import idle_patterns
+
+    for pattern in idle_patterns(paths, exclude or []):
+        advice = "Write it as in a .gitignore, from PATH or from the current folder."
+        print(printable(f"warning: --exclude {pattern} matches nothing. {advice}"), file=sys.stderr)
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from migrate.cli.options import (
     Script,
     checked_python,
     reporting,
+    warn_of_idle_patterns,
 )
 from migrate.codes import RULES, Level
 from migrate.codes.errors import MigrateError
@@ -45,9 +46,10 @@ def _enabled(select: Sequence[str] | None, ignore: Sequence[str] | None) -> Call
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version
+        from importlib.metadata import distributions, version
 
-        print(f"rlmodule-rnn {version('rlmodule-rnn')}, with Ray {version('ray')}")
+        ray = next((f"with Ray {x.version}" for x in distributions(name="ray")), "without Ray")
+        print(f"rlmodule-rnn {version('rlmodule-rnn')}, {ray}")
         raise typer.Exit
 
 
@@ -73,6 +75,9 @@ def port(
     ] = None,
     ignore: Annotated[list[str] | None, Option(metavar="CODES", help="All but these.")] = None,
     exclude: Exclude = None,
+    tracked: Annotated[
+        bool, Option("--tracked", help="Leave out the files that git does not track.")
+    ] = False,
     from_version: Annotated[
         str | None,
         Option("--from", metavar="VERSION", help="The Ray that it was written for, such as 1.13."),
@@ -102,6 +107,7 @@ def port(
     """
     from migrate.files import output as disk
     from migrate.files.discover import checked_path
+    from migrate.files.excluding import untracked
     from migrate.files.lock import locked
     from migrate.files.store import apply_changes
     from migrate.pipeline import plan_migration
@@ -128,7 +134,8 @@ def port(
             if len(paths) > 1:
                 raise MigrateError("--out copies one folder. Give the folder that holds them all.")
             disk.check_destination(paths[0], out := out.resolve())
-        enabled = _enabled(select, ignore)
+        enabled, left_out = _enabled(select, ignore), untracked(paths) if tracked else ()
+        warn_of_idle_patterns(paths, exclude)
         settings, commands = [], []
         if then_verify:  # These import NumPy, which rewriting does without.
             from migrate.sandbox.script import parse_command
@@ -143,7 +150,9 @@ def port(
         in_place = writes and not out
         with locked(paths if in_place else []):
             disk.recover(paths, may_write=in_place)
-            migration = plan_migration(paths, exclude or [], enabled, progress, from_version)
+            migration = plan_migration(
+                paths, exclude or [], enabled, progress, from_version, left_out
+            )
             if in_place:
                 apply_changes(paths, migration.changes)
         if out:

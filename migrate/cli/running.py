@@ -20,6 +20,7 @@ from migrate.cli.options import (
     Timeout,
     checked_python,
     reporting,
+    warn_of_idle_patterns,
 )
 from migrate.codes import Level
 from migrate.codes.errors import MigrateError
@@ -64,6 +65,7 @@ def verify(
 
     with reporting(output) as report:
         path = checked_path(path)
+        warn_of_idle_patterns([path], exclude)
         settings = load_settings(path, env, model_config, timeout, checkpoint, script)
         checked_python(legacy_python)
         if emit_tests:
@@ -114,6 +116,7 @@ def doctor(
 
     with reporting(output) as report:
         path = checked_path(path)
+        warn_of_idle_patterns([path], exclude)
         settings = load_settings(path, env, model_config, timeout, checkpoint, script)
         examined, findings = examine(path, classes or [], exclude or [], settings, progress)
         print_examinations(report, examined, findings)

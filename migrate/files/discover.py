@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from pathspec import GitIgnoreSpec
 from migrate import codes
 from migrate.codes import Finding
 from migrate.codes.errors import MigrateError
+from migrate.files.excluding import is_valid_pattern, readings
 from migrate.files.text import read_text
 
 _NEVER = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
@@ -32,6 +33,8 @@ class Discovered:
     #: Those that may list what to install.
     dependency_files: list[Path] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    #: Every entry of the folders that were read, skipped or not.
+    seen: list[Path] = field(default_factory=list)
 
     @property
     def code(self) -> list[Path]:
@@ -58,33 +61,57 @@ def checked_path(path: Path) -> Path:
 
 
 def is_environment(folder: Path) -> bool:
-    marks = ("pyvenv.cfg", "conda-meta", "bin/activate_this.py")
+    marks = ("pyvenv.cfg", "conda-meta", "bin/activate_this.py", "Scripts/activate_this.py")
     return folder.name in _NEVER or any(os.path.exists(folder / mark) for mark in marks)
 
 
-def discover(paths: Sequence[Path], exclude: Sequence[str] = ()) -> Discovered:
-    """Skips hidden and git-ignored entries, virtual environments, links and `exclude`."""
+def discover(
+    paths: Sequence[Path], exclude: Sequence[str] = (), left_out: Collection[Path] = ()
+) -> Discovered:
+    """Skips hidden and git-ignored entries, virtual environments, links and what it is told to."""
     found = Discovered()
-    try:
-        excluded = GitIgnoreSpec.from_lines(pattern.removeprefix("./") for pattern in exclude)
-    except ValueError as error:
-        raise MigrateError(f"--exclude takes .gitignore patterns: {error}") from None
-    for path in paths:
-        # A pattern may be written from PATH or from the current folder.
-        folder = path if path.is_dir() else path.parent
-        bases = [base for base in {folder, Path.cwd().resolve()} if path.is_relative_to(base)]
-        excludes = [(base, excluded) for base in bases]
+    for path in (path for path in paths if not is_among(path, left_out)):
+        excludes = _excludes(path, exclude)
         if path.is_dir():
-            _walk(path, path, _inherited_ignores(path), excludes, found)
-        elif not _ignored(path, excludes):
-            found.add(path)
+            _walk(path, path, _inherited_ignores(path), excludes, left_out, found)
+        else:
+            found.seen.append(path)
+            if not _ignored(path, excludes):
+                found.add(path)
     for group in (found.files, found.notebooks, found.data_files):
         group[:] = dict.fromkeys(group)
     return found
 
 
+def is_among(path: Path, places: Collection[Path]) -> bool:
+    return any(place in places for place in (path, *path.parents))
+
+
+def _excludes(path: Path, patterns: Sequence[str]) -> _Ignores:
+    """A pattern may be written from PATH or from the current folder."""
+    spec = GitIgnoreSpec.from_lines([line for pattern in patterns for line in readings(pattern)])
+    bases = {path if path.is_dir() else path.parent, Path.cwd().resolve()}
+    return [(base, spec) for base in bases if path.is_relative_to(base)]
+
+
+def idle_patterns(paths: Sequence[Path], exclude: Sequence[str]) -> list[str]:
+    """Those that name nothing. What is inside a folder that is left out anyway is not known."""
+    seen = {path: discover([path], exclude).seen for path in paths if exclude}
+
+    def matches(pattern: str, path: Path) -> bool:
+        alone = _excludes(path, [pattern.removeprefix("!")])
+        return any(_ignored(entry, alone) for entry in seen[path])
+
+    return [pattern for pattern in exclude if not any(matches(pattern, path) for path in paths)]
+
+
 def _walk(
-    root: Path, folder: Path, ignores: _Ignores, excludes: _Ignores, found: Discovered
+    root: Path,
+    folder: Path,
+    ignores: _Ignores,
+    excludes: _Ignores,
+    left_out: Collection[Path],
+    found: Discovered,
 ) -> None:
     ignores = [*ignores, *_ignores_in(folder)]
     try:
@@ -93,20 +120,30 @@ def _walk(
         found.findings.append(Finding(folder, 1, codes.UNPARSABLE, str(error)))
         return
     for entry in entries:
+        found.seen.append(entry)
         is_dir = os.path.isdir(entry)
         if entry.name.startswith(".") or not (
             is_dir or entry.suffix.lower() in _SUFFIXES + _OF_DEPENDENCIES
         ):
             continue
-        if _ignored(entry, ignores) or _ignored(entry, excludes) or is_environment(entry):
+        if entry in left_out or is_environment(entry):
             continue
-        if entry.is_symlink():
+        if _ignored(entry, ignores) or _ignored(entry, excludes):
+            continue
+        if is_link(entry):
             if not Path(os.path.realpath(entry)).is_relative_to(root):
                 found.findings.append(Finding(entry, 1, codes.LINK_OUT, "not followed"))
         elif is_dir:
-            _walk(root, entry, ignores, excludes, found)
+            _walk(root, entry, ignores, excludes, left_out, found)
         elif entry.is_file():
             found.add(entry)
+
+
+def is_link(path: Path) -> bool:
+    """Also a junction of Windows."""
+    return path.is_symlink() or (
+        os.path.isdir(path) and path.resolve() != path.parent.resolve() / path.name
+    )
 
 
 def _ignores_in(folder: Path) -> Iterator[tuple[Path, GitIgnoreSpec]]:
@@ -114,15 +151,8 @@ def _ignores_in(folder: Path) -> Iterator[tuple[Path, GitIgnoreSpec]]:
         _, text = read_text(folder / ".gitignore")
     except OSError:
         return
-    yield folder, GitIgnoreSpec.from_lines(filter(_is_valid_pattern, text.splitlines()))
-
-
-def _is_valid_pattern(line: str) -> bool:
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False  # git passes over these too.
-    return True
+    # git too passes over lines that are no patterns.
+    yield folder, GitIgnoreSpec.from_lines(filter(is_valid_pattern, text.splitlines()))
 
 
 def _inherited_ignores(folder: Path) -> _Ignores:

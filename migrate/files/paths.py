@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 #: A terminal acts on these, and cannot print the last ones, which stand for stray bytes.
@@ -20,5 +22,11 @@ def shown(path: Path) -> str:
 
 
 def relative(path: Path) -> str:
+    """With slashes, which Windows takes too, and which a diff needs."""
     cwd = Path.cwd().resolve()
-    return os.path.relpath(path, cwd) if path.is_relative_to(cwd) else str(path)
+    return (Path(os.path.relpath(path, cwd)) if path.is_relative_to(cwd) else path).as_posix()
+
+
+def quoted(word: str) -> str:
+    """For the user's shell. That of Windows knows no single quotes."""
+    return subprocess.list2cmdline([word]) if os.name == "nt" else shlex.quote(word)

@@ -15,6 +15,7 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -78,10 +79,23 @@ def write_atomically(path: Path, data: bytes) -> None:
         model = (path if path.exists() else path.parent).stat()
         with contextlib.suppress(OSError, AttributeError):
             os.chown(name, model.st_uid, model.st_gid)
-        os.chmod(name, model.st_mode & (0o7777 if path.exists() else 0o666))
-        os.replace(name, path)
+        mode = model.st_mode & 0o7777 if path.exists() else model.st_mode & 0o666 | stat.S_IWUSR
+        if os.name == "nt" and not mode & stat.S_IWUSR:
+            _replace_read_only(name, path)
+        else:
+            os.chmod(name, mode)
+            os.replace(name, path)
     finally:
         Path(name).unlink(missing_ok=True)
+
+
+def _replace_read_only(new: str, path: Path) -> None:
+    """Windows neither replaces nor removes such a file."""
+    path.chmod(stat.S_IREAD | stat.S_IWRITE)
+    try:
+        os.replace(new, path)
+    finally:
+        path.chmod(stat.S_IREAD)
 
 
 class Store:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from migrate.codes import Finding, Level
-from migrate.files.paths import printable, relative, shown
+from migrate.files.paths import printable, quoted, relative, shown
 from migrate.report.findings import in_brief, in_full, place, print_findings, where
 from migrate.report.printing import Report
 from migrate.sandbox.child.errors import listed
@@ -141,12 +141,12 @@ def print_next_steps(
     report: Report, migration: Migration, paths: Sequence[Path], out: Path | None
 ) -> None:
     start = (
-        f"Next: migrate verify {shown(out or paths[0])}"
-        + f" --legacy {shown(paths[0])}" * bool(out)
+        f"Next: migrate verify {quoted(shown(out or paths[0]))}"
+        + f" --legacy {quoted(shown(paths[0]))}" * bool(out)
     )
     scripts = [x.relative_to(paths[0]) for x in migration.scripts if paths[0] in x.parents]
     for script in scripts[:MOST_SCRIPTS_LISTED] if migration.edits else ():
-        report.line(f"{start} --script {shlex.quote(shlex.quote(script.as_posix()))}")
+        report.line(f"{start} --script {quoted(shlex.quote(script.as_posix()))}")
     if not scripts and any(cls.status == "ported" for cls in migration.classes):
         report.line(start)
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from migrate.sandbox.child.job import FINISHED, JOB, LOG, RESULT, Job, main
+from migrate.sandbox.child.job import FINISHED, JOB, LOG, RESULT, Job, last_words, main
 
 #: A variable that every process inherits which a job starts.
 _MARK = "MIGRATE_JOB"
@@ -34,9 +34,18 @@ def _context() -> Any:
 
 
 def _end(process: BaseProcess | subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(AttributeError, OSError, TypeError):
-        os.killpg(process.pid, signal.SIGKILL)  # type: ignore[arg-type]
+    with contextlib.suppress(OSError, TypeError, psutil.Error):
+        if hasattr(os, "killpg"):
+            os.killpg(process.pid, signal.SIGKILL)  # type: ignore[arg-type]
+        else:
+            _end_family(psutil.Process(process.pid))
     process.kill()
+
+
+def _end_family(process: psutil.Process) -> None:
+    for one in (*process.children(recursive=True), process):
+        with contextlib.suppress(psutil.Error):
+            one.kill()
 
 
 def _run_forked(folder: str, timeout: float) -> int | None:
@@ -81,15 +90,14 @@ def _end_descendants(folder: str) -> None:
     ]
     for process in marked:
         with contextlib.suppress(psutil.Error):
-            for one in (*process.children(recursive=True), process):
-                with contextlib.suppress(psutil.Error):
-                    one.kill()
+            _end_family(process)
 
 
 def run_job(job: Job) -> dict[str, Any]:
     """The job's result, or `{"error": why}` if it raised or its process hung, exited or died."""
-    with tempfile.TemporaryDirectory(prefix="migrate-") as folder:
-        result, log = Path(folder, RESULT), Path(folder, LOG)
+    # Windows cannot remove a log that a process of the user's still has open.
+    with tempfile.TemporaryDirectory(prefix="migrate-", ignore_cleanup_errors=True) as folder:
+        result = Path(folder, RESULT)
         Path(folder, JOB).write_text(json.dumps(vars(job)))
         # A script starts Ray, which reads its environment when it is imported.
         run = partial(_run_with, job) if job.python or job.command else _run_forked
@@ -103,6 +111,5 @@ def run_job(job: Job) -> dict[str, Any]:
             name = signal.Signals(-status).name
             why = f"killed by {name}" + (", probably out of memory" * (name == "SIGKILL"))
         else:
-            last = log.read_text(errors="replace").strip().splitlines()[-1:] if log.exists() else []
-            why = ": ".join([f"the process exited with status {status}", *last])
+            why = ": ".join([f"the process exited with status {status}", *last_words(folder)])
         return {"error": why, **found}

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from migrate.codes.errors import MigrateError
-from migrate.files.discover import is_environment
+from migrate.files.discover import is_environment, is_link
 from migrate.files.paths import shown
 from migrate.sandbox.child.job import Job
 
@@ -45,7 +45,7 @@ def parse_command(text: str, path: Path) -> Command:
         words = shlex.split(text.replace("\\", "/") if os.sep == "\\" else text)
     except ValueError as error:
         raise MigrateError(f"--script {text!r} cannot be read: {error}.") from None
-    if words and re.fullmatch(r"python[\d.]*(\.exe)?", Path(words[0]).name):
+    if words and re.fullmatch(r"(py|python[\d.]*)(\.exe)?", Path(words[0]).name):
         words = words[1 + (words[1:2] == ["-u"]) :]
     if words[:1] != ["-m"] or len(words) < 2:
         script = next(iter(words), "")
@@ -74,7 +74,7 @@ def script_job(
         _copy(source or project, copy)
         _link_all(project.parent, copy.parent)  # For paths such as ../data.
         files = [str(path) for path in copy.rglob("*.py") if not path.is_symlink()]
-        inside = re.compile(rf"{re.escape(str(project))}(?=[/\\]|$)")
+        inside = re.compile(rf"{re.escape(project.as_posix())}(?=/|$)", re.I * (os.name == "nt"))
         yield Job(
             task,
             timeout=limits.get("timeout", TIMEOUT),
@@ -95,19 +95,26 @@ def _copy(folder: Path, copy: Path) -> None:
     for path in folder.iterdir():
         if path.name in _NOT_COPIED:
             continue
-        if path.is_dir() and not (path.is_symlink() or is_environment(path)):
+        if path.is_dir() and not (is_link(path) or is_environment(path)):
             _copy(path, copy / path.name)
-        elif path.is_file() and path.stat().st_size <= _LARGEST_COPY and os.access(path, os.R_OK):
+            continue
+        is_file = path.is_file()
+        is_small = is_file and path.stat().st_size <= _LARGEST_COPY and os.access(path, os.R_OK)
+        if is_small or (not _linked(copy / path.name, path.resolve()) and is_file):
             shutil.copy(path, copy / path.name)
-        else:
-            (copy / path.name).symlink_to(path.resolve())
+
+
+def _linked(link: Path, target: Path) -> bool:
+    """Windows allows links only in its Developer Mode."""
+    with suppress(OSError):
+        link.symlink_to(target)
+    return link.is_symlink()
 
 
 def _link_all(folder: Path, other: Path) -> None:
     for path in folder.glob("*"):
         if not (_OF_THE_RUN.fullmatch(path.name) or os.path.lexists(other / path.name)):
-            with suppress(OSError):  # Windows may not allow links.
-                (other / path.name).symlink_to(path)
+            _linked(other / path.name, path)
 
 
 def _environment(scratch: Path) -> dict[str, str]:
@@ -117,7 +124,7 @@ def _environment(scratch: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     return {
         **dict.fromkeys(("HOME", "USERPROFILE"), str(home)),
-        **dict.fromkeys(("RAY_TMPDIR", "TMPDIR", "TEMP"), str(scratch)),
+        **dict.fromkeys(("RAY_TMPDIR", "TMPDIR", "TEMP", "TMP"), str(scratch)),
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONDONTWRITEBYTECODE": "1",
         "RAY_USAGE_STATS_ENABLED": "0",

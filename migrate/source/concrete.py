@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from multiprocessing.pool import ThreadPool
+from typing import TypeVar
 
 import libcst as cst
 
 from migrate import codes
 from migrate.codes import Finding
 from migrate.source.file import MAX_DEPTH, Source, UnreadableSource
+
+T = TypeVar("T")
+_STACK_BYTES = 32 << 20
 
 
 @contextmanager
@@ -22,6 +29,22 @@ def room_to_recurse() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(limit)
+
+
+def with_a_deep_stack(work: Callable[[], T]) -> T:
+    """libcst's parser recurses in native code, and overflows the small main stack of Windows."""
+    if os.name != "nt":
+        return work()
+    usual = threading.stack_size(_STACK_BYTES)
+    try:
+        pool = ThreadPool(1)  # Its threads do not keep an interrupted process alive.
+    finally:
+        threading.stack_size(usual)
+    with pool:
+        result = pool.apply_async(work)
+        while not result.ready():
+            result.wait(0.1)  # Without a limit, it would not notice Ctrl+C.
+        return result.get()
 
 
 @lru_cache(maxsize=256)

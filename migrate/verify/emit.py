@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,4 +66,6 @@ def _port_location(target: Target) -> tuple[str, list[str]]:
 
 
 def _relative(path: str, folder: Path) -> str:
-    return json.dumps(Path(os.path.relpath(path, folder.resolve())).as_posix(), ensure_ascii=False)
+    with suppress(ValueError):  # No relative path leads to another drive.
+        path = os.path.relpath(path, folder.resolve())
+    return json.dumps(Path(path).as_posix(), ensure_ascii=False)

@@ -104,7 +104,7 @@ def leading_shape(space: spaces.Space, value: Nest) -> tuple[int, ...]:
         shape, rank = tuple(value.shape), len(space.shape or ())
         if len(shape) > rank and shape[len(shape) - rank :] == space.shape:
             return shape[: len(shape) - rank]
-    found = {}
+    found: list[tuple[int, ...]] = []
     for leaf, tensor in zip(leaf_spaces(space), leaf_values(space, value), strict=True):
         shape, own = tuple(tensor.shape), leaf.shape
         cut = len(shape) - len(own)
@@ -113,11 +113,12 @@ def leading_shape(space: spaces.Space, value: Nest) -> tuple[int, ...]:
                 f"Got a batch of shape {shape} for the space {leaf}. Expected "
                 f"batch axes followed by {leaf.shape}: pass raw observations, not flattened ones."
             )
-        # In a trace the sizes are tensors, which must be returned as they are.
-        found[tuple(map(int, shape[:cut]))] = shape[:cut]
+        # In an export the sizes are symbols, which have no hash and which `int` would fix.
+        if shape[:cut] not in found:
+            found.append(shape[:cut])
     if len(found) != 1:
         raise ValueError(f"The parts of the batch disagree on their batch axes: {sorted(found)}.")
-    return found.popitem()[1]
+    return found[0]
 
 
 def one_hot(space: spaces.Discrete | spaces.MultiDiscrete, value: torch.Tensor) -> torch.Tensor:

@@ -242,7 +242,7 @@ class Agent:
             from rlmodule_rnn.agent.export.writing import write_onnx
         except ModuleNotFoundError as error:
             raise ImportError(
-                "The export needs two more packages: `pip install onnx onnxruntime`."
+                "The export needs more packages: `pip install onnx onnxruntime onnxscript`."
             ) from error
         if self._policies.connectors:
             raise ValueError(

@@ -219,7 +219,7 @@ class AppendBiasLayer(nn.Module):
         self.log_std = nn.Parameter(torch.zeros(num_bias_vars))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([x, self.log_std.expand(len(x), -1)], dim=1)
+        return torch.cat([x, self.log_std.expand(x.shape[0], -1)], dim=1)
 
 
 class Reshape(nn.Module):

@@ -69,7 +69,7 @@ class Past:
         }
 
     def joined(self, features: Tensor, input_dict: Batch) -> Tensor:
-        parts, rows = [features], len(features)
+        parts, rows = [features], features.shape[0]
         if self.past_actions:
             parts.append(self._encoded(input_dict["prev_actions"], rows).reshape(rows, -1))
         if self.past_rewards:
@@ -136,7 +136,7 @@ class MemoryWrapper(ABC):
                 f"It is {self.feature_width}, but the output has shape {tuple(features.shape)}."
             )
         inputs = self.past.joined(features, input_dict)
-        outputs, state = self.run_core(inputs.unflatten(0, (len(state[0]), -1)), state)
+        outputs, state = self.run_core(inputs.unflatten(0, (state[0].shape[0], -1)), state)
         self.features = outputs.flatten(0, 1)
         return self.model._logits_branch(self.features), state
 

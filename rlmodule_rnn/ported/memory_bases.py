@@ -71,10 +71,10 @@ class GTrXLNet(PortedRecurrentModule):
             self.view_requirements[f"state_in_{unit}"] = view
 
     def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
-        x, seen = self.linear_layer(input_dict["obs"].unflatten(0, (len(state[0]), -1))), []
+        x, seen = self.linear_layer(input_dict["obs"].unflatten(0, (state[0].shape[0], -1))), []
         for unit, memory in enumerate(state[: len(self.attention_layers) // 2]):
             seen.append(x.flatten(0, 1))
-            memory = memory.reshape(len(x), -1, x.shape[-1])
+            memory = memory.reshape(x.shape[0], -1, x.shape[-1])
             x = self.attention_layers[2 * unit + 1](self.attention_layers[2 * unit](x, memory))
         if self.logits is not None:
             x, self._value_out = self.logits(x), self.values_out(x)

@@ -123,7 +123,7 @@ class FullyConnectedNetwork(_Network):
 
     def forward(self, input_dict: Batch, state: State, seq_lens: SeqLens) -> tuple[Tensor, State]:
         obs = input_dict["obs_flat"]
-        self._last_flat_in = obs.float().reshape(len(obs), -1)
+        self._last_flat_in = obs.float().reshape(obs.shape[0], -1)
         outputs = self._features = self._hidden_layers(self._last_flat_in)
         if self._logits:
             outputs = self._logits(outputs)

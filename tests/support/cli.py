@@ -3,14 +3,19 @@
 import contextlib
 import io
 import json
+import os
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 from migrate.cli import main
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
+
+only_on_posix = pytest.mark.skipif(os.name == "nt", reason="Windows refuses such names or links")
 
 IMPORTS = """\
 import torch
@@ -86,9 +91,9 @@ def write(folder, files):
 
 
 def edit(path, old, new):
-    text = path.read_text()
+    text = path.read_text("utf-8")
     assert old in text
-    path.write_text(text.replace(old, new, 1))
+    path.write_text(text.replace(old, new, 1), "utf-8", newline="\n")
 
 
 def snapshot(folder):

@@ -61,12 +61,22 @@ class Job:
         os._exit(0)  # Threads that the code started must not keep the process alive.
 
 
+def last_words(folder: str) -> list[str]:
+    """The last line that a job has printed, if any."""
+    log = Path(folder, LOG)
+    return log.read_text("utf-8", "replace").strip().splitlines()[-1:] if log.exists() else []
+
+
 def _confine(job: Job, log_file: Path) -> None:
     log = os.open(log_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.environ.update(CUDA_VISIBLE_DEVICES="", MPLBACKEND="Agg")
+    # Those of a Windows console fail on a file, and a code page lacks most characters.
+    sys.stdout = sys.stderr = os.fdopen(log, "w", 1, "utf-8", "backslashreplace")
+    sys.stdin = os.fdopen(os.dup(0), encoding="utf-8")
+    # Windows removes a variable that is set to nothing.
+    os.environ.update(CUDA_VISIBLE_DEVICES="-1" if os.name == "nt" else "", MPLBACKEND="Agg")
     sys.argv = [job.module]
     sys.dont_write_bytecode = True
     warnings.simplefilter("ignore")

@@ -10,14 +10,13 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import ray
 
 from migrate.sandbox.child import first_trial
 from migrate.sandbox.child.errors import describe_error
-from migrate.sandbox.child.job import LOG, Job
+from migrate.sandbox.child.job import Job, last_words
 from migrate.sandbox.child.tensors import seed_everything
 from migrate.sandbox.child.write_guard import guard_files
 
@@ -56,7 +55,7 @@ def run_until_built(job: Job, instead: Callable[..., dict[str, Any]]) -> dict[st
     try:
         _run_as_main(job)
     except SystemExit as error:
-        said = Path(job.folder, LOG).read_text(errors="replace").strip().splitlines()[-1:]
+        said = last_words(job.folder)
         said = [error.code] if isinstance(error.code, str) else said * bool(error.code)
         return {"error": ": ".join(["it exits before it builds an algorithm", *said])}
     except EOFError as error:

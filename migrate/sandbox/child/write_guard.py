@@ -17,6 +17,8 @@ _CHANGES = {
     "shutil.rmtree": (0,),
 }
 _ALWAYS_FREE = ("/dev/", "/proc/")
+#: Windows has its pipes and `nul` here.
+_DEVICES = "\\\\.\\"
 
 
 def guard_files(project: str, scratch: str) -> None:
@@ -27,6 +29,8 @@ def guard_files(project: str, scratch: str) -> None:
         if not isinstance(path, (str, bytes, os.PathLike)):
             return
         folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
+        if folder.startswith(_DEVICES):
+            return
         real = os.path.join(os.path.realpath(folder), name)
         if event == "open" and os.path.islink(real):
             link, real = real, os.path.realpath(real)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
+from itertools import islice
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -23,8 +24,9 @@ def needed() -> dict[str, SpecifierSet]:
     """What this package asks for, and what the installed Ray does."""
     found = {name: SpecifierSet(text) for name, text in _WITH_TORCH.items()}
     found["python"] = SpecifierSet(metadata.metadata(PACKAGE)["Requires-Python"])
-    for package in (PACKAGE, "ray"):
-        for one in map(Requirement, metadata.requires(package) or ()):
+    # The pre-commit hook has no Ray.
+    for package in (metadata.distribution(PACKAGE), *islice(metadata.distributions(name="ray"), 1)):
+        for one in map(Requirement, package.requires or ()):
             if not one.marker or one.marker.evaluate({"extra": "rllib"}):
                 name = canonicalize_name(one.name)
                 found[name] = found.get(name, SpecifierSet()) & one.specifier

@@ -12,7 +12,7 @@ import tree
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_INTO_PYTHON = frozenset(
+INTO_PYTHON = frozenset(
     "__bool__ __int__ __float__ __index__ __array__ item tolist numpy equal allclose".split()
 )
 _PACKAGE = str(Path(__file__).parents[2])
@@ -24,6 +24,10 @@ def _tensors(value: object) -> list[Tensor]:
 
 class _Input(Tensor):
     """The library's NumPy shortcut, where the trail would be lost, takes only plain tensors."""
+
+
+def as_followed(inputs: Sequence[Tensor]) -> list[Tensor]:
+    return [x.as_subclass(_Input) for x in inputs]
 
 
 class _Follower(TorchFunctionMode):
@@ -38,7 +42,7 @@ class _Follower(TorchFunctionMode):
     ) -> Any:
         result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
         if any(id(x) in self.derived for x in _tensors([args, kwargs])):
-            if name in _INTO_PYTHON:
+            if name in INTO_PYTHON:
                 self._note(traceback.extract_stack(limit=2)[0])
             elif not name.endswith("_like") and not name.startswith("new_"):
                 made = args[0] if name == "__setitem__" else result
@@ -54,7 +58,7 @@ class _Follower(TorchFunctionMode):
 
 
 def places_that_read_values(function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[str]:
-    inputs = [x.as_subclass(_Input) for x in inputs]
+    inputs = as_followed(inputs)
     with torch.no_grad(), _Follower(inputs) as follower:
         function(*inputs)
     return list(dict.fromkeys(follower.places))

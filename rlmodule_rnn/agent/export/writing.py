@@ -6,6 +6,8 @@ import json
 import os
 import tempfile
 import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +17,15 @@ import onnxruntime
 import torch
 import tree
 
-from rlmodule_rnn.agent.export import graphs
+from rlmodule_rnn.agent.export import exporter, graphs, old_exporter
 from rlmodule_rnn.agent.export.branches import places_that_read_values
 from rlmodule_rnn.agent.export.interface import FlatStep
 from rlmodule_rnn.agent.step import PolicyStep
 
 _FORMAT = 1
-#: Rows and steps of the episodes that are compared. The second step is the one that is traced.
+#: The torch whose default exporter is the current one.
+_DEPRECATED_FROM = "2.9"
+#: Rows and steps of the episodes that are compared. The last step is exported, or else the second.
 _EPISODES = ((1, 30), (3, 4), (5, 4))
 
 
@@ -36,12 +40,13 @@ def write_onnx(step: PolicyStep, path: Path, examples: list[np.ndarray] | None) 
     reads = f"{name} reads its input's values in Python at {', '.join(places)}"
 
     try:
-        model = _first_that_agrees(flat, steps)
+        model = _graph_of(flat, steps)
     except Exception as failure:
-        cause = str(failure).strip().partition("\n")[0][:300].rstrip(".")
         raise ValueError(
-            f"{name} does not trace to ONNX: {cause}. " + f"{reads}. " * bool(places) + "Use torch "
-            "operations that ONNX has, `torch.where` in place of `if`, and no random numbers."
+            f"{name} does not trace to ONNX: {_cause(failure)}. "
+            + f"{reads}. " * bool(places)
+            + "Use torch operations that ONNX has, `torch.where` in place of `if`, and no random "
+            "numbers."
         ) from failure
     if places:
         warnings.warn(
@@ -64,16 +69,45 @@ def write_onnx(step: PolicyStep, path: Path, examples: list[np.ndarray] | None) 
         os.replace(staged, path)
 
 
-def _first_that_agrees(flat: FlatStep, steps: list[Any]) -> Any:
-    errors = []
-    for model in graphs.candidates(flat, *steps[1]):
+def _graph_of(flat: FlatStep, steps: list[graphs.Example]) -> onnx.ModelProto:
+    """The old exporter stays for what it could write, for as long as torch has it."""
+    if torch.__version__ < _DEPRECATED_FROM:
+        return _first_that_agrees(old_exporter.exported, flat, steps)
+    try:
+        return _first_that_agrees(exporter.exported, flat, steps)
+    except Exception as failure:
         try:
-            _compare(model, flat, steps)
-        except Exception as error:
-            errors.append(error)
-        else:
-            return model
-    raise errors[-1]
+            model = _first_that_agrees(old_exporter.exported, flat, steps)
+        except Exception:
+            raise failure from failure.__cause__
+        warnings.warn(
+            f"Torch's current ONNX exporter failed: {_cause(failure)}. Its deprecated exporter "
+            "wrote the file, which agrees with torch. A later torch may no longer be able to.",
+            FutureWarning,
+            stacklevel=4,
+        )
+        return model
+
+
+def _first_that_agrees(
+    export: Callable[[FlatStep, Sequence[torch.Tensor]], onnx.ModelProto],
+    flat: FlatStep,
+    steps: list[graphs.Example],
+) -> onnx.ModelProto:
+    with suppress(Exception):
+        model = graphs.for_batches(export(flat, steps[-1][0]), flat, steps[-1])
+        _compare(model, flat, steps)
+        return model
+    model = graphs.row_by_row(export(flat, steps[1][0]), flat, steps[1])
+    _compare(model, flat, steps)
+    return model
+
+
+def _cause(error: BaseException) -> str:
+    """The exporter wraps it in advice for its own developers."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:300].rstrip(".")
 
 
 def _compare(model: onnx.ModelProto, flat: FlatStep, steps: list[Any]) -> None:

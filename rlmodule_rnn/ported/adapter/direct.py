@@ -149,7 +149,7 @@ def as_legacy_forward(
     keys = state_keys(model)[: len(state)] if state else []
     seq_lens = None if seq_lens is None else torch.as_tensor(seq_lens)
     if keys:
-        shape = (len(state[0]), -1)
+        shape = (state[0].shape[0], -1)
         columns = tree.map_structure(
             lambda x: x.unflatten(0, shape) if isinstance(x, Tensor) else x, columns
         )

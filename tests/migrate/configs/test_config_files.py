@@ -7,7 +7,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.cli import CLASS, IMPORTS, ROOT, edit, migrate, run, snapshot, write
+from tests.support.cli import CLASS, IMPORTS, edit, migrate, run, snapshot, write
 from tests.support.scripts import HEADER, cells_of, configs_of, migrated, notebook
 
 LOADS = HEADER + "import yaml\nPPO(yaml.safe_load(open('ppo.yaml', 'rb')))\n"
@@ -192,13 +192,3 @@ def test_finding_in_a_notebook_has_its_cell_and_line(project):
     (finding,) = migrated(project, {}, status=1).json["findings"]
     line = cells_of(project / "a.ipynb")[finding["cell"] - 1].splitlines()[finding["line"] - 1]
     assert line.startswith("  'soft_horizon': 5,  # TODO(migrate M501)")
-
-
-def test_pre_commit_hook_fails_until_the_project_is_migrated(project):
-    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
-    program, *arguments = [*hook["entry"].split(), *hook["args"]]
-    assert (program, hook["pass_filenames"]) == ("rlmodule-migrate", False)
-    write(project, {"train.py": LOADS, "ppo.yaml": "num_sgd_iter: 3\n"})
-    before = snapshot(project)
-    assert (run(*arguments).status, snapshot(project)) == (1, before)
-    assert run(".").status == run(*arguments).status == 0

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from migrate.files import store
-from tests.support.cli import FIXTURES, MODEL, edit, migrate, run, snapshot, write
+from tests.support.cli import FIXTURES, MODEL, edit, migrate, only_on_posix, run, snapshot, write
 
 ACCENTED = "# café\n" + MODEL
 SAVED_AS = {
@@ -29,13 +29,15 @@ SAVED_AS = {
 def test_file_stays_as_it_was_saved(project, form):
     write(project, {"clean.py": ACCENTED, "saved.py": SAVED_AS[form](ACCENTED)})
     (project / "saved.py").chmod(0o750)
-    before = snapshot(project)
+    before, mode = snapshot(project), (project / "saved.py").stat().st_mode
     assert migrate(".").status == 0
-    assert (project / "saved.py").read_bytes() == SAVED_AS[form]((project / "clean.py").read_text())
-    assert (project / "saved.py").stat().st_mode & 0o777 == 0o750
+    assert (project / "saved.py").read_bytes() == SAVED_AS[form](
+        (project / "clean.py").read_text("utf-8")
+    )
+    assert (project / "saved.py").stat().st_mode == mode
     assert run("undo", ".").status == 0
     assert snapshot(project) == before
-    assert (project / "saved.py").stat().st_mode & 0o777 == 0o750
+    assert (project / "saved.py").stat().st_mode == mode
 
 
 @pytest.mark.parametrize(
@@ -90,6 +92,7 @@ def test_damaged_source_never_crashes_and_undo_restores_it(tmp_path_factory, dam
     assert list(snapshot(folder).values()) == ["".join(lines).encode()]
 
 
+@only_on_posix
 def test_ignored_places_and_links_out_are_skipped(project, tmp_path):
     skipped = [
         "env/lib/a.py",
@@ -130,7 +133,7 @@ def test_diff_and_check_write_nothing_and_the_diff_applies(project):
     assert (diff.status, run(".", "--check").status) == (0, 1)
     assert snapshot(project) == before
     migrate(".", "--out", "../copy")
-    subprocess.run(["git", "apply", "-p0"], input=diff.out, text=True, check=True)
+    subprocess.run(["git", "apply", "-p0"], input=diff.out.encode(), check=True)
     assert (project / "models/net.py").read_text() == (
         project / "../copy/models/net.py"
     ).read_text()

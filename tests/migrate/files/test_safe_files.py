@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from migrate.files.lock import locked
-from tests.support.cli import MODEL, migrate, run, snapshot, write
+from tests.support.cli import MODEL, migrate, only_on_posix, run, snapshot, write
 from tests.support.scripts import notebook
 
 
@@ -41,6 +41,7 @@ def test_temporary_files_of_a_killed_run_are_removed(project, command):
     assert [path.name for path in project.rglob("*.tmp")] == [".migrate-notes.tmp"]
 
 
+@only_on_posix
 @pytest.mark.parametrize("stem", ["n" * 251, "é" * 125], ids=["ascii", "accents"])
 def test_longest_names_are_ported_and_restored(project, stem):
     write(project, {f"{stem}{end}.py": f"{MODEL}# {end}\n" for end in "ab"})
@@ -70,6 +71,7 @@ def test_old_code_in_a_cell_of_unknown_type_is_reported(project):
     assert (finding["cell"], "unknown type 'Code'" in finding["message"]) == (2, True)
 
 
+@only_on_posix
 def test_control_characters_in_names_do_not_reach_the_terminal(project):
     name = "a\x1b[2J\nb.py"
     write(project, {name: MODEL})
