@@ -21,6 +21,7 @@ from migrate.sandbox.child.loader import Loader, file_of
 from migrate.sandbox.child.played_env import PlayedEnv
 from migrate.sandbox.child.spaces import describe_space
 from migrate.sandbox.child.tensors import seed_everything
+from rlmodule_rnn._ray.remnants import old_setting
 
 
 def run(job: Job, loader: Loader) -> dict[str, Any]:
@@ -55,7 +56,7 @@ def _examine_all(
             blank = RLModuleSpec(
                 cls, model_config=spec.model_config, catalog_class=spec.catalog_class
             )
-            harness = ModuleHarness(blank, episodes, config.observation_filter)
+            harness = ModuleHarness(blank, episodes, old_setting(config, "observation_filter"))
             found = examine(harness) + check_lengths(harness, partial(_longest, own))
             result["findings"] = [{**asdict(f), "path": str(f.path)} for f in found]
             kind = "real" if own["episodes"] else "made-up"

@@ -18,6 +18,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from migrate.sandbox.child.errors import CannotCheck
 from migrate.sandbox.child.spaces import decode_spaces, encode_space, to_arrays
+from rlmodule_rnn._ray.remnants import is_on_new_stack
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.upgrade.envs.adapters import ManyAgents
 
@@ -50,7 +51,7 @@ def config_of(algorithm: Algorithm, given: object, env: object) -> AlgorithmConf
     else:
         config = algorithm.get_default_config().update_from_dict(given or {})
     config.env = config.env if env is None else env
-    if not config.enable_rl_module_and_learner:
+    if not is_on_new_stack(config):
         raise CannotCheck("it builds an algorithm on the old stack. Run `migrate` first")
     return config
 

@@ -21,7 +21,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.learner.learner import Learner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
-from ray.rllib.core.rl_module.rl_module import RLModuleConfig, RLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
@@ -48,7 +48,7 @@ def reraise_setup_error(args: tuple[Any, ...]) -> None:
     `RLModuleConfig`, which only ever reports that this signature is deprecated.
     """
     error = sys.exc_info()[1]
-    if args and isinstance(args[0], RLModuleConfig) and isinstance(error, AttributeError):
+    if args and type(args[0]).__name__ == "RLModuleConfig" and isinstance(error, AttributeError):
         raise error
 
 

@@ -1,7 +1,7 @@
 """Where the fast path enters RLlib's env runners, connectors and learners.
 
-It stands in for code that RLlib may change in any release, so it runs only on releases against
-which tests/rlmodule_rnn/fast/ have held it.
+It stands in for code that RLlib may change in any release, so it runs on the releases against
+which tests/rlmodule_rnn/fast/ have held it, and on a later one only after a self-check.
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ from rlmodule_rnn import _ray
 
 #: The first and the last.
 FAST_RELEASES = (2, 56), (2, 61)
+#: The attribute of a config that names the later release on which the self-check has passed.
+CHECKED_ON = "fast_path_checked_on_ray"
 _OVERRIDDEN = {
     "env.single_agent_env_runner.SingleAgentEnvRunner": (
         "_sample _make_on_episode_callback _new_episode _increase_sampled_metrics"
@@ -42,11 +44,16 @@ _OVERRIDDEN = {
 }
 
 
-def misfit() -> str | None:
+def is_untested_release() -> bool:
+    return FAST_RELEASES[1] < _ray.RELEASE
+
+
+def misfit(config: AlgorithmConfig) -> str | None:
     """Why the fast path cannot run on this Ray, if so."""
-    if not FAST_RELEASES[0] <= _ray.RELEASE <= FAST_RELEASES[1]:
-        checked = " to ".join(f"{major}.{minor}" for major, minor in FAST_RELEASES)
-        return f"it is checked on Ray {checked}, and this is {ray.__version__}"
+    if FAST_RELEASES[0] > _ray.RELEASE:
+        return "it needs Ray {}.{}, and this is {}".format(*FAST_RELEASES[0], ray.__version__)
+    if is_untested_release() and getattr(config, CHECKED_ON, None) != ray.__version__:
+        return f"`configure` has not run its self-check for this config on Ray {ray.__version__}"
     for path, methods in _OVERRIDDEN.items():
         owner = pydoc.locate(f"ray.rllib.{path}")
         for method in methods.split():

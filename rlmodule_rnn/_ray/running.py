@@ -16,8 +16,9 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
-from ray.rllib.policy.policy import PolicySpec
 from ray.train._internal.checkpoint_manager import _TrainingResult
+
+from rlmodule_rnn._ray.remnants import PolicySpec
 
 #: What `Trainable.save` returns, and the only thing besides a path that `restore` takes.
 TrainingResult = _TrainingResult

@@ -17,6 +17,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
+from rlmodule_rnn._ray.remnants import is_on_new_stack
 from rlmodule_rnn._util.nests import Nest
 from rlmodule_rnn._util.spaces import nest_values
 from rlmodule_rnn.agent import loading, saved
@@ -59,7 +60,7 @@ class Agent:
     def __init__(self, source: Algorithm | RLModule, *, policy: PolicyChoice = None) -> None:
         if isinstance(source, RLModule):
             policies = loading.from_module(source, _wanted(policy))
-        elif isinstance(source, Algorithm) and source.config.enable_rl_module_and_learner:
+        elif isinstance(source, Algorithm) and is_on_new_stack(source.config):
             # Its parts may be on other machines, and saving gathers them.
             with tempfile.TemporaryDirectory() as folder:
                 source.save_to_path(folder)

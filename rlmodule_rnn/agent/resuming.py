@@ -24,6 +24,7 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.sac import SAC_HEADS
 from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
+from rlmodule_rnn._ray.remnants import old_setting
 from rlmodule_rnn._util.spaces import leaves_by_path
 from rlmodule_rnn._util.statistics import Moments, RunningFilter, state_holding, statistics_name
 from rlmodule_rnn.agent import loading, saved
@@ -169,7 +170,7 @@ def _add_settings(config: AlgorithmConfig, rests: list[Converted], policies: Pol
         )
     if filtered == {True}:
         config.observation_filter = "MeanStdFilter"
-    elif config.observation_filter != "NoFilter" and not any(
+    elif old_setting(config, "observation_filter") != "NoFilter" and not any(
         x.statistics for x in policies.values()
     ):
         raise ValueError(

@@ -12,12 +12,14 @@ from ray.rllib.utils import force_list
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._ray import specs_of
+from rlmodule_rnn._ray.remnants import old_setting
 from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.configuring.adding import complete_added_modules, trained_without
 from rlmodule_rnn.configuring.learning_options import prepare_learning, wants_whole_episodes
 from rlmodule_rnn.configuring.option_checks import refuse_ignored_options
 from rlmodule_rnn.configuring.searches import lift_searches
+from rlmodule_rnn.configuring.self_check import may_be_fast
 from rlmodule_rnn.connectors.pipelines import Needs, RolloutConnectors, TrainingConnectors
 from rlmodule_rnn.connectors.turns import TWO_LEARNERS
 from rlmodule_rnn.fast.switch import switch_off, switch_on
@@ -88,7 +90,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     switch_off(config)
     has_connectors = getattr(in_rollouts, "theirs", in_rollouts) is not None
     mend(config, has_statistics=needs.old_filter or needs.normalize or has_connectors)
-    if fast and has_own_modules:
+    if fast and has_own_modules and may_be_fast(config, configure):
         switch_on(config)
     return config
 
@@ -99,7 +101,7 @@ def _needs_of(config: AlgorithmConfig, has_own_modules: bool) -> Needs:
     return Needs(
         multi_agent=config.is_multi_agent,
         several_learners=config.num_learners > 1,
-        old_filter=config.observation_filter != "NoFilter" and not library,
+        old_filter=old_setting(config, "observation_filter") != "NoFilter" and not library,
         normalize=any(own.get("normalize_observations") for own in library),
         masks=bool(library),
         mask_key=library[0].get("mask_key", Options.mask_key) if is_alone else None,
@@ -169,9 +171,9 @@ def _has_memory(spec: RLModuleSpec, model_config: dict[str, Any]) -> bool:
 
 def _refuse_ignored_settings(config: AlgorithmConfig) -> None:
     refuse_old_stack(config)
-    if config.observation_filter not in ("NoFilter", "MeanStdFilter"):
+    if (given := old_setting(config, "observation_filter")) not in ("NoFilter", "MeanStdFilter"):
         raise ValueError(
-            f"`observation_filter={config.observation_filter!r}` has no equivalent. Use "
+            f"`observation_filter={given!r}` has no equivalent. Use "
             '"MeanStdFilter", or an `env_to_module_connector` of your own.'
         )
 
@@ -199,7 +201,7 @@ def _refuse_unsupported(config: AlgorithmConfig) -> None:
     count = sum(not hasattr(s.module_class, "is_scripted") for s in _ray.module_specs(config))
     count -= len(specs_of(config, RandomModule))
     kinds = [len(specs_of(config, kind)) for kind in (PortedModule, RecurrentModule)]
-    if config.observation_filter != "NoFilter" and count not in kinds:
+    if old_setting(config, "observation_filter") != "NoFilter" and count not in kinds:
         raise ValueError(
             "`observation_filter` applies to all modules, which must then all be ported or all be "
             "from the library. Otherwise remove it and use `normalize_observations=True`."
@@ -228,7 +230,7 @@ def _starts_with_turns(config: AlgorithmConfig) -> bool:
 
 def _prepare_library_modules(config: AlgorithmConfig) -> None:
     specs = specs_of(config, RecurrentModule)
-    if config.observation_filter == "MeanStdFilter":
+    if old_setting(config, "observation_filter") == "MeanStdFilter":
         for spec in specs:
             spec.model_config = {"normalize_observations": True, **model_config_of(spec)}
     if record_of(config).learns_from == "recordings" and any(

@@ -34,7 +34,7 @@ class _FastBatches(hooks.LearnerHooks):
     def __init__(self, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self._notices = Notices()
-        reason = hooks.misfit()
+        reason = hooks.misfit(self.config)
         if self.config.torch_compile_learner:
             reason = "`torch_compile_learner` is set"
         if reason:

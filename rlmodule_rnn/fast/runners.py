@@ -52,7 +52,7 @@ class _FastRunner(hooks.RunnerHooks):
     def around_sampling(
         self, sample: Callable[[], list[Any]], request: dict[str, Any]
     ) -> list[Any]:
-        if reason := hooks.misfit():
+        if reason := hooks.misfit(self.config):
             self._notices.gives_way("sampling", reason)
             return sample()
         pipelines, converts = (self.env_to_module, self.module_to_env), self.episodes_to_numpy

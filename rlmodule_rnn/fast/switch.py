@@ -27,7 +27,7 @@ def switch_off(config: AlgorithmConfig) -> None:
 def switch_on(config: AlgorithmConfig) -> None:
     """For a config that has been mended."""
     notices, evaluation = Notices(), config.evaluation_config
-    if reason := hooks.misfit():
+    if reason := hooks.misfit(config):
         return notices.gives_way("everything", reason)
     if config.output or (isinstance(evaluation, dict) and evaluation.get("output")):
         notices.gives_way("sampling", "`output` records the episodes")

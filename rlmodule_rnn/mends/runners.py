@@ -22,6 +22,7 @@ from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 from rlmodule_rnn import _ray
 from rlmodule_rnn._ray import running
 from rlmodule_rnn._ray.many_agents import explain_failed_env
+from rlmodule_rnn._ray.remnants import is_on_new_stack
 from rlmodule_rnn._ray.whole_episodes import EpisodeSampling
 from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.mends.copies import statistics_follow_weights
@@ -33,7 +34,7 @@ from rlmodule_rnn.ported.configuring import model_config_of
 
 
 def refuse_old_stack(config: AlgorithmConfig) -> None:
-    if not (config.enable_rl_module_and_learner and config.enable_env_runner_and_connector_v2):
+    if not is_on_new_stack(config):
         raise ValueError(
             "This config opts out of the new API stack, where RLModules run. Remove the "
             "`api_stack(...)` call."

@@ -15,6 +15,7 @@ from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.sac import SAC_HEADS, SAC_SETTINGS
 from rlmodule_rnn._old_stack.switches import MODEL_SWITCHES, with_switches_of
 from rlmodule_rnn._old_stack.table import HEAD_SETTINGS
+from rlmodule_rnn._ray.remnants import old_setting
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.catalog import BuiltInModel
 from rlmodule_rnn.ported.q_heads import Q_HEADS, QHeads
@@ -60,8 +61,9 @@ def model_config_of(spec: RLModuleSpec) -> dict[str, Any]:
 def _keep_old_stack_behaviour(config: AlgorithmConfig, spec: RLModuleSpec) -> None:
     if switches := {key: True for key in MODEL_SWITCHES if getattr(config, key, False)}:
         spec.model_config = with_switches_of(switches, model_config_of(spec))
-    given, defaults = config.model_config | model_config_of(spec), _ray.stock_config(config).model
-    for key, value in config.model.items():
+    given = config.model_config | model_config_of(spec)
+    defaults = old_setting(_ray.stock_config(config), "model")
+    for key, value in old_setting(config, "model").items():
         if key not in (*given, *MODEL_SWITCHES, "custom_model") and value != defaults.get(key):
             raise ValueError(
                 f"`{key}` is set in `training(model=...)`, which the new stack ignores. Pass that "

@@ -22,6 +22,7 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.tune.registry import get_trainable_cls
 
 from rlmodule_rnn._old_stack.tune import TRAINABLE_ARGUMENTS
+from rlmodule_rnn._ray.remnants import old_setting
 from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.upgrade import league, own_policies, results
 from rlmodule_rnn.upgrade.acting import OldActing
@@ -141,7 +142,7 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
             fresh = self._finished_episodes(self.env_runner_group)
             window = max(config.metrics_num_episodes_for_smoothing, len(fresh))
             self._history = (self._history + fresh)[-window:]
-            keep = config.keep_per_episode_custom_metrics
+            keep = old_setting(config, "keep_per_episode_custom_metrics")
             results.add_summary(result, results.summarize_episodes(self._history, fresh, keep))
         else:
             results.add_summary(result, results.summary_without_episodes(result))
@@ -167,7 +168,7 @@ class Algorithm(OldActing, OldSaving, algorithm.Algorithm):
         found, custom, self.custom_evaluation = evaluation_metrics, self.custom_evaluation, None
         if self._link:
             episodes = self._finished_episodes(self.eval_env_runner_group or self.env_runner_group)
-            keep = self.config.keep_per_episode_custom_metrics
+            keep = old_setting(self.config, "keep_per_episode_custom_metrics")
             summary = results.summarize_episodes(episodes, None, keep)
         else:
             summary = results.summary_without_episodes(found)

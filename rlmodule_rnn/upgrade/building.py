@@ -8,7 +8,6 @@ from typing import Any
 
 from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
-from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils.metrics import (
     ENV_RUNNER_RESULTS,
     NUM_AGENT_STEPS_SAMPLED_LIFETIME,
@@ -17,6 +16,7 @@ from ray.rllib.utils.metrics import (
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._old_stack.table import ADAPTED
+from rlmodule_rnn._ray.remnants import PolicySpec
 from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.configuring.completing import configure

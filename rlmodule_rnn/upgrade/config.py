@@ -22,6 +22,7 @@ from rlmodule_rnn._old_stack.table import (
     same,
 )
 from rlmodule_rnn._ray import has_search
+from rlmodule_rnn._ray.remnants import old_setting
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.configuring.completing import configure
 from rlmodule_rnn.ported.defaults import copy_containers
@@ -82,7 +83,10 @@ def upgrade_config(
     if precedes(version, 2, 2):
         given = {NETWORKS.get(key, key): value for key, value in given.items()}
     settings = translated(given, name, defaults)
-    model, gpus = take_model(settings, defaults.model), settings.pop("num_gpus", defaults.num_gpus)
+    model, gpus = (
+        take_model(settings, old_setting(defaults, "model")),
+        settings.pop("num_gpus", old_setting(defaults, "num_gpus")),
+    )
     settings |= dict.fromkeys(SWITCHES, True) | {"framework": "torch"}
     upgraded.update_from_dict(settings)
     setattr(upgraded, WRITTEN_FOR, version)
@@ -92,7 +96,7 @@ def upgrade_config(
         setattr(upgraded, JSON_OUTPUT, upgraded.output)
         upgraded.output = None
     _guard_adapted_settings(upgraded)
-    _assign_gpus(upgraded, gpus, is_default=same(gpus, defaults.num_gpus))
+    _assign_gpus(upgraded, gpus, is_default=same(gpus, old_setting(defaults, "num_gpus")))
     keep_old_exploration(upgraded)
 
     own_models = split_policies(upgraded, name, model, given)
@@ -162,7 +166,11 @@ def _assign_gpus(config: AlgorithmConfig, gpus: float, is_default: bool) -> None
     if has_search(gpus):
         raise ValueError("`num_gpus` is a search space. Search over `num_gpus_per_learner`.")
     # IMPALA asks for one by default, also of a machine that has none.
-    if not gpus or config._fake_gpus or (is_default and not torch.cuda.is_available()):
+    if (
+        not gpus
+        or old_setting(config, "_fake_gpus")
+        or (is_default and not torch.cuda.is_available())
+    ):
         return
     if config.num_gpus_per_learner:
         return

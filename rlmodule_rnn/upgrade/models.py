@@ -8,12 +8,12 @@ from typing import Any
 
 from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModule, RLModuleSpec
-from ray.rllib.policy.policy import PolicySpec
 
 from rlmodule_rnn._old_stack.sac import networks_in
 from rlmodule_rnn._old_stack.switches import from_old_model
 from rlmodule_rnn._old_stack.table import ATTRIBUTES, PER_MODULE, SCHEDULES, SHARED_BY_MODULES, same
 from rlmodule_rnn._ray import explicit_spec, has_search, search_choices, stock_config
+from rlmodule_rnn._ray.remnants import PolicySpec, old_setting
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.ported.catalog import BuiltInModel, class_named
 from rlmodule_rnn.ported.defaults import is_import_path
@@ -61,7 +61,9 @@ def split_policies(
         config.multi_agent(policies=config.policies)
     models: dict[str, Own] = {}
     defaults, policies, by_policy = stock_config(config), {}, {}
-    inherited = {} if search_choices(shared) is not None else defaults.model | shared
+    inherited = (
+        {} if search_choices(shared) is not None else old_setting(defaults, "model") | shared
+    )
     for name, given in config.policies.items():
         spec = given if isinstance(given, PolicySpec) else PolicySpec(*given)
         policies[name] = PolicySpec(None, spec.observation_space, spec.action_space)

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from gymnasium import Env
 from ray import tune
 from ray.rllib.algorithms import AlgorithmConfig
-from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils.from_config import NotProvided
 
 from rlmodule_rnn._old_stack.switches import IN_MODEL_ONLY
@@ -27,6 +26,7 @@ from rlmodule_rnn._old_stack.table import (
     is_among,
 )
 from rlmodule_rnn._ray import has_search, stock
+from rlmodule_rnn._ray.remnants import PolicySpec
 from rlmodule_rnn._util.mixing import mixed
 from rlmodule_rnn.ported.defaults import MODEL_DEFAULTS, with_defaults
 from rlmodule_rnn.upgrade.envs.spaces import declared_spaces

@@ -10,6 +10,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import SampleBatch
 
+from rlmodule_rnn._ray.remnants import old_setting
 from rlmodule_rnn.connectors.rewards import ClipRewards
 from rlmodule_rnn.policies.learning import postprocess
 from rlmodule_rnn.policies.trajectories import AGENT_INDEX, attach, trajectory_of
@@ -93,7 +94,7 @@ class Postprocessor:
             worker.policy_map[name],
             worker.old_policy(name),
         )
-        needs_filter = is_waiting and config.observation_filter != "NoFilter"
+        needs_filter = is_waiting and old_setting(config, "observation_filter") != "NoFilter"
         last_obs = handle.prepared(own.get_observations(-1)) if needs_filter else None
         if policy:
             batch, following = trajectory_of(policy, own, last_obs)

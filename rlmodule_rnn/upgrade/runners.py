@@ -17,7 +17,6 @@ from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
-from ray.rllib.offline import IOContext, JsonWriter
 
 from rlmodule_rnn import _ray
 from rlmodule_rnn._ray import running
@@ -93,7 +92,9 @@ class OldRunner:
         return EnvContext(given, self.worker_index or 0, vector_index, num_workers=self.num_workers)
 
     @cached_property
-    def _writer(self: Any) -> JsonWriter:
+    def _writer(self: Any) -> Any:
+        from ray.rllib.offline import IOContext, JsonWriter  # They will go with the old stack.
+
         folder = getattr(self.config, JSON_OUTPUT)
         return JsonWriter(
             os.getcwd() if folder == "logdir" else folder,

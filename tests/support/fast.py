@@ -1,6 +1,5 @@
 """Set-ups on which the fast path is held to RLlib's own, and what is compared."""
 
-import copy
 import random
 
 import numpy as np
@@ -16,9 +15,9 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rlmodule_rnn import _ray, configure, recurrent_spec
 from rlmodule_rnn._ray.hooks import FAST_RELEASES
+from rlmodule_rnn.fast.comparing import first_difference
 from tests.support.rl import BOX, THREE, many_agents_config, ported_spec, small_config
 
-# Only on older releases: on a newer one, these tests fail until it has been checked and entered.
 needs_fast_path = pytest.mark.skipif(
     FAST_RELEASES[0] > _ray.RELEASE, reason="the fast path is off on this Ray"
 )
@@ -183,44 +182,7 @@ def learner_for(config, runner, fast):
     return learner
 
 
-def contents(episode):
-    """All that an episode holds but its ID and its clock."""
-    if hasattr(episode, "agent_episodes"):
-        agents = {agent: contents(own) for agent, own in episode.agent_episodes.items()}
-        return agents, type(episode).__name__, episode.env_t, episode.is_done, episode.custom_data
-    named = {
-        name: getattr(episode, name) for name in ("observations", "actions", "rewards", "infos")
-    }
-    buffers = {
-        k: (v.data, v.lookback, v.finalized)
-        for k, v in (named | episode.extra_model_outputs).items()
-    }
-    flags = episode.t, episode.t_started, episode.is_terminated, episode.is_truncated
-    return copy.deepcopy((buffers, flags, str(episode.observation_space), episode.custom_data))
-
-
-def reported(metrics):
-    """Metrics without those that depend on the clock."""
-    clocks = ("time", "duration", "throughput", "connector", "sum_episodes_length")
-    return {
-        path: stats.peek()
-        for path, stats in tree.flatten_with_path(metrics)
-        if path != ("sample",)
-        and not any(word in str(path).replace("lifetime", "") for word in clocks)
-    }
-
-
 def assert_same(ours, theirs, tolerance=0.0):
-    ours, theirs = (dict(tree.flatten_with_path(nest)) for nest in (ours, theirs))
-    assert ours.keys() == theirs.keys()
-    assert ours
-    for path, value in ours.items():
-        x, y = np.asarray(value), np.asarray(theirs[path])
-        assert x.shape == y.shape, path
-        assert x.dtype == y.dtype, path
-        if x.dtype.kind != "O" and x.tobytes() == y.tobytes():
-            continue  # Most are, and `allclose` is slow.
-        if x.dtype.kind == "f":
-            assert np.allclose(x, y, rtol=tolerance, atol=tolerance, equal_nan=True), (path, x, y)
-        else:
-            assert np.array_equal(x, y), (path, x, y)
+    assert tree.flatten(ours)
+    path = first_difference(ours, theirs, tolerance)
+    assert path is None, [dict(tree.flatten_with_path(x)).get(path) for x in (ours, theirs)]

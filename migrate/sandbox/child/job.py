@@ -18,6 +18,7 @@ from migrate.sandbox.child.loader import Loader
 #: The files in a job's folder.
 JOB, RESULT, LOG = "job", "result", "log"
 FINISHED = "is_finished"
+NO_OLD_STACK = "this Ray no longer has the old API stack"
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,24 @@ def _confine(job: Job, log_file: Path) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
 
+def has_old_stack() -> bool:
+    importlib.import_module("ray.rllib")  # Or it is Ray that is missing.
+    try:
+        for name in ("models.modelv2", "evaluation.rollout_worker"):
+            importlib.import_module(f"ray.rllib.{name}")
+    except ModuleNotFoundError as error:
+        if (error.name or "").startswith("ray."):
+            return False
+        raise
+    return True
+
+
 def _run(job: Job) -> dict[str, Any]:
     # Not at the top, since the parent process does without torch and Ray.
     from migrate.sandbox.child.tensors import seed_everything
 
+    if job.is_legacy and not has_old_stack():
+        return {"error": f"{NO_OLD_STACK}. Give --legacy-python EXE, whose Ray has it"}
     module, _, function = job.task.partition(":")
     task = getattr(importlib.import_module(module), function)
     loader = Loader(job.sources)

@@ -12,7 +12,6 @@ from ray.rllib.core.learner import Learner
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-from ray.rllib.policy.policy import PolicySpec
 
 from migrate.sandbox.child.distributions import fixed_draws
 from migrate.sandbox.child.tensors import seed_everything, to_numpy
@@ -21,6 +20,7 @@ from migrate.verify.replay import Replay
 from migrate.verify.script.new_postprocessing import Agents, differences_in, postprocessed
 from migrate.verify.script.old_update import PLAIN, without_dropout
 from rlmodule_rnn import configure
+from rlmodule_rnn._ray.remnants import PolicySpec
 from rlmodule_rnn.algorithms import record_of
 from rlmodule_rnn.policies.choosing import OWN_POLICIES
 from rlmodule_rnn.policies.trajectories import attach

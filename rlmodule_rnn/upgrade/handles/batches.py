@@ -14,6 +14,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch, concat_samples
 
+from rlmodule_rnn._ray.remnants import old_setting
 from rlmodule_rnn._util.nests import stack
 from rlmodule_rnn.policies.trajectories import POSTPROCESSED, all_of, bookkeeping
 from rlmodule_rnn.upgrade.handles.episodes import KEPT_OUTPUTS
@@ -40,7 +41,7 @@ def plain_trajectory(
     """`last_obs` is for one that the filter has not seen yet."""
     count = len(episode)
     obs = [episode.get_observations(t) for t in range(count + 1)]
-    if config.observation_filter == "NoFilter":
+    if old_setting(config, "observation_filter") == "NoFilter":
         obs = list(map(policy.preprocessor.transform, obs))
     obs[-1] = obs[-1] if last_obs is None else last_obs
     columns = bookkeeping(episode) | {

@@ -11,6 +11,7 @@ from typing import Any
 from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.core.rl_module import RLModuleSpec
 
+from rlmodule_rnn._ray.remnants import old_setting
 from rlmodule_rnn.agent import resuming, saved
 from rlmodule_rnn.agent.loading import module_folders
 from rlmodule_rnn.checkpoints.converted import Converted, converted_policies
@@ -86,7 +87,7 @@ def _check_names(path: Path, found: Mapping[str, Any], modules: Mapping[str, Any
 
 def _check_settings(path: Path, rest: Converted, config: AlgorithmConfig) -> None:
     was_filtered = rest.statistics is not None
-    if was_filtered != (config.observation_filter != "NoFilter"):
+    if was_filtered != (old_setting(config, "observation_filter") != "NoFilter"):
         raise CheckpointError(
             f"The weights in {path} would misread their observations. Set `observation_filter` to "
             f"{'MeanStdFilter' if was_filtered else 'NoFilter'!r}, as it was in training."

@@ -12,6 +12,7 @@ from ray.rllib.connectors.learner import (
 )
 from ray.rllib.core.learner.training_data import TrainingData
 
+from rlmodule_rnn.fast.comparing import reported
 from tests.support.fast import (
     MASKED,
     SET_UPS,
@@ -19,7 +20,6 @@ from tests.support.fast import (
     learner_for,
     needs_fast_path,
     one_agent,
-    reported,
     runner_for,
     seed_everything,
     spec,

@@ -14,6 +14,7 @@ from ray.rllib.connectors.env_to_module import AddStatesFromEpisodesToBatch
 from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.env.env_runner import NUM_ENV_STEP_FAILURES_LIFETIME
 
+from rlmodule_rnn.fast.comparing import contents, reported
 from rlmodule_rnn.ported import BuiltInModel
 from tests.support.fast import (
     IN_LOCKSTEP,
@@ -21,10 +22,8 @@ from tests.support.fast import (
     SET_UPS,
     Diary,
     assert_same,
-    contents,
     needs_fast_path,
     one_agent,
-    reported,
     runner_for,
     spec,
 )

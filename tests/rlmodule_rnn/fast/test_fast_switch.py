@@ -72,12 +72,12 @@ def test_on_another_ray_the_stock_path_runs(misfit, monkeypatch, caplog):
     config = one_agent(spec())
     runner = runner_for(config, fast=True)
     if misfit == "release":
-        monkeypatch.setattr(ray, "__version__", "2.99.0")
-        monkeypatch.setattr(_ray, "RELEASE", (2, 99))
+        monkeypatch.setattr(ray, "__version__", "2.53.0")
+        monkeypatch.setattr(_ray, "RELEASE", (2, 53))
     else:
         monkeypatch.delattr(Learner, "_create_iterator_if_necessary")
     assert fast_parts(configure(config.copy())) == set()
-    assert ("2.99.0" if misfit == "release" else "_create_iterator_if_necessary") in caplog.text
+    assert ("2.53.0" if misfit == "release" else "_create_iterator_if_necessary") in caplog.text
     # A checkpoint brings the fast classes along.
     monkeypatch.delattr(Lockstep, "sample")
     assert sum(map(len, runner.sample())) >= 69
