@@ -5,6 +5,7 @@ READY := $(VENV)/.installed
 # For development only; the package takes a range.
 TORCH := torch==2.13.0
 PYTEST := -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+SITE := NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 OLDEST_PYTHON ?= python3.10
 OLDEST ?= .venv-oldest
@@ -23,6 +24,7 @@ test-oldest: install-oldest
 	$(OLDEST)/bin/python $(PYTEST)
 
 test-installs: $(READY)
+	$(BIN)/pip install -q pre-commit
 	.ci/installs $(BIN)/python $(TORCH)
 
 lint: $(READY)
@@ -30,9 +32,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+	$(SITE)
 
 docs: $(READY)
 	$(BIN)/python docs/generate.py
+	$(SITE)
 
 install: $(READY)
 

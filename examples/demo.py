@@ -1,4 +1,4 @@
-"""Takes a copy of legacy_project/ through the upgrade guide: port, verify, convert, act, train."""
+"""Takes a copy of legacy_project/ through the docs' steps: port, verify, convert, act, train."""
 
 import loopback  # noqa: F401
 

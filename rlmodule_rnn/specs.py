@@ -44,11 +44,13 @@ def recurrent_spec(**options: object) -> RLModuleSpec:
             under PPO, APPO and IMPALA, and needs `configure`.
         mask_key: The observation's entry that holds the mask. "action_mask" by default, and
             then used if it is there. None turns masking off.
-        prev_action, prev_reward: Feed them to the core. They need `configure`.
+        prev_action: Give the core the previous action. Needs `configure`.
+        prev_reward: Give the core the previous reward. Needs `configure`.
         normalize_observations: Scale Box observations by running statistics. Needs `configure`.
         normalize_values: Learn the same whatever the scale of the rewards. Needs `configure`.
-        fcnet_hiddens, fcnet_activation: The dense layers before the core.
-        head_fcnet_hiddens: The dense layers after it.
+        fcnet_hiddens: The widths of the dense layers before the core.
+        fcnet_activation: The activation of the dense layers. "tanh" by default.
+        head_fcnet_hiddens: The widths of the dense layers after the core.
         conv_filters: `[channels, kernel, stride]` of each layer for images.
         encoder: Makes your nn.Module for the raw observation, from its space. A dict gives one for
             each key, and None there drops the key. `rlmodule_rnn.parts` has some.

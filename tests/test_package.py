@@ -9,9 +9,11 @@ import zipfile
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from migrate.files.data import read_mapping
-from tests.support.cli import ROOT
+from tests.support.cli import ROOT, run
+from tests.support.docs import copy_example
 
 PACKAGES = ("migrate", "rlmodule_rnn")
 
@@ -34,10 +36,37 @@ def test_wheel_has_every_file_of_the_packages_and_no_other(dist):
     assert email.message_from_bytes(metadata)["License-Expression"] == "MIT"
 
 
+def test_the_hooks_wheel_asks_for_nothing_heavy_and_for_all_that_rewriting_imports(tmp_path):
+    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    (setting,) = (x.removeprefix("--config-settings=") for x in hook["additional_dependencies"])
+    command = [sys.executable, "-m", "build", "-nxw", "-C", setting, "--outdir", tmp_path, ROOT]
+    subprocess.run(command, check=True, capture_output=True)
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        (metadata,) = (wheel.read(name) for name in wheel.namelist() if name.endswith("/METADATA"))
+    asked = list(map(Requirement, email.message_from_bytes(metadata).get_all("Requires-Dist")))
+    left_out = {x.name for x in asked if "extra" in str(x.marker)}
+    assert {"ray", "torch", "numpy"} <= left_out
+
+    # Without them, a project fails the check until it is migrated.
+    copy_example(project := tmp_path / "project")
+    hidden = [{"dm-tree": "tree", "pillow": "PIL"}.get(name, name) for name in left_out]
+    code = f"import sys; sys.modules.update(dict.fromkeys({hidden}))"
+    check = [sys.executable, "-c", f"{code}; import migrate.cli; migrate.cli.main()"]
+    assert subprocess.run([*check, project, "--check"], capture_output=True).returncode == 1
+    run(project)
+    assert subprocess.run([*check, project, "--check"], capture_output=True).returncode == 0
+
+
 def test_sdist_can_run_the_tests_and_has_no_environment(dist):
     with tarfile.open(*dist.glob("*.tar.gz")) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}
-    assert {"LICENSE", "Makefile", "examples/loopback.py", "docs/installing.md"} <= names
+    assert {
+        "LICENSE",
+        "Makefile",
+        "build_backend.py",
+        "examples/loopback.py",
+        "docs/installing.md",
+    } <= names
     assert "tests/fixtures/store_format_1/.migrate/manifest.json" in names
     assert not [name for name in names if re.match(r"\.venv|\.git/|.*\.pyc$", name)]
 

@@ -21,7 +21,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { name: newest, python: "3.11", command: .ci/run }
+          - { name: lint and tests, python: "3.11", command: .ci/run }
+          - { name: newest Python, python: "3.14", command: make test }
           - { name: oldest, python: "3.10", command: make test-oldest }
           - { name: installs, python: "3.11", command: make test-installs }
     steps:

@@ -46,6 +46,7 @@ def configure(config: Config, *, fast: bool = True) -> Config:
     the faults of RLlib that change learning.
 
     Args:
+        config: An AlgorithmConfig that has its env, its specs and all its other settings.
         fast: Sample and learn with less overhead, to the same updates. False leaves RLlib's own
             sampling loop, connectors and updates in place.
     """

@@ -12,6 +12,8 @@ from rlmodule_rnn.cores.weights import start_orthogonal
 
 
 class GRU(nn.Module):
+    """A core of `num_layers` GRU layers, each `hidden_size` wide."""
+
     def __init__(self, input_size: int, hidden_size: int, num_layers: int = 1) -> None:
         super().__init__()
         self.rnn = nn.GRU(input_size, hidden_size, num_layers, batch_first=True)

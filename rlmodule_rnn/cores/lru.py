@@ -89,7 +89,7 @@ PHASE_UNIT = 0.1
 
 
 class LRU(nn.Module):
-    """`units` complex numbers for each layer, which at first remember up to `longest` steps."""
+    """A core of `units` complex numbers a layer, which at first last up to `longest` steps."""
 
     def __init__(
         self,

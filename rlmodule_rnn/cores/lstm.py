@@ -24,6 +24,8 @@ _ONE_LAYER: dict[str, Any] = {
 
 
 class LSTM(nn.Module):
+    """A core of `num_layers` LSTM layers, each `hidden_size` wide."""
+
     def __init__(self, input_size: int, hidden_size: int, num_layers: int = 1) -> None:
         super().__init__()
         self.rnn = nn.LSTM(input_size, hidden_size, num_layers, batch_first=True)

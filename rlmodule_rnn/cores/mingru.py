@@ -80,7 +80,7 @@ class _Block(nn.Module):
 
 
 class MinGRU(nn.Module):
-    """With `blocks`, each layer is a block as published (Feng et al., 2024)."""
+    """A core whose gates read only the input (Feng et al., 2024). `blocks` adds their block."""
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, blocks: bool = False

@@ -1,1 +1,1 @@
-"""Faults of RLlib's new stack that change learning. docs/mends.md gives the effect of each."""
+"""Faults of RLlib's new stack that change learning. See docs/reference/mends.md."""

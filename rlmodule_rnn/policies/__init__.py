@@ -16,19 +16,19 @@ from rlmodule_rnn.policies.stock import (
 
 
 class LearningRateSchedule(StockMixin):
-    pass
+    """Empty, since the policy bases do its work."""
 
 
 class EntropyCoeffSchedule(StockMixin):
-    pass
+    """Empty, since the policy bases do its work."""
 
 
 class KLCoeffMixin(StockMixin):
-    pass
+    """Empty, since the policy bases do its work."""
 
 
 class ValueNetworkMixin(StockMixin):
-    pass
+    """Empty, since the policy bases do its work."""
 
 
 # Ray 1 had the methods of PPO's policy as functions.

@@ -51,6 +51,7 @@ def compute_advantages(
 
 
 def compute_bootstrap_value(sample_batch: SampleBatch, policy: TorchPolicy) -> SampleBatch:
+    """Adds the policy's values of the steps that follow those of the batch."""
     has_ended = sample_batch[Columns.TERMINATEDS][-1]
     last_obs = sample_batch.get_single_step_input_dict
     last = 0.0 if has_ended else policy._value(**last_obs(policy.view_requirements, "last"))
@@ -65,6 +66,7 @@ def compute_gae_for_sample_batch(
     other_agent_batches: Mapping[Any, Any] | None = None,
     episode: object = None,
 ) -> SampleBatch:
+    """Adds `advantages` and `value_targets`, by the policy's own values and settings."""
     last, config = compute_bootstrap_value(sample_batch, policy)[NEXT_VALUES][-1], policy.config
     switches = config.get("use_gae", True), config.get("use_critic", True)
     return compute_advantages(sample_batch, last, config["gamma"], config["lambda"], *switches)

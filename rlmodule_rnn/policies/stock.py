@@ -57,6 +57,8 @@ class _Reporting(StockPolicy):
 
 
 class PPOTorchPolicy(_Reporting):
+    """The old stack's loss, post-processing and statistics of PPO."""
+
     def postprocess_trajectory(
         self, sample_batch: SampleBatch, other_agent_batches: Others = None, episode: object = None
     ) -> SampleBatch:
@@ -97,6 +99,8 @@ class PPOTorchPolicy(_Reporting):
 
 
 class PGTorchPolicy(_Reporting):
+    """The old stack's loss, post-processing and statistics of PG."""
+
     def extra_action_out(
         self, input_dict: TrainBatch, state_batches: list[Tensor], model: Any, action_dist: Any
     ) -> dict[str, Any]:
@@ -141,6 +145,8 @@ class _WithVTrace(_Reporting):
 
 
 class ImpalaTorchPolicy(_WithVTrace):
+    """The old stack's loss, post-processing and statistics of IMPALA."""
+
     def loss(self, model: Any, dist_class: Any, train_batch: TrainBatch) -> Losses:
         policy, real = dist_class(model(train_batch)[0], model), real_steps(train_batch)
         logp, values = policy.logp(train_batch[Columns.ACTIONS]), model.value_function()
@@ -160,6 +166,8 @@ class ImpalaTorchPolicy(_WithVTrace):
 
 
 class APPOTorchPolicy(_WithVTrace):
+    """The old stack's loss, post-processing and statistics of APPO."""
+
     @property
     def target_model(self) -> Any:
         target = OldModel(self._module._own_target())

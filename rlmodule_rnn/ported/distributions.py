@@ -108,6 +108,8 @@ def _choices(space: Any) -> list[int]:
 
 
 class TorchCategorical(TorchDistributionWrapper):
+    """One choice, from its logits."""
+
     def __init__(self, inputs: Any, model: Any = None, temperature: float = 1.0) -> None:
         super().__init__(inputs if temperature == 1.0 else inputs / temperature, model)
         self.dist = of_torch.Categorical(logits=self.inputs)
@@ -121,6 +123,8 @@ class TorchCategorical(TorchDistributionWrapper):
 
 
 class TorchMultiCategorical(TorchDistributionWrapper):
+    """Independent choices, from their logits in a row."""
+
     def __init__(
         self, inputs: Any, model: Any, input_lens: Sequence[int], action_space: Any = None
     ) -> None:
@@ -162,6 +166,8 @@ class TorchMultiCategorical(TorchDistributionWrapper):
 
 
 class TorchDiagGaussian(TorchDistributionWrapper):
+    """Independent Gaussians, from their means and then their log standard deviations."""
+
     required_model_output_shape = staticmethod(_twice_the_size)
     zero_action_dim = False
 
@@ -199,6 +205,8 @@ class _Bounded(TorchDistributionWrapper):
 
 
 class TorchSquashedGaussian(_Bounded):
+    """Gaussians that pass through tanh, and are rescaled to lie between `low` and `high`."""
+
     def __init__(self, inputs: Any, model: Any, low: Any = -1.0, high: Any = 1.0) -> None:
         super().__init__(inputs, model)
         self.mean, log_std = self.inputs.chunk(2, -1)
@@ -245,6 +253,8 @@ class TorchBeta(_Bounded):
 
 
 class TorchDeterministic(TorchDistributionWrapper):
+    """Its inputs are the action."""
+
     required_model_output_shape = staticmethod(_size)
 
     def sample(self) -> Tensor:
@@ -258,6 +268,8 @@ class TorchDeterministic(TorchDistributionWrapper):
 
 
 class TorchDirichlet(TorchDistributionWrapper):
+    """A point of a simplex, from the logarithms of its concentrations."""
+
     required_model_output_shape = staticmethod(_size)
 
     def __init__(self, inputs: Any, model: Any) -> None:

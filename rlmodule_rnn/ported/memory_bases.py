@@ -110,6 +110,8 @@ class _Wrapper(PortedModule):
 
 
 class LSTMWrapper(_Wrapper, PortedRecurrentModule):
+    """Adds an LSTM after another model, as `use_lstm` did."""
+
     _stands_for = "use_lstm"
 
     def __init__(
@@ -144,6 +146,8 @@ class LSTMWrapper(_Wrapper, PortedRecurrentModule):
 
 
 class AttentionWrapper(_Wrapper):
+    """Adds a `GTrXLNet` after another model, as `use_attention` did."""
+
     _stands_for = "use_attention"
 
     def __init__(

@@ -297,35 +297,35 @@ def _returning_an_object(method: classmethod) -> Any:
 
 
 class PPO(Algorithm, ppo.PPO):
-    pass
+    """RLlib's PPO, with the members of the old stack."""
 
 
 class APPO(Algorithm, appo.APPO):
-    pass
+    """RLlib's APPO, with the members of the old stack."""
 
 
 class IMPALA(Algorithm, impala.IMPALA):
-    pass
+    """RLlib's IMPALA, with the members of the old stack."""
 
 
 class DQN(Algorithm, dqn.DQN):
-    pass
+    """RLlib's DQN, with the members of the old stack."""
 
 
 class SAC(Algorithm, sac.SAC):
-    pass
+    """RLlib's SAC, with the members of the old stack."""
 
 
 class BC(Algorithm, bc.BC):
-    pass
+    """RLlib's BC, with the members of the old stack."""
 
 
 class MARWIL(Algorithm, marwil.MARWIL):
-    pass
+    """RLlib's MARWIL, with the members of the old stack."""
 
 
 class CQL(Algorithm, cql.CQL):
-    pass
+    """RLlib's CQL, with the members of the old stack."""
 
 
 _OURS = {cls.__bases__[-1]: cls for cls in (Algorithm, *Algorithm.__subclasses__())}

@@ -91,6 +91,8 @@ class PGConfig(PPOConfig):
 
 
 class PG(PPO):
+    """The plain policy gradient, which has left RLlib."""
+
     @classmethod
     def get_default_config(cls) -> PGConfig:
         return PGConfig()

@@ -53,6 +53,8 @@ class R2D2Config(DQNConfig):
 
 
 class R2D2(DQN):
+    """DQN on replayed sequences, with the defaults of the R2D2 that has left RLlib."""
+
     @classmethod
     def get_default_config(cls) -> R2D2Config:
         return R2D2Config()

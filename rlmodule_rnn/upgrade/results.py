@@ -73,6 +73,7 @@ def collect_episodes(*args: Any, **kwargs: Any) -> Any:
 def collect_metrics(
     *args: object, keep_custom_metrics: bool = False, **kwargs: object
 ) -> dict[str, Any]:
+    """The statistics of the episodes that a `WorkerSet` has finished since they were collected."""
     found = collect_episodes(*args, **kwargs)
     return summarize_episodes(
         found[0] if isinstance(found, tuple) else found, None, keep_custom_metrics

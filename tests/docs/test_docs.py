@@ -21,9 +21,9 @@ COMMANDS = {
     **typer.main.get_command(cli.other_app).commands,
 }
 PAGE_OF_COMMAND = {
-    "verify": "docs/verifying.md",
-    "checkpoint": "docs/checkpoints.md",
-    "doctor": "docs/doctor.md",
+    "verify": "docs/reference/verifying.md",
+    "checkpoint": "docs/reference/checkpoints.md",
+    "doctor": "docs/reference/doctor.md",
 }
 
 
@@ -41,7 +41,7 @@ def flags_of(command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_command_and_its_flags_are_documented(command):
-    page = PAGES[PAGE_OF_COMMAND.get(command, "docs/migrating.md")]
+    page = PAGES[PAGE_OF_COMMAND.get(command, "docs/reference/migrate.md")]
     assert f"migrate {command}" in page
     shared = {"--format", "--exclude"} if command else {"--version"}
     assert undocumented(shared, EVERYTHING) == []
@@ -58,9 +58,9 @@ def test_options_and_settings_are_documented():
     for name in (name for name in rlmodule_rnn.__all__ if name.startswith("recurrent_")):
         options = getattr(rlmodule_rnn, name)().module_class.options_class
         names = [field.name for field in dataclasses.fields(options)]
-        assert undocumented(names, PAGES["docs/modules.md"]) == []
+        assert undocumented(names, PAGES["docs/reference/specs.md"]) == []
     keys = [key.replace("_", "-") for key in _KEYS]
-    assert undocumented(keys, PAGES["docs/verifying.md"]) == []
+    assert undocumented(keys, PAGES["docs/reference/verifying.md"]) == []
 
 
 def test_every_code_is_documented_and_every_documented_code_exists():
@@ -94,8 +94,19 @@ def test_links_and_anchors(page):
         assert not anchor or anchor in anchors(path), f"{path}#{anchor}"
 
 
-def test_readme_lists_every_page():
-    assert PAGES.keys() - {path for path, _ in links("README.md")} == {"README.md"}
+def test_readme_leads_to_every_page():
+    """`make lint` holds the site's navigation to the same."""
+    unlisted = PAGES.keys() - {path for path, _ in links("README.md")}
+    assert {page for page in unlisted if "/api/" not in page} == {"README.md", "docs/index.md"}
+
+
+@pytest.mark.parametrize("package", [rlmodule_rnn, parts, policies, ported, upgrade, testing])
+def test_the_api_reference_has_a_docstring_for_each_name(package):
+    (page,) = (text for text in PAGES.values() if f"::: {package.__name__}\n" in text)
+    for name in package.__all__:
+        value = getattr(package, name)
+        assert "members:" not in page or f"- {name}\n" in page
+        assert value.__doc__ or value.__name__ != name, name  # An alias has none of its own.
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -127,7 +138,7 @@ def test_commands_that_are_too_long_to_run_name_real_things(page):
 
 
 def test_pre_commit_example_names_the_hook():
-    (block,) = blocks("docs/configs.md", "yaml")
+    (block,) = blocks("docs/pre-commit.md", "yaml")
     (shown,) = yaml.safe_load(block.text)["repos"][0]["hooks"]
     hooks = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     assert shown["id"] in [hook["id"] for hook in hooks]
@@ -138,6 +149,6 @@ def test_architecture_names_real_files():
         path.relative_to(ROOT).as_posix() + "/" * path.is_dir()
         for folder in ("docs", "examples", "migrate", "rlmodule_rnn", "tests")
         for path in [ROOT / folder, *(ROOT / folder).rglob("*")]
-    }
+    } | {path.name for path in ROOT.iterdir()}
     for name in re.findall(r"`(\w[\w/]*(?:\.py|\.toml|/))`", PAGES["docs/architecture.md"]):
         assert any(f"/{path}".endswith(f"/{name}") for path in paths), name

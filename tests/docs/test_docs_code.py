@@ -12,19 +12,27 @@ from recipes.central_critic import Signs
 from migrate.sandbox.settings import load_settings
 from rlmodule_rnn import Agent
 from tests.support.cli import run, write
-from tests.support.docs import PAGES, blocks, commands, copy_example, run_migrate, tiny
+from tests.support.docs import (
+    GUIDES,
+    PAGES,
+    assert_output_is,
+    blocks,
+    commands,
+    copy_example,
+    run_migrate,
+    tiny,
+)
 from tests.support.idioms import HEADER
 from tests.support.old_checkpoints import copy_of
 from tests.support.scripts import run_script
 
 #: Blocks that show code before or after a rewrite. Tests below hold them to what `migrate` does.
 REWRITES = {
-    "README.md": "class MaskedLSTM(",
-    "docs/ported-models.md": "class Scout(",
-    "docs/configs.md": "algo = ",
+    "docs/reference/ports.md": "class ",
+    "docs/reference/rewriting-configs.md": "algo = ",
 }
 #: test_docs_guide.py and test_export.py run these.
-ELSEWHERE = ("docs/upgrade-guide.md", "docs/agent.md")
+ELSEWHERE = (*GUIDES, "docs/reference/agent.md")
 
 
 def python_in(page):
@@ -60,15 +68,16 @@ def built(local_ray):
 )
 def test_page(page, project):
     copy_example(project)
-    if page != "README.md":
-        run("./models")
-    if page == "docs/checkpoints.md":
+    run("./models")
+    if page == "docs/reference/checkpoints.md":
         (project / "trial").mkdir()
         shutil.move(copy_of("2.9.3", "cartpole", project.parent), "trial/checkpoint_000012")
     for words, shown in migrate_commands(page):
         if "--script" in words:  # It is slow, and the guide's test runs it.
-            assert [words] == [w for w, _ in migrate_commands(ELSEWHERE[0]) if "--script" in w]
-            words = words[: words.index("--verify")]
+            ((same, whole),) = migrate_commands("docs/upgrade-guide.md")
+            assert words == same
+            assert_output_is(shown, whole)
+            continue
         result = run_migrate(words, shown and shown + "...")
         assert "different" not in result.out
         assert "not checked" not in result.out
@@ -92,8 +101,8 @@ def test_every_block_is_in_a_language_that_some_test_reads():
     }
 
 
-def test_the_direct_form_of_the_readme(project):
-    before, after = python_in("README.md")[1]
+def test_the_direct_form(project):
+    before, after, _ = python_in("docs/reference/ports.md")[1]
     write(project, {"net.py": f"{HEADER}\n\n{before}"})
     run(".")
     assert (project / "net.py").read_text().endswith("\n" + after)
@@ -101,7 +110,7 @@ def test_the_direct_form_of_the_readme(project):
 
 def test_the_general_form_of_scout(project):
     copy_example(project)
-    scout, (general,) = project / "models/scout.py", python_in("docs/ported-models.md")[1]
+    scout, (*_, general) = project / "models/scout.py", python_in("docs/reference/ports.md")[1]
     run(scout, "--ignore", "M005")
     assert general[general.index("    def setup") :] in scout.read_text()
 
@@ -109,7 +118,7 @@ def test_the_general_form_of_scout(project):
 def test_rewritten_config(project):
     copy_example(project)
     (project / "play.py").unlink()  # Its old calls would ask for an upgraded algorithm.
-    before, after = python_in("docs/configs.md")[1]
+    before, after = python_in("docs/reference/rewriting-configs.md")[1]
     script = (project / "train.py").read_text()
     write(project, {"train.py": script[: script.index("ModelCatalog.register")] + before})
     run("train.py", "models/scout.py")
@@ -118,13 +127,13 @@ def test_rewritten_config(project):
 
 
 def test_settings_example(project):
-    (block,) = blocks("docs/verifying.md", "toml")
+    (block,) = blocks("docs/reference/verifying.md", "toml")
     write(project, {"pyproject.toml": block.text})
     assert "envs:Echo" in repr(load_settings(project, None, None, None))
 
 
 class Game(Signs):
-    """Under the names that docs/agent.md gives its agents."""
+    """Under the names that docs/reference/agent.md gives its agents."""
 
     def observe(self):
         return dict(zip(("player_1", "player_2"), super().observe().values(), strict=True))
@@ -135,8 +144,10 @@ class Game(Signs):
 
 
 def test_acting_for_many_agents(project, built):
-    """The one block of docs/agent.md that test_export.py leaves out."""
-    (block,) = (b.text for b in blocks("docs/agent.md", "python") if "MultiAgentEnv" in b.text)
+    """The one block of docs/reference/agent.md that test_export.py leaves out."""
+    (block,) = (
+        b.text for b in blocks("docs/reference/agent.md", "python") if "MultiAgentEnv" in b.text
+    )
     policies = {"left": "main", "right": "rival"}
     config = PPOConfig().environment(Signs).rl_module(model_config={"fcnet_hiddens": [4]})
     config.multi_agent(policies={"main", "rival"}, policy_mapping_fn=lambda a, *_: policies[a])

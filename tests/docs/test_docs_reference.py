@@ -126,7 +126,7 @@ def test_inference(project):
     obs = np.zeros(4, np.float32)
     names = {"algo": algo, "agent": Agent(algo), "obs": obs, "batch": [obs], "path": "a.onnx"}
     names |= {"observations": {"a": obs}, "state": [], "action": 0, "reward": 0.0}
-    for old, new in table("docs/reference/inference.md", "Reference: inference"):
+    for old, new in table("docs/reference/inference.md", "Inference, old beside new"):
         with pytest.raises(AttributeError, match="object has no attribute 'get_policy'"):
             eval(code_in(old)[0], names)
         if "onnx" not in new:  # test_export.py runs it.

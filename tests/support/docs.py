@@ -13,9 +13,13 @@ PAGES = {
     str(path.relative_to(ROOT)): path.read_text("utf-8")
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 }
+#: The pages that a reader follows from top to bottom.
+GUIDES = ("docs/upgrade-guide.md", "docs/old-weights.md", "docs/train.md", "docs/serve.md")
 _BLOCK = re.compile(r"(<!-- generated: .*?<!-- end -->)|^```(\w*)\n(.*?)^```", re.S | re.M)
 #: Measured numbers, Ray's version, and line numbers, which depend on the version of ruff.
-_MAY_DIFFER = re.compile(r"\b\d+(?:\.\d+)+\b|(?<=largest error )\S+|(?<=\.py:)\d+")
+_MAY_DIFFER = re.compile(
+    r"\b\d+(?:\.\d+)+\b|(?<=largest error )\S+|(?<=\.py:)\d+|\d+(?= real steps| steps;)"
+)
 
 
 @dataclass

@@ -106,7 +106,9 @@ def test_command_writes_a_plain_module_checkpoint(in_project, tmp_path):
 def test_docs_have_every_option():
     flags = set(re.findall(r"--[a-z-]+", run("checkpoint", "--help").out)) - {"--help", "--format"}
     assert len(flags) > 3
-    assert [f for f in flags if f"`{f} " not in (ROOT / "docs/checkpoints.md").read_text()] == []
+    assert [
+        f for f in flags if f"`{f} " not in (ROOT / "docs/reference/checkpoints.md").read_text()
+    ] == []
 
 
 def test_optimizer_state_goes_to_the_right_parameters():

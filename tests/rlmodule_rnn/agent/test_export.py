@@ -177,10 +177,11 @@ def test_real_observations_stand_in_for_made_up_ones(tmp_path):
 
 def test_code_in_the_docs(project):
     (project / "new").symlink_to(converted("2.9.3", "cartpole"))
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/agent.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/agent.md").read_text(), re.DOTALL
+    )
     names = {}
     for block in blocks:
         if "MultiAgentEnv" not in block:
             exec(block, names)
-    assert names["total"] == 500
-    assert names["outputs"]["action"].tolist() == [Agent.from_checkpoint("new").act(names["obs"])]
+    assert (names["rewards"].tolist(), names["ended"].any()) == ([1] * 4, False)
