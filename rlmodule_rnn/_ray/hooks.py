@@ -11,10 +11,9 @@ import math
 import pydoc
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from operator import attrgetter
-from types import SimpleNamespace
 from typing import Any
 
 import ray
@@ -39,7 +38,9 @@ _OVERRIDDEN = {
         "_sample _make_on_episode_callback _increase_sampled_metrics"
     ),
     "env.env_runner.EnvRunner": "_try_env_step _reset_envs_and_episodes _log_env_steps",
-    "core.learner.learner.Learner": "_make_batch_if_necessary _create_iterator_if_necessary",
+    "core.learner.learner.Learner": (
+        "_make_batch_if_necessary _create_iterator_if_necessary _log_steps_trained_metrics"
+    ),
     "core.learner.torch.torch_learner.TorchLearner": "_compute_off_policyness",
 }
 
@@ -101,15 +102,40 @@ def _alias(name: str) -> Any:
 
 
 class _Sums:
-    """In place of a metrics logger that is given only counts."""
+    """In place of a metrics logger. It adds up the counts, and passes other values on."""
 
-    def __init__(self) -> None:
-        self.totals: Counter[Any] = Counter()
+    def __init__(self, metrics: Any) -> None:
+        self.metrics, self.totals = metrics, Counter[Any]()
         self.options: dict[Any, dict[str, Any]] = {}
 
     def log_value(self, key: object, value: int, **options: object) -> None:
+        if options.get("reduce") not in ("sum", "lifetime_sum"):
+            return self.metrics.log_value(key, value, **options)
         self.totals[key] += value
         self.options[key] = options
+
+
+class _WithMetrics:
+    """An object with another metrics logger, for one of its methods."""
+
+    def __init__(self, owner: object, metrics: _Sums) -> None:
+        self._owner, self.metrics = owner, metrics
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._owner, name)
+
+
+@contextmanager
+def _summing(owner: Any, method: str) -> Iterator[None]:
+    """The counts that `method` logs reach the logger once, at the end."""
+    sums = _Sums(owner.metrics)
+    setattr(owner, method, partial(getattr(type(owner), method), _WithMetrics(owner, sums)))
+    try:
+        yield
+    finally:
+        delattr(owner, method)
+        for key, total in sums.totals.items():
+            owner.metrics.log_value(key, total, **sums.options[key])
 
 
 class RunnerHooks:
@@ -159,18 +185,9 @@ class RunnerHooks:
             for metric, steps in sums.items():
                 self._log_env_steps(metric=metric, num_steps=steps)
 
-    @contextmanager
-    def summing_agent_steps(self: Any) -> Iterator[None]:
+    def summing_agent_steps(self) -> AbstractContextManager[None]:
         """With many agents RLlib logs ten counts at every step, which takes a fifth of its time."""
-        sums = _Sums()
-        count = type(self)._increase_sampled_metrics
-        self._increase_sampled_metrics = partial(count, SimpleNamespace(metrics=sums))
-        try:
-            yield
-        finally:
-            del self._increase_sampled_metrics
-            for key, total in sums.totals.items():
-                self.metrics.log_value(key, total, **sums.options[key])
+        return _summing(self, "_increase_sampled_metrics")
 
     def _try_env_step(self: Any, *args: object, **kwargs: object) -> Any:
         self.before_env_step()
@@ -227,6 +244,9 @@ class LearnerHooks:
     def minibatches_to_run(self, plan: MinibatchPlan) -> Iterable[Any] | None:
         """None leaves them to RLlib."""
         return None
+
+    def summing_trained_steps(self) -> AbstractContextManager[None]:
+        return _summing(self, "_log_steps_trained_metrics")
 
     def _make_batch_if_necessary(
         self, training_data: TrainingData, *args: object, **kwargs: object

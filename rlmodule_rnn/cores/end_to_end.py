@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import bisect
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlmodule_rnn.cores.packed import Packing
+
+_ROWS_A_STEP_COSTS = 3
 
 
 class Rows(NamedTuple):
@@ -23,13 +25,12 @@ class Rows(NamedTuple):
     slots: Tensor
 
 
-def end_to_end(packing: Packing, is_fresh: list[bool]) -> Rows:
-    """Only a fresh sequence, whose state is zero, can follow another."""
-    lengths, count = packing.lengths.tolist(), len(is_fresh)
-    width, leaders, places = max(lengths), list[int](), np.zeros((count, 2), np.int64)
+def _placed(lengths: list[int], is_fresh: list[bool], width: int) -> tuple[list[int], list[Any]]:
+    """The first sequence of each row, and each sequence's row and start."""
+    leaders, places = list[int](), [(0, 0)] * len(lengths)
     #: The free slots of each row, and its number. A sequence takes the tightest that it fits.
     room: list[tuple[int, int]] = []
-    for i in sorted(range(count), key=lambda i: (is_fresh[i], -lengths[i])):
+    for i in sorted(range(len(lengths)), key=lambda i: (is_fresh[i], -lengths[i])):
         place = bisect.bisect(room, (lengths[i] + 1, -1)) if is_fresh[i] else len(room)
         if place < len(room):
             free, row = room.pop(place)
@@ -39,8 +40,18 @@ def end_to_end(packing: Packing, is_fresh: list[bool]) -> Rows:
             leaders.append(i)
         places[i] = row, start
         bisect.insort(room, (width - start - lengths[i], row))
+    return leaders, places
 
-    (row_of, start_of), rows = places.T, len(leaders)
+
+def end_to_end(packing: Packing, is_fresh: list[bool]) -> Rows:
+    """Only a fresh sequence, whose state is zero, can follow another."""
+    lengths = packing.lengths.tolist()
+    # Longer rows fill up better, but each time step has a cost of its own.
+    ways = {x: _placed(lengths, is_fresh, x) for x in (max(lengths), max(lengths) * 3 // 2)}
+    width = min(ways, key=lambda x: x * (len(ways[x][0]) + _ROWS_A_STEP_COSTS))
+    leaders, places = ways[width]
+
+    (row_of, start_of), rows = np.array(places).T, len(leaders)
     firsts = start_of * rows + row_of
     slots = firsts[packing.rows] + packing.times * rows
     sources, wipes = np.zeros(rows * width, np.int64), np.zeros(rows * width, np.float32)

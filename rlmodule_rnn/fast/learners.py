@@ -5,6 +5,7 @@ Algorithm checkpoints name these classes by their module path.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ from rlmodule_rnn.fast.train_batch import AddBootstrapSteps, BuildTrainBatch
 from rlmodule_rnn.mends.impala import MendedAPPOLearner, MendedIMPALALearner
 from rlmodule_rnn.mends.ppo import MendedPPOLearner
 from rlmodule_rnn.mends.value_scales import in_spreads
+from rlmodule_rnn.modules.actor_critic import RecurrentActorCritic
 from rlmodule_rnn.modules.recurrent import RecurrentModule
 
 _FUSED = (AddBootstrapSteps, BuildTrainBatch)
@@ -79,12 +81,19 @@ class FastPPOLearner(_FastBatches, MendedPPOLearner):
 
     def _reporting_the_last(self, plan: hooks.MinibatchPlan) -> Iterator[Any]:
         """RLlib reports only the last minibatch's loss, and there its own code runs."""
+        plain = list(filter(self._reads_only_trained_steps, plan.batch.policy_batches))
         try:
-            for number, minibatch in enumerate(minibatches(plan), start=1):
-                self.is_reported = number == plan.count
-                yield minibatch
+            with self.summing_trained_steps():
+                for number, minibatch in enumerate(minibatches(plan, plain), start=1):
+                    self.is_reported = number == plan.count
+                    yield minibatch
         finally:
             self.is_reported = True
+
+    def _reads_only_trained_steps(self, module_id: str) -> bool:
+        module = self.module[module_id].unwrapped()
+        is_stock = type(module) is RecurrentActorCritic and module_id not in self.policies
+        return is_stock and module.is_stateful() and not module.options.extra_loss
 
     def compute_loss_for_module(
         self,
@@ -124,7 +133,7 @@ class FastPPOLearner(_FastBatches, MendedPPOLearner):
 
     def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
         sums = [gradient.sum() for gradient in gradients_dict.values()] if self.is_fast else []
-        if not sums or not torch.stack(sums).isfinite().all():
+        if not sums or not math.isfinite(torch.stack(sums).sum()):
             return super().apply_gradients(gradients_dict)
         # All are finite, so the setting changes nothing but to spare two checks of each element.
         setting, self.config.torch_skip_nan_gradients = self.config.torch_skip_nan_gradients, True

@@ -208,7 +208,8 @@ class ScatterOutputs(FusedConnector):
 
     def _for_env(self, actions: Nest, space: object) -> Any:
         # A copy, since an env may change its action in place.
-        actions = map_leaves(lambda x: x.copy(), actions)
+        if not isinstance(actions, np.generic):
+            actions = map_leaves(lambda x: x.copy(), actions)
         if not self._has_box:
             return actions
         return (unsquash_action if self._bounds.normalize_actions else clip_action)(actions, space)

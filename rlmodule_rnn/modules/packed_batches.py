@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule
 from torch import Tensor, nn
 
 from rlmodule_rnn._util.eager import has_hooks, is_plain_array
@@ -16,17 +17,23 @@ from rlmodule_rnn.modules.episode_rows import STARTS
 from rlmodule_rnn.modules.history import HISTORY
 from rlmodule_rnn.modules.trunk import Trunk
 
+#: A column that a learner may add: how many steps of each row its loss reads.
+TRAINED_LENS = "trained_lens"
 #: With more real steps than this, an LSTM is as fast with the padding.
 _FULL_ENOUGH = 0.75
 #: A packed LSTM gives no `state_out`, which a loss of the user's gets from one narrower than this.
 _WIDE = 128
 
 
+def has_hooks_anywhere(module: nn.Module) -> bool:
+    return any(map(has_hooks, module.modules()))
+
+
 def packing_for(
-    module: nn.Module, trunks: list[Trunk], batch: Batch, shape: tuple[int, ...]
+    module: RLModule, trunks: list[Trunk], batch: Batch, shape: tuple[int, ...]
 ) -> Packing | None:
     """None where it would not pay, as on a GPU, or where a hook expects the batch's own shape."""
-    given = batch.get(Columns.SEQ_LENS)
+    given = batch.get(TRAINED_LENS, batch.get(Columns.SEQ_LENS))
     if STARTS in batch or len(shape) != 2 or not isinstance(given, Tensor):
         return None
     if not (all(trunk.can_run_packed for trunk in trunks) and is_plain_array(given)):
@@ -41,7 +48,7 @@ def packing_for(
         lengths.mean() < _FULL_ENOUGH * shape[1]
         and (module.has_stock_loss or trunks[0].width >= _WIDE)
     )
-    if not pays or any(map(has_hooks, module.modules())):
+    if not pays or module.hooks_anywhere.of(module):
         return None
     return Packing(lengths, shape[1])
 

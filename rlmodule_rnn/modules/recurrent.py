@@ -24,7 +24,7 @@ from rlmodule_rnn.modules.episode_rows import STARTS, EpisodeRows
 from rlmodule_rnn.modules.extra_loss import EXTRA_LOSS, ExtraLoss
 from rlmodule_rnn.modules.inputs import NORMALIZED, Inputs
 from rlmodule_rnn.modules.numpy_step import NumpyStep
-from rlmodule_rnn.modules.packed_batches import packed, packing_for
+from rlmodule_rnn.modules.packed_batches import has_hooks_anywhere, packed, packing_for
 from rlmodule_rnn.modules.state import StateLayout
 from rlmodule_rnn.modules.trunk import Trunk
 from rlmodule_rnn.options import IN_SHORT_ROWS, Options, as_drawn
@@ -74,6 +74,7 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
             )
         self.state_layout = StateLayout(self._initial_states())
         self._numpy_step = Derived(NumpyStep.for_module)
+        self.hooks_anywhere = Derived(has_hooks_anywhere)
 
     def new_trunk(self, for_critic: bool = False) -> Trunk:
         return Trunk(self.inputs.leaves + self.inputs.critic_leaves * for_critic, self.options)

@@ -224,5 +224,7 @@ def test_an_extension_in_capitals_is_not_passed_over_in_silence(project):
     files = {"NET.PY": MODEL, "a.JSON": DATA["runs.json"], "OTHER.PY": "", "other.YAML": "a: 1"}
     write(project, files)
     result = migrate(".")
-    assert {f["path"] for f in result.json["findings"] if "rename" in f["message"]} == {*[*files][:2]}
+    assert {f["path"] for f in result.json["findings"] if "rename" in f["message"]} == {
+        *[*files][:2]
+    }
     assert result.status == 1

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from ray.rllib.connectors.learner import (
 from ray.rllib.core.learner.training_data import TrainingData
 
 from rlmodule_rnn.fast.comparing import reported
+from rlmodule_rnn.modules import packed_batches
 from tests.support.fast import (
     MASKED,
     SET_UPS,
@@ -95,6 +97,17 @@ def assert_updates_alike(make_config, name, **update):
 def test_same_weights_and_metrics(name):
     metrics = assert_updates_alike(SET_UPS[name], name)
     assert any("mean_kl_loss" in path and value > 0 for path, value in metrics[-1].items())
+
+
+def test_steps_without_a_loss_are_computed_only_for_the_report():
+    with mock.patch.object(packed_batches, "Packing", wraps=packed_batches.Packing) as packing:
+        updated(
+            SET_UPS["short episodes"](), "short episodes", True, num_epochs=3, minibatch_size=100
+        )
+    # Every piece has a step and its bootstrap step, so only a shortened one can have one alone.
+    whole, *shortened, last = (call.args[0] for call in packing.call_args_list)
+    assert whole.min() == 2 <= last.min()
+    assert min(map(min, shortened)) == 1
 
 
 @pytest.mark.parametrize(
