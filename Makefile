@@ -10,14 +10,19 @@ SITE := NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 OLDEST_PYTHON ?= python3.10
 OLDEST ?= .venv-oldest
 
-.PHONY: demo test lint docs install install-oldest test-oldest test-installs
+# Only the modules that are used get compiled, and only once for all of the tests' processes.
+INSTALL := install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all lint docs install install-oldest test-oldest test-installs
 
 demo: $(READY)
 	@$(BIN)/python examples/demo.py
 
-# Tests start many processes, each of which would compile the source where bytecode is not written.
 test: $(READY)
-	$(BIN)/python -m compileall -q migrate rlmodule_rnn
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+test-all: $(READY)
 	$(BIN)/python $(PYTEST)
 
 test-oldest: install-oldest
@@ -44,8 +49,8 @@ install-oldest: $(OLDEST)/.installed
 
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q $(TORCH)
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip $(INSTALL) $(TORCH)
+	$(BIN)/pip $(INSTALL) -e ".[dev]"
 	touch $@
 
 # Each `name>=version` in pyproject.toml becomes `name==version`.

@@ -1,6 +1,7 @@
 import loopback  # noqa: F401
 
 # isort: split
+import gc
 import inspect
 import os
 import shutil
@@ -48,6 +49,7 @@ LONGEST = (
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
+    gc.freeze()  # Or every full collection would walk all of torch and Ray.
 
 
 @pytest.fixture(scope="session")

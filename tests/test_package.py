@@ -53,7 +53,9 @@ def test_the_hooks_wheel_asks_for_nothing_heavy_and_for_all_that_rewriting_impor
     code = f"import sys; sys.modules.update(dict.fromkeys({hidden}))"
     check = [sys.executable, "-c", f"{code}; import migrate.cli; migrate.cli.main()"]
     assert subprocess.run([*check, project, "--check"], capture_output=True).returncode == 1
-    run(project)
+    gone = "from ray.rllib.agents import with_common_config  # migrate: ignore[M209]\n"
+    (project / "unused.py").write_text(f"{gone}\nCONFIG = with_common_config({{}})\n")
+    assert run(project).status == 0
     assert subprocess.run([*check, project, "--check"], capture_output=True).returncode == 0
 
 

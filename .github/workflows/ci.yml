@@ -22,7 +22,7 @@ jobs:
       matrix:
         include:
           - { name: lint and tests, python: "3.11", command: .ci/run }
-          - { name: newest Python, python: "3.14", command: make test }
+          - { name: newest Python, python: "3.14", command: make test-all }
           - { name: oldest, python: "3.10", command: make test-oldest }
           - { name: installs, python: "3.11", command: make test-installs }
     steps:

@@ -283,10 +283,19 @@ class Project:
 
 
 def module_file(module: Path) -> Path | None:
-    for file in (module / "__init__.py", module.parent / f"{module.name}.py"):
-        if os.path.isfile(file):
+    plain = module.parent / f"{module.name}.py"
+    for file, named in ((module / "__init__.py", module), (plain, plain)):
+        if os.path.isfile(file) and _is_spelled_so(named):
             return Path(os.path.realpath(file))
     return None
+
+
+def _is_spelled_so(path: Path) -> bool:
+    """Python's imports heed the case of a name, also where the file system does not."""
+    other = path.parent / path.name.swapcase()
+    return (
+        other.name == path.name or not os.path.exists(other) or path.name in os.listdir(path.parent)
+    )
 
 
 def _framework_of(binding: Binding) -> str | None:

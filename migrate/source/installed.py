@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import re
 import sys
 from functools import cache
@@ -16,7 +17,14 @@ def is_checked(dotted: str) -> bool:
     return dotted.startswith(("ray.rllib.", "ray.tune.", "ray.air.callbacks.", "gymnasium."))
 
 
+def has_ray() -> bool:
+    """The pre-commit hook has none. It must then report only what it would with any Ray."""
+    return _package_folder("ray") is not None
+
+
 def exists(dotted: str) -> bool:
+    if not has_ray() and f"{dotted}.".startswith("ray.rllib.agents."):
+        return False
     return split(dotted) is not None
 
 
@@ -28,11 +36,16 @@ def split(dotted: str) -> tuple[str, str] | None:
     if module is None or parts[0] in sys.stdlib_module_names:
         return parts[0], "".join(parts[1:2])
     for i, part in enumerate(parts[1:], start=1):
-        child = module / part
-        if not (child.is_dir() or child.with_suffix(".py").is_file()):
+        if _entries(module).isdisjoint([part, f"{part}.py"]):
             return (".".join(parts[:i]), part) if _has_name(module, part) else None
-        module = child
+        module = module / part
     return ".".join(parts[:-1]), parts[-1]
+
+
+@cache
+def _entries(folder: Path) -> frozenset[str]:
+    """Asked for `PPO.py`, the file systems of Windows and macOS would find `ppo.py`."""
+    return frozenset(os.listdir(folder) if folder.is_dir() else ())
 
 
 @cache

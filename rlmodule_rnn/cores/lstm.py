@@ -38,7 +38,8 @@ class LSTM(nn.Module):
     def forward(self, x: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         layers_first = tuple(state[key].transpose(0, 1).contiguous() for key in ("h", "c"))
         y, (h, c) = self.rnn(x, layers_first)
-        return y, {"h": h.transpose(0, 1), "c": c.transpose(0, 1)}
+        # Of a transposed state, the exporter of torch 2.10 cannot take the view that follows.
+        return y, {"h": torch.stack(h.unbind(), 1), "c": torch.stack(c.unbind(), 1)}
 
     @property
     def can_run_packed(self) -> bool:

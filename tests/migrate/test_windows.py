@@ -37,6 +37,13 @@ def test_a_read_only_file_is_ported_and_restored_and_stays_so(project):
     assert snapshot(project) == before
 
 
+def test_a_file_that_differs_only_in_case_is_not_the_module(project):
+    real = MODEL.replace("class Net", "class Base")
+    net = "from base import Base\n\n\nclass Net(Base):\n    pass\n"
+    write(project, {"base.py": real, "app/Base.py": "class Base: ...", "app/net.py": net})
+    assert migrate(".").classes == {"Base": "ported", "Net": "ported"}
+
+
 def print_and_exit(job, loader):
     print("损失 → 0")
     os._exit(3)

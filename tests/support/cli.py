@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from migrate.cli import main
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="there is no git")
 only_on_posix = pytest.mark.skipif(os.name == "nt", reason="Windows refuses such names or links")
 
 IMPORTS = """\
@@ -40,6 +42,11 @@ class Net(TorchModelV2, nn.Module):
 """
 
 MODEL = IMPORTS + CLASS
+
+
+def slow(*values):
+    """Parameters for which only `make test-all` runs a test."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 @dataclass

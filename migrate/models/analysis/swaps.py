@@ -201,6 +201,6 @@ def is_gone(external: str) -> bool:
 
 def new_home(external: str) -> tuple[str, str] | None:
     """The module and name under which today's Ray has something that is gone from its place."""
-    if external.startswith("ray.") and is_gone(external):
+    if external.startswith("ray.") and installed.has_ray() and is_gone(external):
         return installed.split(moved_to(external))
     return None

@@ -13,6 +13,7 @@ from migrate.configs.analysis import Analysis
 from migrate.models.analysis import old_stack
 from migrate.models.analysis.models import Status
 from migrate.models.analysis.swaps import is_gone, untouched_classes
+from migrate.source import installed
 from migrate.source.file import Source
 from migrate.source.index import Project
 from migrate.source.reach import imported_sources
@@ -80,7 +81,7 @@ def _scan(
             continue
         if is_gone(name):
             code, message = codes.IMPORT_GONE, f"{name} does not exist any more"
-        elif _is_old(name) and reference.node not in source.annotations:
+        elif installed.has_ray() and _is_old(name) and reference.node not in source.annotations:
             code = codes.OLD_STACK_REMAINS
             message = f"{'.'.join(reference.parts)} is part of the old stack"
         else:

@@ -12,7 +12,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from migrate.codes import RULES
 from migrate.testing import diagnose
 from rlmodule_rnn import recurrent_spec
-from tests.support.cli import FIXTURES, ROOT, migrate, run, snapshot, write
+from tests.support.cli import FIXTURES, ROOT, migrate, run, slow, snapshot, write
 from tests.support.rl import BOX, THREE, built, ported_spec
 
 MASKED = 'observation-space = "Dict(action_mask=MultiBinary(3), x=Box(-1, 1, (4,)))", action-space = "Discrete(3)"'
@@ -168,7 +168,7 @@ def test_modules_are_told_by_their_ancestry_and_not_by_their_names(project):
     assert (statuses["Picker"], statuses["Orphan"]) == ("healthy", "not checked")
 
 
-@pytest.mark.parametrize("core", ["lstm", "gru", "mingru", "attention", "none"])
+@pytest.mark.parametrize("core", ["gru", *slow("lstm", "mingru", "attention", "none")])
 def test_nothing_in_the_librarys_modules(core):
     torch.manual_seed(0)
     assert (

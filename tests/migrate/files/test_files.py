@@ -11,7 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from migrate.files import store
-from tests.support.cli import FIXTURES, MODEL, edit, migrate, only_on_posix, run, snapshot, write
+from tests.support.cli import (
+    FIXTURES,
+    MODEL,
+    edit,
+    migrate,
+    needs_git,
+    only_on_posix,
+    run,
+    snapshot,
+    write,
+)
 
 ACCENTED = "# café\n" + MODEL
 SAVED_AS = {
@@ -126,6 +136,7 @@ def test_ignored_places_and_links_out_are_skipped(project, tmp_path):
     assert migrate("build").json["changed_files"] == ["build/a.py"]
 
 
+@needs_git
 def test_diff_and_check_write_nothing_and_the_diff_applies(project):
     write(project, {"models/net.py": MODEL})
     before = snapshot(project)

@@ -1,14 +1,11 @@
 """`--exclude`, `--tracked` and the pre-commit hook. `make test-installs` runs the real pre-commit."""
 
-import shutil
 import subprocess
 
 import pytest
 import yaml
 
-from tests.support.cli import MODEL, ROOT, migrate, run, snapshot, write
-
-needs_git = pytest.mark.skipif(not shutil.which("git"), reason="there is no git")
+from tests.support.cli import MODEL, ROOT, migrate, needs_git, run, snapshot, write
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from migrate.codes.errors import MigrateError
 from migrate.files.data import read_mapping, read_tool_table
 from migrate.files.text import decode
-from tests.support.cli import CLASS, IMPORTS, MODEL, migrate, run, snapshot, write
+from tests.support.cli import CLASS, IMPORTS, MODEL, migrate, needs_git, run, snapshot, write
 from tests.support.old_checkpoints import copy_of
 from tests.support.scripts import HEADER, cells_of, notebook
 
@@ -190,6 +190,7 @@ def test_an_empty_file_is_read_without_a_warning(data, caplog):
     assert (decode(data)[1], caplog.text) == ("", "")
 
 
+@needs_git
 def test_diff_applies_to_each_form(project):
     files = {f"été {i}/a.yaml": save(DATA["réglages 1.yaml"]) for i, save in enumerate(FORMS.values())}  # fmt: skip
     write(project, files | {"été 1/net.py": TEXTS["crlf"](MODEL)})

@@ -246,6 +246,7 @@ def test_one_file_does_not_stop_the_rest(project):
     assert [f["path"] for f in result.json["findings"] if f["code"] == "M405"] == ["starred.py"]
 
 
+@pytest.mark.slow
 def test_report_of_400_findings_fits_one_screen(project):
     script = """
         from ray.rllib.agents.ppo import PPOTrainer

@@ -126,6 +126,7 @@ def checks(result):
     return {check["name"]: check for check in result.json["run"]["checks"]}
 
 
+@pytest.mark.slow
 def test_a_faithful_run_passes_and_leaves_nothing(migrated):
     before = snapshot(migrated)
     result = migrate("verify", ".", *COMMAND)
@@ -171,6 +172,7 @@ def test_planted_faults_of_each_kind(migrated):
     assert result.status == 1
 
 
+@pytest.mark.slow
 def test_the_doctor_takes_the_script_from_the_table(migrated):
     write(migrated, {"pyproject.toml": '[tool.migrate]\nscript = "train.py --size 6"\n'})
     examined = migrate("doctor", ".").json["examined"]
@@ -187,11 +189,13 @@ subprocess.Popen([sys.executable, "-c", "import time; time.sleep(500)", {mark!r}
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("print('done')", "it ends without building an algorithm"),
-        ("input('Go on?')", "it asks for input"),
+        pytest.param(
+            "print('done')", "it ends without building an algorithm", marks=pytest.mark.slow
+        ),
+        pytest.param("input('Go on?')", "it asks for input", marks=pytest.mark.slow),
         ("sys.exit('no data')", "it exits before it builds an algorithm: no data"),
         ("open({mark!r} + '/notes.txt', 'w')", "a check must leave your files alone"),
-        ("while True: pass", "still running after 10 seconds"),
+        pytest.param("while True: pass", "still running after 10 seconds", marks=pytest.mark.slow),
     ],
 )
 def test_a_script_that_never_gets_there(project, code, message):

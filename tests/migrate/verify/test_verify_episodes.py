@@ -182,6 +182,7 @@ def test_legacy_python_needs_nothing_of_ours(ported, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_emitted_test_stands_alone_and_can_fail(ported, tmp_path):
     assert (
         run(

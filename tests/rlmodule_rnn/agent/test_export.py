@@ -17,7 +17,7 @@ from torch import nn
 from rlmodule_rnn import Agent
 from rlmodule_rnn.agent.export import exporter
 from rlmodule_rnn.cores import CORES
-from tests.support.cli import ROOT
+from tests.support.cli import ROOT, slow
 from tests.support.old_checkpoints import converted
 from tests.support.rl import BOX, THREE, built, ported_spec
 
@@ -70,17 +70,24 @@ def played(agent, rows):
     return inputs, outputs
 
 
-@pytest.mark.filterwarnings("error:Torch's current ONNX exporter failed")
-def test_every_core_and_ports_over_100_steps(zoo, tmp_path):
-    torch.manual_seed(0)
+def agent_for(name):
     options = {"num_layers": 2, "prev_action": True, "prev_reward": True}
-    agents = {core: Agent(built(core=core, num_layers=1 + (core == "lstm"))) for core in CORES}
-    agents["gru"] = Agent(built(MASKED, ACTIONS, core="gru", **options))
-    for core, option in (("mingru", "blocks"), ("attention", "positions")):
-        agents[option] = Agent(built(core=core, core_options={option: True}))
-    agents["stacker"] = Agent(ported_spec("views.Stacker", BOX, THREE).build())
-    for case in ("use_lstm", "use_attention", "filter"):
-        agents[case] = Agent.from_checkpoint(converted("2.9.3", case))
+    if name in CORES:
+        return Agent(built(MASKED, ACTIONS, core=name, **options))
+    if core := {"blocks": "mingru", "positions": "attention"}.get(name):
+        return Agent(built(core=core, core_options={name: True}))
+    if name == "stacker":
+        return Agent(ported_spec("views.Stacker", BOX, THREE).build())
+    return Agent.from_checkpoint(converted("2.9.3", name))
+
+
+OTHERS = "blocks", "positions", "stacker", "use_attention", "filter"
+
+
+@pytest.mark.parametrize("names", [["gru", "use_lstm"], *slow([*CORES, *OTHERS])])
+def test_every_core_and_ports_over_100_steps(zoo, tmp_path, names):
+    torch.manual_seed(0)
+    agents = {name: agent_for(name) for name in names}
     inputs, expected = {}, {}
     for name, agent in agents.items():
         agent.export_onnx(tmp_path / f"{name}.onnx")

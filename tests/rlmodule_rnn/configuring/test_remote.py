@@ -42,6 +42,7 @@ def test_two_runners_evaluation_and_two_learners():
     train(config.training(train_batch_size=138), runners=2, learners=2)
 
 
+@pytest.mark.slow
 def test_two_learners_with_simultaneous_agents_and_a_port_that_reads_its_history():
     specs = [spec("lstm", prev_action=True), ported_spec("views.Recaller")]
     actions = Tuple([Discrete(2), Box(-1, 1, (2,))])
@@ -49,11 +50,13 @@ def test_two_learners_with_simultaneous_agents_and_a_port_that_reads_its_history
     train(config, runners=1, learners=2)
 
 
+@pytest.mark.slow
 def test_appo():
     own = spec("mingru", prev_reward=True, normalize_observations=True)
     train(small_config("APPO", own, MASKED), runners=1, learners=1)
 
 
+@pytest.mark.slow
 def test_impala_with_turns():
     own = spec("gru", prev_reward=True, normalize_observations=True)
     train(many_agents_config("IMPALA", [own], "random", MASKED), runners=1, learners=1)

@@ -188,6 +188,7 @@ class RawFeatures(gymnasium.Env):
 
 
 @pytest.mark.parametrize("options", [{}, {"core": "lstm"}])
+@pytest.mark.slow
 def test_raw_features_do_not_saturate_the_core(options):
     config = PPOConfig().environment(RawFeatures).env_runners(num_env_runners=0).debugging(seed=0)
     config.training(train_batch_size=90, minibatch_size=45, num_epochs=10, vf_clip_param=1e4)

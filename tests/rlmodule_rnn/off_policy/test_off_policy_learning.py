@@ -34,7 +34,11 @@ def returns(algorithm, env, core):
 
 @pytest.mark.parametrize(
     ("algorithm", "env", "goal"),
-    [("DQN", CueAndMask, 0.95), ("SAC", CueAndMask, 0.95), ("SAC", PointBack, 0.75)],
+    [
+        ("DQN", CueAndMask, 0.95),
+        pytest.param("SAC", CueAndMask, 0.95, marks=pytest.mark.slow),
+        pytest.param("SAC", PointBack, 0.75, marks=pytest.mark.slow),
+    ],
 )
 def test_memory_solves_what_no_memory_cannot(algorithm, env, goal):
     rounds = zip(range(12), returns(algorithm, env, "gru"), strict=False)

@@ -5,6 +5,7 @@ import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rlmodule_rnn.upgrade import DefaultCallbacks, collect_episodes, summarize_episodes
+from tests.support.cli import slow
 from tests.support.old_stack import Pair, Walk, new, old, own_policies
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -48,7 +49,7 @@ SETUPS = {
 KEYS = "custom_metrics hist_stats episode_len_mean episode_reward_mean episode_reward_max episode_reward_min episodes_this_iter policy_reward_mean policy_reward_min".split()
 
 
-@pytest.mark.parametrize("setup", SETUPS)
+@pytest.mark.parametrize("setup", [slow(name)[0] if "remote" in name else name for name in SETUPS])
 def test_callback_reports_what_it_did_on_the_old_stack(setup):
     with old(callbacks=metrics_on(RLlibCallback), **SETUPS[setup]) as algo:
         expected = [algo.train() for _ in range(2)]
