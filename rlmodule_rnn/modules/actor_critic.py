@@ -65,6 +65,7 @@ class RecurrentActorCritic(RecurrentModule):
         return "actor" if self.options.vf_share_layers else "critic"
 
     def _forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
+        self.check_train_batch(batch)
         if self.state_layout and _is_cut_by_rllibs_offline_reader(batch):
             raise ValueError(
                 "RLlib hands over recorded steps without those before them, so the module would "

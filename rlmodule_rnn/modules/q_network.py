@@ -31,4 +31,5 @@ class RecurrentQNetwork(RecurrentModule):
         )
 
     def _forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
+        self.check_train_batch(batch)
         return self.with_extra_loss(super()._forward_train(batch, **kwargs), batch)

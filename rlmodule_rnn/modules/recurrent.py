@@ -188,8 +188,8 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
         states = self.state_layout.unpack(batch[Columns.STATE_IN])
         return [rows.through(getattr(self, name), values, states[name], dtype) for name in names]
 
-    def forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
-        """In a learner's batch it checks that the options were served."""
+    def check_train_batch(self, batch: Batch) -> None:
+        """For `_forward_train`, since before Ray 2.55 a learner does not call `forward_train`."""
         if Columns.ADVANTAGES in batch or Columns.ACTION_LOGP in batch:
             lacks = {
                 "normalize_values": self.reward_scale and not self.has_own_learner,
@@ -201,7 +201,6 @@ class RecurrentModule(BaseModule, InferenceOnlyAPI):
                     f"`{option}` needs a learner that RLlib does not add. Call "
                     "`rlmodule_rnn.configure(config)` last, with such a spec on the config."
                 )
-        return super().forward_train(batch, **kwargs)
 
     def _run_trunks(
         self, batch: Batch, names: Iterable[str], values: list[Tensor]

@@ -66,6 +66,7 @@ class RecurrentSoftActorCritic(RecurrentModule):
         return list(zip(heads, features, strict=True))
 
     def _forward_train(self, batch: Batch, **kwargs: object) -> dict[str, Any]:
+        self.check_train_batch(batch)
         if self.is_discrete and not self.has_own_learner and isinstance(batch, SampleBatch):
             raise ValueError(
                 "RLlib's own SAC aims at an entropy that no discrete policy has. Call "

@@ -227,6 +227,7 @@ def test_same_action_without_the_filter():
 
 
 @pytest.mark.usefixtures("local_ray")
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 cannot unpickle its random generators")
 def test_restoring_an_old_checkpoint_loads_nothing():
     config = PPOConfig().environment("CartPole-v1").rl_module(model_config={"fcnet_hiddens": [8]})
     algo = tiny(config).build_algo()
