@@ -46,8 +46,10 @@ def _placed(lengths: list[int], is_fresh: list[bool], width: int) -> tuple[list[
 def end_to_end(packing: Packing, is_fresh: list[bool]) -> Rows:
     """Only a fresh sequence, whose state is zero, can follow another."""
     lengths = packing.lengths.tolist()
+    # Rounded up, since torch compiles its LSTM anew for each shape.
+    least = min(-(-max(lengths) // 8) * 8, packing.shape[1])
     # Longer rows fill up better, but each time step has a cost of its own.
-    ways = {x: _placed(lengths, is_fresh, x) for x in (max(lengths), max(lengths) * 3 // 2)}
+    ways = {x: _placed(lengths, is_fresh, x) for x in (least, least * 3 // 2)}
     width = min(ways, key=lambda x: x * (len(ways[x][0]) + _ROWS_A_STEP_COSTS))
     leaders, places = ways[width]
 
