@@ -13,6 +13,8 @@ OLDEST ?= .venv-oldest
 # Only the modules that are used get compiled, and only once for all of the tests' processes.
 INSTALL := install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
+# Except in the child processes of `verify`, which write no bytecode.
+OF_CHECKS := $(VENV)/lib/python*/site-packages/ray/rllib $(VENV)/lib/python*/site-packages/ray/tune
 
 .PHONY: demo test test-all lint docs install install-oldest test-oldest test-installs
 
@@ -51,6 +53,7 @@ $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip $(INSTALL) $(TORCH)
 	$(BIN)/pip $(INSTALL) -e ".[dev]"
+	$(BIN)/python -m compileall -qq -j0 -x "examples|tests" migrate rlmodule_rnn $(OF_CHECKS)
 	touch $@
 
 # Each `name>=version` in pyproject.toml becomes `name==version`.

@@ -9,6 +9,7 @@ from tests.support.forms import assert_forms_are_equal, ported
 
 @settings(max_examples=25)
 @given(composed=idioms.masked_lstms())
+@pytest.mark.slow
 def test_masked_lstms(tmp_path_factory, composed):
     assert_forms_are_equal(tmp_path_factory, composed)
 

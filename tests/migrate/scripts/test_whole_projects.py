@@ -267,6 +267,7 @@ def test_report_of_400_findings_fits_one_screen(project):
     assert run(project, "--check", "--all").out.count("run_99.py:") == 4
 
 
+@pytest.mark.slow
 def test_tune_gets_its_algorithm_and_options_from_a_file(project):
     script = f"""
         import json

@@ -267,6 +267,7 @@ def test_equal_outputs_do_not_excuse_a_file_that_cannot_be_imported(project):
 
 
 @pytest.mark.parametrize("part", ["", "family"])
+@pytest.mark.slow
 def test_copy_is_verified_against_the_folder_it_came_from(project, part):
     shutil.copytree(FIXTURES / "zoo/family", project / "old/family")
     assert migrate(project / "old" / part, "--out", "new").status == 0

@@ -174,6 +174,7 @@ def test_the_old_exporter_takes_over_with_a_warning_and_the_same_names(tmp_path,
         assert interface() == current
 
 
+@pytest.mark.slow
 def test_real_observations_stand_in_for_made_up_ones(tmp_path):
     agent = Agent(built(Dict(free=Box(0, 1, (3,))), mask_key="free"))
     with pytest.raises(ValueError, match=r"holds 0\.5"):

@@ -71,6 +71,7 @@ def test_flattened_mask_stops_the_build():
         configure(config).build_algo()
 
 
+@pytest.mark.slow
 def test_tune_searches_over_specs(tmp_path):
     specs = [spec(core, prev_action=True) for core in ("gru", "none")]
     config = configure(small_config("PPO", tune.grid_search(specs), MASKED))

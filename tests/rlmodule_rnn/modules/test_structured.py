@@ -14,6 +14,7 @@ from torch import nn
 
 from rlmodule_rnn import Agent, recurrent_q_spec, recurrent_sac_spec
 from rlmodule_rnn.parts import Convolution, Entities, GridEmbedding
+from tests.support.cli import slow
 from tests.support.games import (
     EVERYTHING,
     ONE_PART,
@@ -43,7 +44,7 @@ def outputs(module, steps):
     return unit, order.unflatten(-1, (UNITS, 3)), values
 
 
-@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("is_shared", [False, *slow(True)])
 def test_only_the_critic_reads_its_keys_and_nobody_a_dropped_one(is_shared, tmp_path):
     module, steps = everything(vf_share_layers=is_shared), observations(4)
     expected = outputs(module, steps)

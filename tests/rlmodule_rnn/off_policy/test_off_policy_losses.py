@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from rlmodule_rnn import configure, recurrent_q_spec
 from rlmodule_rnn._util.nests import map_leaves
 from rlmodule_rnn.layers.distributions import SquashedGaussian
+from tests.support.cli import slow
 from tests.support.fast import MASKED
 from tests.support.off_policy import (
     FROM_TWO,
@@ -157,7 +158,7 @@ def test_padding_changes_no_gradient(algorithm, actions, monkeypatch):
 
 
 @needs_ray
-@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("fast", [True, *slow(False)])
 @pytest.mark.parametrize("core", ["gru", "none"])
 def test_exploration_is_uniform_over_the_legal_actions(core, fast):
     config = config_for("DQN", MASKED, FROM_TWO, {"epsilon": 1.0}, core=core)

@@ -53,6 +53,7 @@ def unpacked(rows):
 
 
 @pytest.mark.usefixtures("local_ray")
+@pytest.mark.slow
 def test_bc_clones_a_policy_with_memory(tmp_path):
     record(LateEcho(), tmp_path, episodes=40, share_of_best=1, seed=0)
     config = config_for(BCConfig, tmp_path, max_seq_len=12, prev_action=True)

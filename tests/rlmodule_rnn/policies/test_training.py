@@ -128,6 +128,7 @@ def test_ray_ones_form_gives_the_same_step():
     assert set(seen) == {7}
 
 
+@pytest.mark.slow
 def test_remote_runners_checkpoints_and_added_policies(tmp_path):
     parts = ported()
     ray.cloudpickle.register_pickle_by_value(parts)

@@ -26,6 +26,7 @@ ACTIONS = {
 
 @pytest.mark.parametrize("algorithm", ["PPO", "APPO", "IMPALA"])
 @pytest.mark.parametrize("actions", ACTIONS)
+@pytest.mark.slow
 def test_trains_with_each_action_space(algorithm, actions):
     spec = ported_spec("recurrent.Tutorial")
     train_and_check(small_config(algorithm, spec, BOX, ACTIONS[actions], lr=1e-3))

@@ -13,6 +13,7 @@ from rlmodule_rnn.upgrade import (
     RandomPolicy,
     upgrade_config,
 )
+from tests.support.cli import slow
 from tests.support.old_stack import OBS, Pair, new, own_policies, running, settings
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -68,7 +69,7 @@ def test_policy_that_learns_by_itself_is_refused():
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"num_env_runners": 1}, {"observation_filter": "MeanStdFilter"}]
+    "changes", [{}, *slow({"num_env_runners": 1}), {"observation_filter": "MeanStdFilter"}]
 )
 def test_self_play_league(changes, tmp_path):
     class League(DefaultCallbacks):
