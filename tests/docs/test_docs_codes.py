@@ -78,6 +78,7 @@ def diagnosed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("code", DIAGNOSES)
+@pytest.mark.slow
 def test_diagnosis(diagnosed, code):
     assert code in diagnosed[code, "before"]["codes"]
     after = diagnosed[code, "after"]

@@ -75,12 +75,14 @@ def test_training(project, capsys):
     assert first < 0.65 < 0.9 < last
 
 
+@pytest.mark.slow
 def test_serving(project, capsys):
     printed = follow("docs/serve.md", project, capsys)
     assert printed["play.py"] == printed["play_onnx.py"]
     assert numbers(printed["play.py"])[0] > 100  # A random policy lasts about 22 steps.
 
 
+@pytest.mark.slow
 def test_demo(project, capsys):
     """With its commands in this process, and the tests' Ray."""
 

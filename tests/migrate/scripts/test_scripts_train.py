@@ -52,6 +52,7 @@ def test_dict_filled_from_the_defaults(project):
     script["algo"].stop()
 
 
+@pytest.mark.slow
 def test_yaml_experiment(project):
     (trial,) = trained(project, "experiment")["trials"]
     result = trial.last_result

@@ -113,6 +113,7 @@ def test_project_of_ray_1_trains_saves_and_plays(project):
     assert "custom_metrics/t_mean" in (project / "logs" / "progress.csv").read_text()
 
 
+@pytest.mark.slow
 def test_tune_restores_an_old_checkpoint_and_stops_on_old_keys(project):
     with old() as algo:
         algo.train()

@@ -99,6 +99,7 @@ def test_wrong_first_previous_action_is_caught(ported):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "envs:Walk", "envs:Ram", "envs:Ordered"])
+@pytest.mark.slow
 def test_old_filter_is_reproduced(ported, env):
     write(ported, {"config.yaml": "observation_filter: MeanStdFilter\n"})
     found = verdict("Net", env, "--model-config", "config.yaml")

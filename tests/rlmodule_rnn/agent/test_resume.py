@@ -49,6 +49,7 @@ def filter_counts(runner):
     return {name: sum(part["count"] for part in parts.values()) for name, parts in state.items()}
 
 
+@pytest.mark.slow
 def test_cartpole_keeps_its_return(monkeypatch):
     folder = converted("2.9.3", "cartpole")
     config = PPOConfig().environment("CartPole-v1").debugging(seed=0)

@@ -85,8 +85,9 @@ def test_matrix_covers_what_the_docs_claim():
 def with_learning_rates():
     """Weights move in half of the cases, which still have every core under every algorithm."""
     for i, case in enumerate(matrix()):
-        yield *case, 0.0
-        if i // 3 % 2 == i // 6 % 2:
+        moves = i // 3 % 2 == i // 6 % 2
+        yield pytest.param(*case, 0.0, marks=[pytest.mark.slow] * moves)
+        if moves:
             yield *case, 1e-3
 
 
@@ -111,6 +112,7 @@ def test_without_configure_with_one_step_sequences_and_greedy(actions):
     assert sum(map(len, runner.sample(num_timesteps=30, explore=False))) >= 30
 
 
+@pytest.mark.slow
 def test_checkpoint_restores_in_a_fresh_process_and_keeps_the_filter(tmp_path):
     config = config_for("PPO", "attention", lr=1e-2, normalize_observations=True)
     algo = configure(config).build_algo()
@@ -208,6 +210,7 @@ EXAMPLES = "multi_discrete tic_tac_toe custom_core connect_four minigrid_memory 
 
 
 @pytest.mark.parametrize("script", EXAMPLES.split())
+@pytest.mark.slow
 def test_example_runs(script, monkeypatch, capsys):
     def build_small(config):
         return build(config.training(train_batch_size=256, minibatch_size=128, num_epochs=1))

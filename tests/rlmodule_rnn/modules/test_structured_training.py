@@ -15,7 +15,6 @@ from torch import nn
 from rlmodule_rnn import Agent, configure, parts, recurrent_spec
 from rlmodule_rnn.cores import CORES
 from tests.support import off_policy
-from tests.support.cli import slow
 from tests.support.fast import MASKED
 from tests.support.games import EVERYTHING, ONE_PART, Duel, PredictPlan, Skirmish
 from tests.support.off_policy import POLICY
@@ -65,7 +64,8 @@ def test_many_agents():
     train_and_check(configure(config))
 
 
-@pytest.mark.parametrize("algorithm", ["PPO", *slow("DQN", "SAC")])
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN", "SAC"])
+@pytest.mark.slow
 def test_from_training_to_a_checkpoint_an_agent_and_onnx(algorithm, tmp_path):
     env_config = {"one_part": algorithm != "PPO"}
     if algorithm == "PPO":

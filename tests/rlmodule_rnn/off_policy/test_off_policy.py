@@ -23,6 +23,7 @@ from rlmodule_rnn import (
 from rlmodule_rnn.cores import CORES
 from rlmodule_rnn.modules.history import HISTORY
 from rlmodule_rnn.off_policy.replay import SequenceEpisodeReplayBuffer
+from tests.support.cli import slow
 from tests.support.fast import MASKED, NESTED
 from tests.support.off_policy import (
     FROM_TWO,
@@ -53,7 +54,7 @@ NESTED_AND_MASKED = Dict(action_mask=MultiBinary(3), rest=NESTED)
 
 
 @needs_ray
-@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("core", [*slow("gru"), *(core for core in CORES if core != "gru")])
 @pytest.mark.parametrize(
     ("algorithm", "spaces"),
     [("DQN", (NESTED_AND_MASKED, FROM_TWO)), ("SAC", (MASKED, THREE)), ("SAC", (BOX, WIDE))],

@@ -53,6 +53,7 @@ def test_they_answer_as_rllibs_do(kind, seed):
 
 
 @pytest.mark.parametrize("model", ["Flat", "Memory"])
+@pytest.mark.slow
 def test_an_autoregressive_one_in_onnx(model, tmp_path):
     parts, env = own_training.ported(), own_training.TwoParts
     torch.manual_seed(3)

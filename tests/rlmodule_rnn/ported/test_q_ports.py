@@ -169,6 +169,7 @@ def test_agent_and_export_take_the_best_legal_action(tmp_path):
     assert session.run(["action"], inputs)[0].tolist() == best
 
 
+@pytest.mark.slow
 def test_noisy_heads_are_exported_with_their_mean_weights(tmp_path):
     module, obs = module_of(dqn_config("Tower", hiddens=[5], noisy=True)), observations(3)
     agent = Agent(module)
